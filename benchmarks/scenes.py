@@ -15,7 +15,7 @@ import numpy as np
 
 from benchmarks import datasets
 from facespan.engines import load_engine
-from facespan.media.image_io import read_image
+from facespan.media.image.decoding import read_image
 from facespan.records import Box
 
 Size = tuple[int, int]

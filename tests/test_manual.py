@@ -11,8 +11,9 @@ from pathlib import Path
 import pytest
 
 import facespan
-from benchmarks import datasets, service
+from benchmarks import datasets
 from benchmarks.code_blocks import read_code_blocks, read_script
+from benchmarks.speed import service
 from facespan import estimators
 
 ROOT = Path(__file__).parents[1]

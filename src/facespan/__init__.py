@@ -45,9 +45,9 @@ if TYPE_CHECKING:
     from facespan.gallery import Gallery, verify
     from facespan.gallery.face_tracker import FaceTracker
     from facespan.output.appearances import PersonSummary, summarize_sightings
-    from facespan.output.redaction import RedactionResult, ReviewItem, redact_files
     from facespan.output.subtitles import format_srt
     from facespan.output.timeline import format_timeline
+    from facespan.redaction import RedactionResult, ReviewItem, redact_files
 
 __version__ = "0.2.0"
 __all__ = [
@@ -103,14 +103,14 @@ _LAZY_MODULES = {
     "IndexResult": "facespan.collection.records",
     "LabelChange": "facespan.collection.records",
     "PersonSummary": "facespan.output.appearances",
-    "RedactionResult": "facespan.output.redaction",
+    "RedactionResult": "facespan.redaction",
     "RemovalCounts": "facespan.collection.records",
-    "ReviewItem": "facespan.output.redaction",
+    "ReviewItem": "facespan.redaction",
     "XmpExportResult": "facespan.collection.records",
     "evaluate": "facespan.evaluation",
     "format_srt": "facespan.output.subtitles",
     "format_timeline": "facespan.output.timeline",
-    "redact_files": "facespan.output.redaction",
+    "redact_files": "facespan.redaction",
     "summarize_sightings": "facespan.output.appearances",
     "verify": "facespan.gallery",
 }

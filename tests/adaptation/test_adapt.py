@@ -4,8 +4,12 @@ import numpy as np
 import pytest
 
 from benchmarks import datasets
-from benchmarks.adapting import compute_rank1_accuracy, convert_to_training_set, make_labeled_faces
-from benchmarks.strangers import (
+from benchmarks.accuracy.adapting import (
+    compute_rank1_accuracy,
+    convert_to_training_set,
+    make_labeled_faces,
+)
+from benchmarks.accuracy.strangers import (
     load_default_scoring_model,
     load_person_embeddings,
     split_into_templates,

@@ -7,8 +7,8 @@ from PIL import ExifTags, Image
 
 from facespan import Box, FaceAnalyzer, Gallery, UsageError
 from facespan.inference.session import Network
-from facespan.media.image_formats import jpeg
-from facespan.media.image_io import read_image
+from facespan.media.image.decoding import read_image
+from facespan.media.image.formats import jpeg
 
 PHOTO_SIZE = 3001, 2251  # odd, so that the reduced size is rounded
 

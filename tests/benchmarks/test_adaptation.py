@@ -1,4 +1,4 @@
-from benchmarks import adapting
+from benchmarks.accuracy import adapting
 
 
 def test_adaptation_retains_model_for_insufficient_data_or_shuffled_labels(data_directory, capsys):

@@ -1,4 +1,4 @@
-from benchmarks import clustering
+from benchmarks.accuracy import clustering
 
 
 def test_accuracy_benchmark_reports_high_precision_and_recall_on_lfw_subset(data_directory, capsys):

@@ -1,4 +1,5 @@
-from benchmarks import collection_scale, label_sequences
+from benchmarks.robustness import label_sequences
+from benchmarks.speed import collection_scale
 
 
 def test_random_sequence_keeps_all_labels(data_directory):

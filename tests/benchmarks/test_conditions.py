@@ -1,6 +1,6 @@
 import pytest
 
-from benchmarks import conditions
+from benchmarks.accuracy import conditions
 from facespan.engines import load_engine
 
 

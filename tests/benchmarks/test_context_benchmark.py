@@ -1,4 +1,4 @@
-from benchmarks import context
+from benchmarks.accuracy import context
 
 
 def test_context_names_more_profiles(engine_file, tmp_path):

@@ -1,4 +1,5 @@
-from benchmarks import datasets, enrollment
+from benchmarks import datasets
+from benchmarks.accuracy import enrollment
 from facespan import Gallery
 
 

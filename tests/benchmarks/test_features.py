@@ -2,8 +2,8 @@
 
 import pytest
 
-from benchmarks import features
-from benchmarks.feature_workloads import WORKLOADS
+from benchmarks.speed import features
+from benchmarks.speed.feature_workloads import WORKLOADS
 
 
 def test_workload_is_measured_through_every_interface(data_directory):

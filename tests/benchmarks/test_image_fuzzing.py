@@ -1,6 +1,6 @@
 import pytest
 
-from benchmarks.image_fuzzing import run_fuzz
+from benchmarks.robustness.image_fuzzing import run_fuzz
 from facespan import Gallery
 
 

@@ -1,4 +1,4 @@
-from benchmarks import library
+from benchmarks.accuracy import library
 
 
 def read_rows(capsys):

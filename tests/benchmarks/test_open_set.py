@@ -1,4 +1,4 @@
-from benchmarks import strangers
+from benchmarks.accuracy import strangers
 
 
 def test_open_set_benchmark_reports_low_fpir_and_high_tpir(data_directory, capsys):

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 import facespan
-from benchmarks import paper_data
+from benchmarks.accuracy import paper_data
 from benchmarks.code_blocks import read_script
 from benchmarks.tables import get_rank1
 from facespan import estimators

@@ -1,6 +1,6 @@
 """A small run of the provider comparison."""
 
-from benchmarks import providers
+from benchmarks.speed import providers
 
 
 def test_provider_comparison_finds_equal_scores_on_the_cpu(data_directory, engine_file):

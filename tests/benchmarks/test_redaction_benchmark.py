@@ -1,6 +1,6 @@
-from benchmarks import redaction
+from benchmarks.accuracy import redaction
 from facespan import FaceAnalyzer
-from facespan.output.redaction import Redactor
+from facespan.redaction import Redactor
 
 
 def test_sample_of_wider_is_covered_with_small_area(data_directory, engine):

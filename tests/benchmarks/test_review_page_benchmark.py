@@ -1,4 +1,4 @@
-from benchmarks import review_page
+from benchmarks.speed import review_page
 
 
 def test_keyboard_naming_takes_one_action_for_each_person(tmp_path, data_directory, find_program):

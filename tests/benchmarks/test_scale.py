@@ -1,4 +1,4 @@
-from benchmarks.scale import LfwEmbeddings, ScaleBenchmark, get_cpu_seconds
+from benchmarks.speed.scale import LfwEmbeddings, ScaleBenchmark, get_cpu_seconds
 from facespan.storage import ann_index_store
 
 

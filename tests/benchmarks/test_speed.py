@@ -4,7 +4,8 @@ import re
 
 import pytest
 
-from benchmarks import cores, speed
+from benchmarks.speed import cores
+from benchmarks.speed import peers as speed
 
 
 @pytest.mark.parametrize(

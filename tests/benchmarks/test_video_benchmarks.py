@@ -1,4 +1,5 @@
-from benchmarks import edited_video, frame_tracker
+from benchmarks.accuracy import frame_tracker
+from benchmarks.speed import edited_video
 
 
 def test_pushed_clips_give_same_names_as_files(engine_file):

@@ -1,4 +1,4 @@
-from benchmarks.video_fuzz import fuzz_videos
+from benchmarks.robustness.video_fuzz import fuzz_videos
 
 
 def test_mutated_videos_get_a_row_and_do_not_affect_intact_files(data_directory):

@@ -9,14 +9,14 @@ import pytest
 import facespan
 from facespan import gallery, output, tracking
 from facespan.gallery import operations
-from facespan.media import image_formats
+from facespan.media.image import formats as image_formats
 
 UNUSED_MODULE_PATTERNS = [
     *("av", "faiss", "html", "huggingface_hub", "onnx", "pydantic", "scipy", "sklearn", "xml"),
     *("socket", "subprocess", "zipfile"),
     "facespan.adaptation",
     "facespan.cli.resume",
-    "facespan.clustering",
+    "facespan.matching.clustering",
     "facespan.collection.clusters",
     "facespan.collection.indexing",
     "facespan.collection.records",
@@ -25,15 +25,15 @@ UNUSED_MODULE_PATTERNS = [
     "facespan.extraction.ray_executor",
     "facespan.extraction.worker_process",
     "facespan.gallery.enrollment*",
-    "facespan.media.video_*",
-    "facespan.media.xmp_*",
-    "facespan.output.redaction",
+    "facespan.media.video.reader",
+    "facespan.xmp",
+    "facespan.redaction",
     "facespan.output.timeline",
     "facespan.server",
     "facespan.storage.backup",
     "facespan.tracking.track*",
     *(f"facespan.gallery.{name}" for name in operations.__all__),
-    *(f"facespan.media.image_formats.{name}" for name in image_formats.__all__),
+    *(f"facespan.media.image.formats.{name}" for name in image_formats.__all__),
     *(f"facespan.output.{name}" for name in output.__all__),
 ]
 IDENTIFY_SCRIPT = """

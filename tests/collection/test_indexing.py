@@ -11,8 +11,8 @@ import pytest
 from facespan import Gallery, UsageError
 from facespan.collection.records import IndexResult
 from facespan.extraction.extractor import TemplateExtractor
-from facespan.media.image_io import read_image
-from facespan.media.sources import Source
+from facespan.media.image.decoding import read_image
+from facespan.media.sources.source import Source
 from facespan.output.contact_sheet import Tile, write_contact_sheet
 from facespan.storage.path_store import FileStatus
 from tests.collection.faces import (

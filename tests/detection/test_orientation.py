@@ -6,8 +6,8 @@ import cv2
 import numpy as np
 import pytest
 
-from benchmarks import orientation as benchmark
-from benchmarks.orientation import rotate_pixels
+from benchmarks.accuracy import orientation as benchmark
+from benchmarks.accuracy.orientation import rotate_pixels
 from facespan import Box, FaceDetection, Gallery
 from facespan.analysis.crops import crop_face
 from facespan.analysis.quality import assess_quality
@@ -15,7 +15,7 @@ from facespan.detection.base import MAX_AMBIGUOUS_CONFIDENCE
 from facespan.detection.rotation import compute_roll, rotate_box, rotate_image
 from facespan.engines import load_engine
 from facespan.inference.session import Network
-from facespan.media.image_io import read_image
+from facespan.media.image.decoding import read_image
 
 
 @pytest.fixture(scope="module")

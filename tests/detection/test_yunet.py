@@ -4,7 +4,7 @@ import cv2
 import numpy as np
 import pytest
 
-from benchmarks import neural as benchmark
+from benchmarks.accuracy import neural as benchmark
 from facespan import Box, EngineError
 from facespan.detection.yunet import YuNetDetector
 from facespan.detection.yunet_config import YuNetConfig
@@ -12,7 +12,7 @@ from facespan.engines import load_engine
 from facespan.engines.config import read_engine_file
 from facespan.inference.model_files import resolve_model_files
 from facespan.inference.session import CPU_PROVIDER, open_session
-from facespan.media.image_io import read_image
+from facespan.media.image.decoding import read_image
 
 pytestmark = pytest.mark.real_data("YuNet")
 

@@ -12,7 +12,7 @@ from facespan.inference.optimization import embedder_graph
 from facespan.inference.optimization.calibration_faces import render_calibration_face
 from facespan.inference.preprocessing import Preprocessing
 from facespan.inference.session import open_session
-from facespan.media.image_io import read_image
+from facespan.media.image.decoding import read_image
 from tests.embedding.networks import NetworkBuilder, build_small_network, save_sface_like_network
 
 NO_SCALING = Preprocessing("rgb", (0, 0, 0), (1, 1, 1))

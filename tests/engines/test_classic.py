@@ -6,7 +6,8 @@ import cv2
 import numpy as np
 import pytest
 
-from benchmarks import classic, datasets
+from benchmarks import datasets
+from benchmarks.accuracy import classic
 from facespan import Gallery
 from facespan.detection.haar_cascade import HaarCascadeDetector
 from facespan.embedding.classic_embedder import AST_SIDE
@@ -14,7 +15,7 @@ from facespan.engines import load_engine
 from facespan.errors import EngineError
 from facespan.matching import Matcher
 from facespan.matching.scoring_model import create_default_scoring_model
-from facespan.media.image_io import read_image
+from facespan.media.image.decoding import read_image
 from facespan.records import Box
 
 

@@ -10,7 +10,8 @@ from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 from sklearn.utils.estimator_checks import check_estimator
 
-from benchmarks import datasets, papers
+from benchmarks import datasets
+from benchmarks.accuracy import papers
 from facespan.errors import FacespanError, UsageError
 from facespan.estimators import (
     AnisotropicSmoothing,

@@ -9,7 +9,8 @@ from sklearn.neighbors import KNeighborsClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.utils.estimator_checks import check_estimator
 
-from benchmarks import datasets, papers
+from benchmarks import datasets
+from benchmarks.accuracy import papers
 from facespan import estimators
 from facespan.errors import UsageError
 from facespan.estimators import (

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from facespan import Gallery
-from facespan.gallery.matchers import AnnMatcher, ExactMatcher
+from facespan.identification.matchers import AnnMatcher, ExactMatcher
 from facespan.matching import Matcher
 
 PERSON_COUNT = 600

@@ -7,7 +7,7 @@ from contextlib import closing
 
 import pytest
 
-from benchmarks import faults
+from benchmarks.robustness import faults
 from facespan import Gallery, GalleryError
 
 

@@ -5,7 +5,7 @@ import zipfile
 import pytest
 
 import facespan
-from benchmarks import installs
+from benchmarks.robustness import installs
 
 
 def test_wheel_and_sdist_contain_every_package_file(tmp_path):

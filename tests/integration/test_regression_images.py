@@ -6,10 +6,10 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from benchmarks.image_fuzzing import encode_dng, encode_image
+from benchmarks.robustness.image_fuzzing import encode_dng, encode_image
 from facespan import Box, Gallery, LimitError
-from facespan.media.image_io import read_image
-from facespan.media.sources import Source
+from facespan.media.image.decoding import read_image
+from facespan.media.sources.source import Source
 
 
 @pytest.fixture(scope="module")

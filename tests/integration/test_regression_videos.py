@@ -11,10 +11,10 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from facespan.media.color import ColorConversion
-from facespan.media.sources import Source, detect_media_kind
-from facespan.media.video_reader import read_video
-from facespan.media.video_writer import transcode_video
+from facespan.media.sources.source import Source, detect_media_kind
+from facespan.media.video.color import ColorConversion
+from facespan.media.video.reader import read_video
+from facespan.media.video.writer import transcode_video
 from facespan.server.previews import write_preview
 
 TIMES_BY_FILE = {
@@ -259,7 +259,7 @@ def test_scanning_photos_and_sidecars_does_not_import_pyav(
     (tmp_path / "a.xmp").write_text("<x:xmpmeta/>")
     (tmp_path / ".DS_Store").write_bytes(b"\0\0\0\1Bud1" + bytes(6_000))
     script = (
-        "import pathlib, sys; from facespan.media.sources import detect_media_kind\n"
+        "import pathlib, sys; from facespan.media.sources.source import detect_media_kind\n"
         "kinds = [detect_media_kind(path) for path in pathlib.Path(sys.argv[1]).iterdir()]\n"
         "print(kinds.count('image'), 'av' in sys.modules)"
     )

@@ -7,7 +7,7 @@ import numpy as np
 from playwright.sync_api import sync_playwright
 
 from benchmarks.scenes import encode_video
-from facespan.media.video_reader import read_video
+from facespan.media.video.reader import read_video
 from facespan.templates import FaceObservation
 
 READ_GRAY_LEVELS = """async ([source, times]) => {

@@ -5,7 +5,7 @@ import pytest
 
 from benchmarks import datasets
 from facespan import Box, Gallery, Sighting, format_srt
-from facespan.clustering import cluster_templates
+from facespan.matching.clustering import cluster_templates
 from facespan.matching.scoring_model import create_default_scoring_model
 from facespan.matching.unknown_numbering import UnknownNumbering
 from facespan.templates import FaceObservation, FaceQuality, FaceTemplate

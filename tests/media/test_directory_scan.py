@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from facespan import UsageError
-from facespan.media.discovery import SourceList, list_labeled_directory
+from facespan.media.sources.discovery import SourceList, list_labeled_directory
 
 
 @pytest.fixture(autouse=True)

@@ -5,8 +5,8 @@ from pathlib import Path
 import pytest
 
 from facespan import DataError, Gallery, UsageError
-from facespan.media.discovery import SourceList, list_labeled_directory
-from facespan.media.sources import redact_url
+from facespan.media.sources.discovery import SourceList, list_labeled_directory
+from facespan.media.sources.source import redact_url
 
 
 def test_directory_expansion_detects_media_by_content_and_skips_other_files(

@@ -10,9 +10,9 @@ import numpy as np
 import pytest
 from PIL import Image, ImageOps, PngImagePlugin
 
-from benchmarks.image_fuzzing import encode_dng, encode_image
+from benchmarks.robustness.image_fuzzing import encode_dng, encode_image
 from facespan import LimitError, MediaError, verify
-from facespan.media.image_io import list_pages, read_image
+from facespan.media.image.decoding import list_pages, read_image
 
 pytestmark = pytest.mark.filterwarnings("error::PIL.Image.DecompressionBombWarning")
 
@@ -147,7 +147,7 @@ from PIL import Image, ImageFile
 def get_settings():
     return Image.MAX_IMAGE_PIXELS, ImageFile.LOAD_TRUNCATED_IMAGES, "HEIF" in Image.OPEN
 expected = get_settings()
-from facespan.media.image_io import read_image
+from facespan.media.image.decoding import read_image
 read_image(pathlib.Path(sys.argv[1]))
 assert get_settings() == expected
 """

@@ -8,7 +8,7 @@ import pytest
 from PIL import Image
 
 from facespan import LimitError, MediaError
-from facespan.media.image_io import read_image
+from facespan.media.image.decoding import read_image
 
 
 def compute_mean_absolute_error(a, b):

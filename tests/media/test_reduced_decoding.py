@@ -5,7 +5,7 @@ import pytest
 from PIL import ExifTags, Image
 
 from facespan import Box, MediaError
-from facespan.media.image_io import list_reduced_pages, read_image
+from facespan.media.image.decoding import list_reduced_pages, read_image
 
 
 @pytest.fixture(scope="module")

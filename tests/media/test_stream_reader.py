@@ -14,8 +14,12 @@ import av
 import pytest
 
 from facespan.errors import MediaError
-from facespan.media import stream_reader
-from facespan.media.stream_reader import decode_in_real_time, read_stream, resolve_camera_device
+from facespan.media.video import stream_reader
+from facespan.media.video.stream_reader import (
+    decode_in_real_time,
+    read_stream,
+    resolve_camera_device,
+)
 
 PASSWORD = "s3cr3t"
 

@@ -9,7 +9,7 @@ from socketserver import StreamRequestHandler
 import pytest
 
 from facespan.errors import MediaError
-from facespan.media.stream_reader import read_stream
+from facespan.media.video.stream_reader import read_stream
 
 TEST_PATTERN_INPUT = "-f", "lavfi", "-i", "testsrc2=s=96x64:r=25:d=0.4"
 LOOPBACK_NAME = "-addext", "subjectAltName=IP:127.0.0.1"

@@ -9,8 +9,9 @@ import pytest
 from benchmarks import scenes
 from facespan import Gallery
 from facespan.errors import MediaError
-from facespan.media import video_container, video_deferral
-from facespan.media.video_reader import read_video
+from facespan.media.video import container as video_container
+from facespan.media.video import deferral as video_deferral
+from facespan.media.video.reader import read_video
 
 X265_OPTIONS = "log-level=none:pools=none:scenecut=0"
 

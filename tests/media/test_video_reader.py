@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from facespan.errors import LimitError, MediaError
-from facespan.media.video_reader import get_video_duration, read_video
+from facespan.media.video.reader import get_video_duration, read_video
 
 TEST_PATTERN_INPUT = "-f", "lavfi", "-i", "testsrc2=s=96x64:r=25:d=2"
 

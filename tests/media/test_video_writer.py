@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 from facespan.errors import MediaError
-from facespan.media.video_reader import read_video
-from facespan.media.video_writer import transcode_video
+from facespan.media.video.reader import read_video
+from facespan.media.video.writer import transcode_video
 
 TEST_PATTERN_INPUT = "-f", "lavfi", "-i", "testsrc2=s=96x64:r=25:d=2"
 TONE_INPUT = "-f", "lavfi", "-i", r"aevalsrc=sin(4000*t)*gte(t\,1):d=2:s=22050"

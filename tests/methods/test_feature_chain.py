@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy.spatial.distance import pdist
 
-from benchmarks.methods_speed import fit_reference_chain
+from benchmarks.speed.methods_speed import fit_reference_chain
 from facespan.errors import DataError, UsageError
 from facespan.methods.feature_chain import (
     EQUAL_WEIGHT_ETA,

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from benchmarks.methods_speed import compute_reference_ast
+from benchmarks.speed.methods_speed import compute_reference_ast
 from facespan.errors import DataError, UsageError
 from facespan.methods.illumination import apply_anisotropic_smoothing, compute_pixel_features
 

@@ -1,11 +1,12 @@
-"""Small runs of benchmarks.papers and benchmarks.methods_speed, on real faces."""
+"""Small runs of benchmarks.accuracy.papers and benchmarks.speed.methods_speed, on real faces."""
 
 import numpy as np
 import pytest
 from sklearn.base import clone
 from threadpoolctl import threadpool_limits
 
-from benchmarks import baselines, methods_speed, paper_data, papers
+from benchmarks.accuracy import baselines, paper_data, papers
+from benchmarks.speed import methods_speed
 from facespan.methods.linalg import compute_squared_distances
 
 

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy.linalg import subspace_angles
 
-from benchmarks.methods_speed import (
+from benchmarks.speed.methods_speed import (
     compute_reference_cmsm,
     compute_reference_constraint,
     compute_reference_subspaces,

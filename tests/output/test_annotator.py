@@ -4,7 +4,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from facespan.media.video_reader import read_video
+from facespan.media.video.reader import read_video
 from facespan.output.palette import PALETTE
 from facespan.output.text import can_render_text
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from facespan import Box, Sighting
-from facespan.media.image_io import read_image
+from facespan.media.image.decoding import read_image
 from facespan.output.label_layout import Annotation, draw_annotations, place_labels
 from facespan.output.palette import MATCH_COLOR, assign_colors
 

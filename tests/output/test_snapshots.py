@@ -1,8 +1,8 @@
 import cv2
 import pytest
 
-from facespan.media.image_io import read_image
-from facespan.media.video_reader import read_video
+from facespan.media.image.decoding import read_image
+from facespan.media.video.reader import read_video
 
 
 @pytest.mark.parametrize("is_filtered", [False, True])

@@ -6,7 +6,7 @@ from xml.etree import ElementTree
 import opentimelineio as otio
 import pytest
 
-from benchmarks.timeline import TIMECODES, read_clips, write_cut_video
+from benchmarks.accuracy.timeline import TIMECODES, read_clips, write_cut_video
 from facespan import (
     DataError,
     PersonSummary,
@@ -16,7 +16,7 @@ from facespan import (
     format_timeline,
     summarize_sightings,
 )
-from facespan.media.video_timing import read_video_timing
+from facespan.media.video.timing import read_video_timing
 from facespan.output.timeline import TIMELINE_FORMATS
 
 

@@ -212,7 +212,9 @@ def test_server_error_details_are_logged_but_not_returned(
         raise error
 
     with monkeypatch.context() as patch:
-        patch.setattr("facespan.gallery.matcher_cache.MatcherCache.match_probes", raise_error)
+        patch.setattr(
+            "facespan.identification.matcher_cache.MatcherCache.match_probes", raise_error
+        )
         responses = [
             api.post_files("identify", *[input_cases_directory / "clean.jpg"] * n) for n in (1, 2)
         ]

@@ -6,7 +6,7 @@ import pytest
 from PIL import Image
 
 import facespan
-from facespan.media import video_reader
+from facespan.media.video import reader as video_reader
 
 
 @pytest.fixture

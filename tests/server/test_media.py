@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from facespan.media.video_reader import read_frame_at, read_video
+from facespan.media.video.reader import read_frame_at, read_video
 
 
 def index_copy(api, path):

@@ -8,7 +8,7 @@ import sys
 
 import httpx
 
-from benchmarks import service
+from benchmarks.speed import service
 from facespan.cli.commands import serve
 
 

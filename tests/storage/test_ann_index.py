@@ -7,7 +7,7 @@ import pytest
 
 from facespan import Gallery
 from facespan.gallery import import_backup
-from facespan.gallery.matchers import AnnMatcher, ExactMatcher
+from facespan.identification.matchers import AnnMatcher, ExactMatcher
 from facespan.matching import ScoringModel
 from facespan.matching.ann import search
 from facespan.matching.ann.quantizer import BLOCK_SIZE

@@ -14,7 +14,7 @@ import pytest
 
 from facespan import Gallery
 from facespan.gallery import import_backup
-from facespan.media.image_io import read_image
+from facespan.media.image.decoding import read_image
 from facespan.storage.schema import FORMAT_VERSION
 
 RELEASED_DIRECTORY = Path(__file__).with_name("released")

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import facespan
-from benchmarks import frame_tracker
+from benchmarks.accuracy import frame_tracker
 from benchmarks.scenes import Scene, create_static_appearance
 from facespan.tracking.incremental import FrameClock
 

@@ -5,7 +5,7 @@ import pytest
 
 from benchmarks.scenes import Scene, create_static_appearance
 from facespan import FaceAnalyzer
-from facespan.media.frames import Frame
+from facespan.media.video.frames import Frame
 from facespan.tracking import track_faces
 
 

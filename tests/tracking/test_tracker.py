@@ -5,13 +5,14 @@ import numpy as np
 import pytest
 
 import facespan
-from benchmarks import scenes, video
+from benchmarks import scenes
+from benchmarks.accuracy import video
 from benchmarks.scenes import Appearance, Scene
 from facespan.analysis.analyzer import FaceAnalyzer
 from facespan.errors import MediaError
 from facespan.matching.thresholds import IdentityThresholds
-from facespan.media.frames import Frame
-from facespan.media.video_reader import read_video
+from facespan.media.video.frames import Frame
+from facespan.media.video.reader import read_video
 from facespan.records import Box, FaceDetection
 from facespan.templates import FaceObservation, FaceQuality
 from facespan.tracking import TrackerConfig, get_box_at_time, merge_tracks_by_identity, track_faces

@@ -21,12 +21,17 @@ from facespan.engines.engine import Engine
 from facespan.engines.settings import EngineSettings, PathLike
 from facespan.errors import LimitError, MediaError, UsageError
 from facespan.inference.model_files import DownloadCallback
-from facespan.media.discovery import is_single_input
-from facespan.media.image_io import ImageInput, ReducedPageDecoder, list_reduced_pages, read_image
+from facespan.media.image.decoding import (
+    ImageInput,
+    ReducedPageDecoder,
+    list_reduced_pages,
+    read_image,
+)
+from facespan.media.image.reduced_image import ReducedImage
 from facespan.media.limits import MAX_FACES
 from facespan.media.pixels import ChannelOrder
-from facespan.media.reduced_image import ReducedImage
-from facespan.media.sources import Input, Source
+from facespan.media.sources.discovery import is_single_input
+from facespan.media.sources.source import Input, Source
 from facespan.records import AnalyzedFace, FaceDetection
 from facespan.templates import FaceObservation
 

@@ -5,7 +5,7 @@ import numpy as np
 
 from facespan.array_types import RGBImage
 from facespan.detection.rotation import compute_roll, count_quarter_turns, rotate_box, rotate_image
-from facespan.media.image_io import encode_jpeg
+from facespan.media.image.decoding import encode_jpeg
 from facespan.records import Box, FaceDetection
 from facespan.templates import FaceCrop
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from facespan.array_types import RGBImage
-from facespan.media.reduced_image import ReducedImage
+from facespan.media.image.reduced_image import ReducedImage
 from facespan.records import Box, FaceDetection
 
 MIN_EMBEDDED_SIZE = 48

@@ -8,7 +8,7 @@ from PIL import Image
 import facespan
 from facespan.cli import formats
 from facespan.cli.console import print_message
-from facespan.media.image_io import read_image
+from facespan.media.image.decoding import read_image
 from facespan.output.contact_sheet import Tile
 from facespan.output.palette import MATCH_COLOR
 from facespan.records import Sighting

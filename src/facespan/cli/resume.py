@@ -9,7 +9,7 @@ from pathlib import Path
 from facespan.atomic_write import atomic_write
 from facespan.cli.console import format_count, print_message
 from facespan.cli.result_reader import read_result_rows, replace_file_field
-from facespan.media.sources import Source
+from facespan.media.sources.source import Source
 from facespan.output import row_formats
 from facespan.records import SIGHTING_FIELDS
 from facespan.storage.resume_store import ResumeStore, open_resume_store

@@ -32,7 +32,7 @@ def update_clusters(search: CollectionSearch, file_ids: Collection[int] | None) 
     set of int
         The IDs of the clusters that have an unknown face in these files.
     """
-    from facespan.clustering import cluster_templates
+    from facespan.matching.clustering import cluster_templates
 
     store = search.store
     all_ids = store.collection.list_file_ids(include_temporary=True)

@@ -10,7 +10,7 @@ import numpy as np
 from facespan.array_types import FloatArray
 from facespan.assignment import assign_greedily
 from facespan.matching.thresholds import IdentityThresholds
-from facespan.media.image_io import read_image
+from facespan.media.image.decoding import read_image
 from facespan.storage.label_store import LabelRegion, LabelStore
 from facespan.templates import FaceCrop, FaceTemplate
 

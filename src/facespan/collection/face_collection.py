@@ -4,7 +4,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from facespan.errors import MediaError, NotFoundError
-from facespan.media.sources import Source
+from facespan.media.sources.source import Source
 from facespan.records import IndexedFile
 from facespan.storage.gallery_store import GalleryStore
 from facespan.storage.path_store import FileStatus

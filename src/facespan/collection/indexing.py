@@ -14,7 +14,7 @@ from facespan.collection.records import IndexResult
 from facespan.collection.template_cache import TemplateCache
 from facespan.extraction.extractor import ProgressCallback, TemplateExtractor
 from facespan.matching.thresholds import IdentityThresholds
-from facespan.media.sources import Source
+from facespan.media.sources.source import Source
 from facespan.records import EnrollmentFailure
 from facespan.storage.gallery_store import GalleryStore
 from facespan.storage.path_store import FileStatus, PathRecord, find_device

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Sequence
 from functools import cache
 from pathlib import Path
 
-from facespan.media.sources import Source
+from facespan.media.sources.source import Source
 
 
 def resolve_root(path: str | os.PathLike[str]) -> str:

@@ -18,7 +18,7 @@ from facespan.engines import Engine
 from facespan.errors import MediaError
 from facespan.extraction.extractor import ExtractionResult, ProgressCallback, TemplateExtractor
 from facespan.matching.thresholds import IdentityThresholds
-from facespan.media.sources import Source
+from facespan.media.sources.source import Source
 from facespan.storage.gallery_store import GalleryStore
 from facespan.storage.path_store import FileStatus
 from facespan.templates import FaceTemplate

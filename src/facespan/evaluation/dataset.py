@@ -18,10 +18,10 @@ from facespan.errors import MediaError
 from facespan.extraction.extractor import ProgressCallback, TemplateExtractor
 from facespan.extraction.primary_face import find_most_salient
 from facespan.gallery.verification import describe_defect
-from facespan.media.discovery import list_labeled_directory
-from facespan.media.exclusion import Globs
-from facespan.media.image_io import ImageInput, encode_jpeg, read_image
-from facespan.media.sources import Source, detect_media_kind
+from facespan.media.image.decoding import ImageInput, encode_jpeg, read_image
+from facespan.media.sources.discovery import list_labeled_directory
+from facespan.media.sources.exclusion import Globs
+from facespan.media.sources.source import Source, detect_media_kind
 from facespan.person_names import normalize_name
 from facespan.records import EnrollmentFailure
 from facespan.tracking import merge_tracks_by_identity

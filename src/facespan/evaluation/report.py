@@ -12,7 +12,7 @@ from facespan.evaluation import labels, tables
 from facespan.evaluation.dataset import create_thumbnail
 from facespan.evaluation.plots import render_comparison_plot, render_plots
 from facespan.evaluation.results import Evaluation
-from facespan.media.sources import Source
+from facespan.media.sources.source import Source
 
 _SIGNATURE = b'<meta name="generator" content="facespan evaluate">'
 

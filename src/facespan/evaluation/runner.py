@@ -41,7 +41,7 @@ from facespan.gallery import Gallery
 from facespan.inference.model_files import DownloadCallback
 from facespan.matching import ScoringModel, validate_stranger_rate
 from facespan.matching.scoring_model import create_default_scoring_model
-from facespan.media.exclusion import Globs
+from facespan.media.sources.exclusion import Globs
 
 PROTOCOLS = (*PARTITION_COUNTS, "pairs")
 MAX_DRAWS = 1000

@@ -22,16 +22,16 @@ from facespan.errors import LimitError, MediaError
 from facespan.extraction.partitioning import partition_sources
 from facespan.extraction.remote_task import RemoteTask, complete_results
 from facespan.extraction.worker_pool import WorkerPool
-from facespan.media.directory_scan import IMAGE_SUFFIXES
-from facespan.media.image_io import ReducedPageDecoder
-from facespan.media.reduced_image import ReducedImage
-from facespan.media.sources import Source
+from facespan.media.image.decoding import ReducedPageDecoder
+from facespan.media.image.reduced_image import ReducedImage
+from facespan.media.sources.directory_scan import IMAGE_SUFFIXES
+from facespan.media.sources.source import Source
 from facespan.records import FaceDetection
 from facespan.templates import FaceTemplate
 from facespan.tracking import TrackerConfig
 
 if TYPE_CHECKING:
-    from facespan.media.frames import Frame
+    from facespan.media.video.frames import Frame
 
 ProgressCallback = Callable[[float, float], None]
 """Called with the completed and the total work, possibly from another thread."""
@@ -346,7 +346,7 @@ class TemplateExtractor:
     def _read_frames(
         self, source: Source, video_progress: VideoProgressCallback | None, stop: Event
     ) -> Iterator[Frame]:
-        from facespan.media.video_reader import get_video_duration, read_video
+        from facespan.media.video.reader import get_video_duration, read_video
 
         content = source.content
         assert isinstance(content, Path | bytes)
@@ -372,7 +372,7 @@ class TemplateExtractor:
         return tracking.track_faces(self.analyzer, frames, config, live=live)
 
     def _extract_stream(self, source: Source, stop: Event) -> Iterator[ExtractionResult]:
-        from facespan.media.stream_reader import read_stream
+        from facespan.media.video.stream_reader import read_stream
 
         assert isinstance(source.content, str)
         try:

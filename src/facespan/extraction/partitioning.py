@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 
-from facespan.media.sources import Source
+from facespan.media.sources.source import Source
 
 
 def partition_sources(

@@ -15,7 +15,7 @@ from facespan.errors import FacespanError, UsageError, create_missing_extra_erro
 from facespan.extraction.extractor import ExtractionResult, TemplateExtractor
 from facespan.extraction.partitioning import partition_sources
 from facespan.extraction.remote_task import RemoteTask, complete_results
-from facespan.media.sources import Source
+from facespan.media.sources.source import Source
 
 MAX_TRANSFER_BYTES = 64 << 20  # a larger file is passed by path
 _MAX_TASK_FILES, _MAX_TASK_BYTES = 32, 8 << 20

@@ -9,7 +9,7 @@ from functools import lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING, cast
 
-from facespan.media.sources import Source
+from facespan.media.sources.source import Source
 
 if TYPE_CHECKING:
     from facespan.extraction.extractor import ExtractionResult, TemplateExtractor

@@ -11,7 +11,7 @@ from facespan.errors import UsageError
 from facespan.extraction.extractor import ProgressCallback
 from facespan.gallery import operations
 from facespan.gallery.context import GalleryContext
-from facespan.media.exclusion import Globs
+from facespan.media.sources.exclusion import Globs
 from facespan.records import Cluster, Sighting
 
 if TYPE_CHECKING:

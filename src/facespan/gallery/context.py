@@ -6,8 +6,8 @@ from facespan.collection.screening import FaceScreener
 from facespan.collection.template_cache import TemplateCache
 from facespan.engines import Engine
 from facespan.engines.settings import EngineSettings
-from facespan.gallery.engine_resolver import EngineResolver
-from facespan.gallery.matcher_cache import MatcherCache
+from facespan.identification.engine_resolver import EngineResolver
+from facespan.identification.matcher_cache import MatcherCache
 from facespan.person_names import normalize_name
 from facespan.storage.connection import Location, gallery_exists
 from facespan.storage.gallery_store import GalleryStore

@@ -19,9 +19,9 @@ from facespan.gallery.context import GalleryContext
 from facespan.gallery.identification import Identifier
 from facespan.gallery.media_identification import IdentifyOptions, stream_sightings
 from facespan.inference.model_files import DownloadCallback
-from facespan.media.discovery import Inputs, SourceList, list_labeled_directory
-from facespan.media.exclusion import Globs
 from facespan.media.pixels import ChannelOrder
+from facespan.media.sources.discovery import Inputs, SourceList, list_labeled_directory
+from facespan.media.sources.exclusion import Globs
 from facespan.person_metadata import Metadata
 from facespan.person_names import normalize_name
 from facespan.records import (
@@ -41,7 +41,7 @@ if TYPE_CHECKING:
     from facespan.gallery.face_tracker import FaceTracker
     from facespan.gallery.review import ReviewService
     from facespan.matching import ScoringModel
-    from facespan.output.redaction import RedactionResult, Style
+    from facespan.redaction import RedactionResult, Style
 
 
 class Gallery(CollectionMethods):

@@ -11,7 +11,7 @@ from facespan.extraction.extractor import ProgressCallback, TemplateExtractor
 from facespan.gallery.collection_queries import create_search, list_clusters
 from facespan.gallery.context import GalleryContext
 from facespan.matching.scoring_model import create_default_scoring_model
-from facespan.media.discovery import Inputs, SourceList
+from facespan.media.sources.discovery import Inputs, SourceList
 from facespan.records import Cluster, EnrollmentFailure
 
 

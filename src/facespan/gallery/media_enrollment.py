@@ -11,7 +11,7 @@ from facespan.extraction.extractor import ExtractionResult, ProgressCallback, Te
 from facespan.extraction.primary_face import select_primary_face
 from facespan.gallery.context import GalleryContext
 from facespan.gallery.enrollment import Enroller, EnrollmentRequest
-from facespan.media.discovery import Inputs, SourceList
+from facespan.media.sources.discovery import Inputs, SourceList
 from facespan.person_names import normalize_name
 from facespan.records import EnrollmentResult, SelectedFace
 from facespan.templates import FaceTemplate

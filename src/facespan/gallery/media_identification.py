@@ -18,11 +18,11 @@ from facespan.extraction.extractor import ExtractionResult, ProgressCallback, Te
 from facespan.gallery.context import GalleryContext
 from facespan.gallery.identification import Identifier
 from facespan.gallery.unknown_people import UnknownPeople
-from facespan.media.discovery import Inputs, SourceList, is_single_input
-from facespan.media.exclusion import Globs
-from facespan.media.input_batching import iterate_source_lists
 from facespan.media.pixels import ChannelOrder
-from facespan.media.sources import Source
+from facespan.media.sources.discovery import Inputs, SourceList, is_single_input
+from facespan.media.sources.exclusion import Globs
+from facespan.media.sources.input_batching import iterate_source_lists
+from facespan.media.sources.source import Source
 from facespan.records import Sighting
 from facespan.tracking import TrackerConfig
 

@@ -16,9 +16,9 @@ from facespan.extraction.extractor import ProgressCallback, TemplateExtractor
 from facespan.gallery.collection_queries import Paths, list_paths
 from facespan.gallery.context import GalleryContext
 from facespan.matching.scoring_model import create_default_scoring_model
-from facespan.media.discovery import SourceList
-from facespan.media.exclusion import Globs
-from facespan.media.sources import Source
+from facespan.media.sources.discovery import SourceList
+from facespan.media.sources.exclusion import Globs
+from facespan.media.sources.source import Source
 from facespan.output.annotator import is_annotated_copy
 from facespan.output.contact_sheet import is_contact_sheet
 

@@ -11,9 +11,9 @@ from facespan.gallery.context import GalleryContext
 from facespan.gallery.identification import Identifier
 from facespan.gallery.media_identification import identify_results
 from facespan.matching.thresholds import IdentityThresholds
-from facespan.media.sources import Source
-from facespan.output.redaction import Redactor, Style
-from facespan.output.redaction.selection import Label, PersonSelection
+from facespan.media.sources.source import Source
+from facespan.redaction import Redactor, Style
+from facespan.redaction.selection import Label, PersonSelection
 from facespan.tracking import TrackerConfig
 
 

@@ -7,8 +7,8 @@ from facespan.engines.settings import PathLike
 from facespan.errors import ConflictError
 from facespan.extraction.extractor import ProgressCallback
 from facespan.gallery.context import GalleryContext
-from facespan.gallery.crop_analysis import analyze_crop
-from facespan.gallery.engine_resolver import create_engine_record
+from facespan.identification.crop_analysis import analyze_crop
+from facespan.identification.engine_resolver import create_engine_record
 from facespan.records import Sample
 from facespan.storage.gallery_store import GalleryStore
 

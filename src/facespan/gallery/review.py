@@ -19,7 +19,7 @@ from facespan.gallery.identification import Identifier
 from facespan.gallery.labeling import create_naming_update, select_update, update_labels
 from facespan.gallery.media_identification import identify_results
 from facespan.gallery.unknown_people import UnknownPeople
-from facespan.media.sources import Source
+from facespan.media.sources.source import Source
 from facespan.records import Box, EnrollmentResult, Sighting
 from facespan.tracking import TrackerConfig
 
@@ -195,7 +195,7 @@ class ReviewService:
         list of list of int
             The face IDs of each person.
         """
-        from facespan.clustering import cluster_templates
+        from facespan.matching.clustering import cluster_templates
 
         faces = self._store.collection.list_faces([file_id])
         scoring_model = create_search(self._context).scoring_model

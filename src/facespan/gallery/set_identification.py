@@ -15,7 +15,7 @@ from facespan.gallery.identification import Identifier
 from facespan.gallery.media_identification import create_failure_row
 from facespan.matching.consistency import EmbeddingSet, find_inliers
 from facespan.matching.scoring_model import create_default_scoring_model
-from facespan.media.discovery import Inputs, SourceList
+from facespan.media.sources.discovery import Inputs, SourceList
 from facespan.records import Sighting
 from facespan.templates import FaceTemplate
 

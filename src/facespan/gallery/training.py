@@ -16,8 +16,8 @@ from facespan.extraction.primary_face import find_most_salient
 from facespan.gallery.context import GalleryContext
 from facespan.matching.scoring_model import create_default_scoring_model
 from facespan.matching.serialization import serialize_scoring_model
-from facespan.media.discovery import list_labeled_directory
-from facespan.media.exclusion import Globs
+from facespan.media.sources.discovery import list_labeled_directory
+from facespan.media.sources.exclusion import Globs
 from facespan.person_names import normalize_name
 from facespan.records import EnrollmentFailure
 from facespan.storage.gallery_store import GalleryStore

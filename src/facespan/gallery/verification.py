@@ -15,9 +15,9 @@ from facespan.inference.model_files import DownloadCallback
 from facespan.matching.consistency import EmbeddingSet, find_inliers
 from facespan.matching.scoring_model import create_default_scoring_model
 from facespan.matching.shared_condition import compute_shared_condition
-from facespan.media.discovery import Inputs, SourceList
-from facespan.media.exclusion import Globs
 from facespan.media.pixels import ChannelOrder
+from facespan.media.sources.discovery import Inputs, SourceList
+from facespan.media.sources.exclusion import Globs
 from facespan.records import VerificationResult
 from facespan.templates import FaceObservation, FaceTemplate, compute_mean_utility
 

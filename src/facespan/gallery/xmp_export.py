@@ -13,12 +13,12 @@ from facespan.extraction.extractor import ProgressCallback
 from facespan.gallery.collection_queries import Paths, create_search, list_paths
 from facespan.gallery.context import GalleryContext
 from facespan.gallery.xmp_import import is_on_first_page
-from facespan.media.sources import detect_media_kind
-from facespan.output.xmp_sidecar import NamedFace, get_sidecar_path, write_sidecar
+from facespan.media.sources.source import detect_media_kind
 from facespan.records import EnrollmentFailure
 from facespan.storage.gallery_store import GalleryStore
 from facespan.storage.path_store import FileStatus
 from facespan.storage.xmp_store import hash_name
+from facespan.xmp.sidecar import NamedFace, get_sidecar_path, write_sidecar
 
 _BATCH_FILES = 256
 # Format 1 stored file names as they were given, without the working directory.

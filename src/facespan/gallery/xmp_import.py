@@ -14,13 +14,13 @@ from facespan.collection.records import FaceLabels
 from facespan.errors import MediaError
 from facespan.gallery.context import GalleryContext
 from facespan.gallery.labeling import update_labels
-from facespan.media.region_assignment import assign_region_names
-from facespan.media.sources import Source, detect_media_kind
-from facespan.media.xmp_regions import list_sidecars, read_face_regions
+from facespan.media.sources.source import Source, detect_media_kind
 from facespan.storage.collection_store import IndexedFaceRecord
 from facespan.storage.gallery_store import GalleryStore
 from facespan.storage.path_store import FileStatus
 from facespan.storage.xmp_store import hash_name
+from facespan.xmp.region_assignment import assign_region_names
+from facespan.xmp.regions import list_sidecars, read_face_regions
 
 _BATCH_FILES = 2_000  # each batch enrolls up to `MAX_ENROLLED_FACES` faces per name
 

@@ -16,9 +16,9 @@ from facespan.atomic_write import atomic_write, translate_write_errors
 from facespan.concurrency import parallel_map
 from facespan.errors import UsageError
 from facespan.extraction.extractor import ExtractionResult
-from facespan.media.image_io import read_image
-from facespan.media.image_writer import write_image
-from facespan.media.sources import Source
+from facespan.media.image.decoding import read_image
+from facespan.media.image.writer import write_image
+from facespan.media.sources.source import Source
 from facespan.output.appearances import format_person
 from facespan.output.file_identity import compute_path_key, get_file_id
 from facespan.output.label_layout import Annotation, draw_annotations
@@ -187,7 +187,7 @@ def _write_copy(
         pixels = draw_annotations(pixels, faces, extend=True)
         write_image(target, Image.fromarray(pixels), "JPEG", quality=92, comment=marker)
     else:
-        from facespan.media.video_writer import transcode_video
+        from facespan.media.video.writer import transcode_video
         from facespan.tracking import get_box_at_time
 
         def draw_frame(pixels: RGBImage, time: float) -> RGBImage:

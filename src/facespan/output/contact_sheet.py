@@ -10,7 +10,7 @@ from PIL import Image, ImageOps, PngImagePlugin
 
 from facespan.array_types import RGBImage
 from facespan.errors import UsageError
-from facespan.media.image_writer import write_image
+from facespan.media.image.writer import write_image
 from facespan.output.text import Color, paste_image, render_label
 
 BACKGROUND_COLOR: Color = 32, 36, 42

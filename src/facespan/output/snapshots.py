@@ -12,8 +12,8 @@ from facespan.array_types import RGBImage
 from facespan.atomic_write import translate_write_errors
 from facespan.errors import MediaError
 from facespan.extraction.extractor import ExtractionResult
-from facespan.media.image_writer import write_image
-from facespan.media.sources import Source
+from facespan.media.image.writer import write_image
+from facespan.media.sources.source import Source
 from facespan.templates import FaceTemplate
 
 _MAX_STEM_LENGTH = 50  # characters of up to 4 bytes; file systems allow 255 bytes
@@ -71,7 +71,7 @@ class SnapshotWriter:
 def _read_best_frames(
     source: Source, tracks: Sequence[FaceTemplate]
 ) -> Iterator[tuple[FaceTemplate, RGBImage]]:
-    from facespan.media.video_reader import read_video
+    from facespan.media.video.reader import read_video
 
     def get_best_time(track: FaceTemplate) -> float:
         return track.observations[0].time or 0.0

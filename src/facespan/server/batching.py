@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from facespan.errors import LimitError
 from facespan.gallery import Gallery
-from facespan.media.sources import Source
+from facespan.media.sources.source import Source
 from facespan.records import Sighting
 
 MAX_BATCHED_IMAGE_BYTES = 256 << 10  # a larger image would delay the rest of its batch

@@ -17,7 +17,7 @@ from facespan.concurrency import count_available_cores
 from facespan.errors import LimitError, MediaError, NotFoundError
 from facespan.gallery import Gallery
 from facespan.gallery.review import ReviewResult
-from facespan.media.sources import Source
+from facespan.media.sources.source import Source
 from facespan.records import Sighting
 from facespan.server.errors import translate_error
 from facespan.server.limits import Limits
@@ -348,7 +348,7 @@ class JobManager:
 
 
 def _check_video_duration(path: Path, max_seconds: float) -> None:
-    from facespan.media.video_reader import get_video_duration
+    from facespan.media.video.reader import get_video_duration
 
     try:
         duration = get_video_duration(path) or 0

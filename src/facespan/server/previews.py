@@ -9,9 +9,9 @@ from PIL import Image
 
 from facespan.array_types import RGBImage
 from facespan.errors import LimitError, MediaError
-from facespan.media.image_io import encode_jpeg, read_image
-from facespan.media.image_writer import write_image
-from facespan.media.sources import Source
+from facespan.media.image.decoding import encode_jpeg, read_image
+from facespan.media.image.writer import write_image
+from facespan.media.sources.source import Source
 from facespan.server.schemas import Preview
 
 PREVIEW_MEDIA_TYPES = {"photo": "image/jpeg", "clip": "video/mp4"}
@@ -85,7 +85,7 @@ def render_still(
     if source.detect_kind() == "image":
         pixels = read_image(source.content, page)
     else:
-        from facespan.media.video_reader import read_frame_at
+        from facespan.media.video.reader import read_frame_at
 
         pixels = read_frame_at(source.content, time).pixels
     image = Image.fromarray(pixels)
@@ -101,9 +101,9 @@ class _FrameSizeError(Exception):
 def _write_video_preview(
     path: Path, max_seconds: float | None, output_path: Path, on_progress: Callable[[float], None]
 ) -> Preview:
-    from facespan.media.frames import check_frame_size
-    from facespan.media.video_reader import get_video_duration, read_video
-    from facespan.media.video_writer import transcode_video
+    from facespan.media.video.frames import check_frame_size
+    from facespan.media.video.reader import get_video_duration, read_video
+    from facespan.media.video.writer import transcode_video
 
     duration, height, width = get_video_duration(path), 0, 0
 

@@ -11,8 +11,8 @@ from fastapi import Depends, Request, UploadFile
 
 from facespan.concurrency import count_available_cores
 from facespan.gallery import Gallery
-from facespan.media.discovery import SourceList
-from facespan.media.sources import Source, detect_media_kind
+from facespan.media.sources.discovery import SourceList
+from facespan.media.sources.source import Source, detect_media_kind
 from facespan.records import Sighting
 from facespan.server.batching import MAX_BATCHED_IMAGE_BYTES, RequestBatcher
 from facespan.server.errors import translate_error

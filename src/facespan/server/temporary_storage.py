@@ -9,8 +9,8 @@ from pathlib import Path
 
 from fastapi import UploadFile
 
-from facespan.media.discovery import SourceList
-from facespan.media.sources import Source
+from facespan.media.sources.discovery import SourceList
+from facespan.media.sources.source import Source
 
 MAX_IN_MEMORY_BYTES = 32 << 20  # per request
 _DIRECTORY_PREFIX = "facespan-serve-"

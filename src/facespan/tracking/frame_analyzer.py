@@ -30,7 +30,7 @@ _MAX_REUSE_LOG_SCALE = 0.15
 
 
 class TimedFrame(Protocol):
-    """The part of `facespan.media.frames.Frame` that association uses."""
+    """The part of `facespan.media.video.frames.Frame` that association uses."""
 
     time: float
     end_time: float

@@ -17,7 +17,7 @@ from facespan.tracking.config import TrackerConfig
 from facespan.tracking.frame_analyzer import FrameAnalyzer, FrameDetection, TimedFrame, Window
 
 if TYPE_CHECKING:
-    from facespan.media.frames import Frame
+    from facespan.media.video.frames import Frame
 
 _Detections = Future[list[FrameDetection]]
 _LAYOUT_SIZE = 8, 8

@@ -20,7 +20,7 @@ from facespan.tracking.frame_analyzer import FrameAnalyzer
 from facespan.tracking.frame_sampling import prefetch_detections, split_into_windows
 
 if TYPE_CHECKING:
-    from facespan.media.frames import Frame
+    from facespan.media.video.frames import Frame
 
 
 def track_faces(

@@ -52,7 +52,7 @@ def cluster_faces(
 
     A PATH is an image, a video or a directory. The default is the whole collection.
     """
-    from facespan.media.discovery import SourceList
+    from facespan.media.sources.discovery import SourceList
     from facespan.output.contact_sheet import check_sheet_replaceable, is_contact_sheet
 
     check_sheet_replaceable(sheet)
@@ -142,7 +142,7 @@ def _print_clusters(clusters: list[Cluster], output_format: str) -> None:
 
 
 def _write_cluster_sheet(gallery: facespan.Gallery, clusters: list[Cluster], sheet: Path) -> None:
-    from facespan.media.image_io import read_image
+    from facespan.media.image.decoding import read_image
     from facespan.output.contact_sheet import Tile, write_contact_sheet
 
     rows = []

@@ -113,7 +113,7 @@ def _build_sheet_rows(
     probes: Mapping[Path, str],
     results: Mapping[str, Sequence[Sighting]],
 ) -> list[tuple[str, list[Tile]]]:
-    from facespan.media.image_io import read_image
+    from facespan.media.image.decoding import read_image
     from facespan.output.contact_sheet import Tile
     from facespan.output.palette import MATCH_COLOR, UNKNOWN_COLOR
 

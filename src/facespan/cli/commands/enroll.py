@@ -75,8 +75,8 @@ def enroll_people(
     Each PATH is an image, a video or a directory of the person NAME.
     """
     from facespan.gallery.labeling import is_other_person
-    from facespan.media.discovery import SourceList
-    from facespan.media.sources import detect_media_kind
+    from facespan.media.sources.discovery import SourceList
+    from facespan.media.sources.source import detect_media_kind
 
     input_modes = [bool(paths), directory is not None, cluster is not None]
     if sum(input_modes) != 1 or (name is None) != (directory is not None):

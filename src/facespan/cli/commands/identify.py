@@ -28,7 +28,7 @@ from facespan.errors import DataError, MediaError, UsageError
 from facespan.records import Sighting
 
 if TYPE_CHECKING:
-    from facespan.media.sources import Source
+    from facespan.media.sources.source import Source
 
 # Every other parameter can change the rows, so a different value invalidates them for --resume.
 _RESULT_NEUTRAL_PARAMETERS = {
@@ -118,7 +118,7 @@ def identify_faces(
 
     A PATH is an image, a video, a directory, a stream URL or camera:0.
     """
-    from facespan.media.discovery import SourceList
+    from facespan.media.sources.discovery import SourceList
 
     if as_set and (person or annotate or snapshots or keep or resume or ray):
         raise UsageError(
@@ -284,7 +284,7 @@ def _select_timeline_sources(sources: list[Source], output_format: str) -> list[
 
 def _is_image(source: Source) -> bool:
     """Return False also for an unreadable file, so that the analysis reports its error."""
-    from facespan.media.sources import detect_media_kind
+    from facespan.media.sources.source import detect_media_kind
 
     try:
         return isinstance(source.content, Path) and detect_media_kind(source.content) == "image"

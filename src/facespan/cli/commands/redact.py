@@ -21,7 +21,7 @@ from facespan.errors import UsageError
 from facespan.output.subtitles import format_timestamp
 
 if TYPE_CHECKING:
-    from facespan.output.redaction import RedactionResult
+    from facespan.redaction import RedactionResult
 
 _REVIEW_FIELDS = "file", "output", "start", "end", "page", "reason_code", "reason"
 

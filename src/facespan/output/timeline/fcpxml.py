@@ -7,7 +7,7 @@ cuts, so the document is built here with exact rational times.
 from fractions import Fraction
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
-from facespan.media.video_timing import VideoTiming
+from facespan.media.video.timing import VideoTiming
 from facespan.output.timeline.layout import Layout, SourceVideo
 
 

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from facespan.media.video_timing import VideoTiming
+from facespan.media.video.timing import VideoTiming
 from facespan.output.appearances import Appearance
 
 # Characters that XML forbids, or that would start a new line in an EDL.

@@ -5,7 +5,7 @@ from typing import Any
 import opentimelineio as otio
 from opentimelineio.opentime import RationalTime, TimeRange
 
-from facespan.media.video_timing import VideoTiming
+from facespan.media.video.timing import VideoTiming
 from facespan.output.timeline.layout import Clip, Layout
 
 _ADAPTER_NAMES = {"otio": "otio_json", "edl": "cmx_3600", "xml": "fcp_xml"}

@@ -7,7 +7,7 @@ from fastapi import APIRouter, File, Query, Response
 
 from facespan.errors import MediaError, NotFoundError
 from facespan.gallery import Gallery
-from facespan.media.sources import Source
+from facespan.media.sources.source import Source
 from facespan.server import parameters
 from facespan.server.parameters import FileId
 from facespan.server.previews import render_still

@@ -6,7 +6,7 @@ from fastapi import APIRouter, Body, File, HTTPException, Query, Response
 
 from facespan.errors import ConflictError, DataError, LimitError, MediaError, NotFoundError
 from facespan.gallery import Gallery
-from facespan.media.discovery import SourceList
+from facespan.media.sources.discovery import SourceList
 from facespan.person_names import compute_name_key
 from facespan.records import EnrollmentFailure, EnrollmentResult
 from facespan.server import parameters, schemas

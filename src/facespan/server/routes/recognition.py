@@ -7,7 +7,7 @@ from fastapi import APIRouter, File, Query
 
 from facespan.analysis.analyzer import FaceAnalyzer
 from facespan.errors import LimitError, MediaError, UsageError
-from facespan.media.discovery import SourceList
+from facespan.media.sources.discovery import SourceList
 from facespan.records import Sighting, VerificationResult
 from facespan.server import parameters, schemas
 from facespan.server.parameters import Cropped, StrangerRate

@@ -1,0 +1,1 @@
+"""Error rates on public datasets and composed scenes."""

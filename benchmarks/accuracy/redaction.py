@@ -1,0 +1,303 @@
+"""Redaction: coverage, exemption, recognition of the output, and speed beside deface.
+
+`python -m benchmarks.accuracy.redaction [PART...] [--deface PYTHON] [--engine
+FILE]`, where PYTHON is the
+interpreter of an environment with deface, onnx and onnxruntime.
+"""
+
+import argparse
+import csv
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+import time
+from collections import Counter, defaultdict
+from pathlib import Path
+
+import numpy as np
+
+import facespan
+from benchmarks import datasets, scenes
+from benchmarks.tables import format_table
+from facespan.analysis.analyzer import FaceAnalyzer
+from facespan.concurrency import parallel_map
+from facespan.gallery.media_redaction import create_redactor
+from facespan.media.image.decoding import read_image
+from facespan.media.sources.source import Source
+from facespan.redaction import Redactor
+from facespan.redaction.styles import draw_masks
+
+LFW_BOX = facespan.Box(85, 80, 80, 100)  # the usual position of the labeled face
+MIN_COVERED_FRACTION = 0.9
+MIN_VISIBLE_OPACITY = 0.25  # of a face in a dissolve
+DAVID_FIRST_FRAME = 299
+
+
+def rasterize_masks(masks, size):
+    """Return which pixels of a frame of `size` are masked."""
+    return draw_masks(np.ones((*size[::-1], 3), np.uint8), masks, "solid")[..., 0] == 0
+
+
+def select_center(box):
+    """Return the slices of the central 70% of a box."""
+    x, y, width, height = box
+    return tuple(
+        slice(max(round(start + 0.15 * side), 0), max(round(start + 0.85 * side), 0))
+        for start, side in ((y, height), (x, width))
+    )
+
+
+def is_covered(mask, box):
+    return bool(mask[select_center(box)].mean() >= MIN_COVERED_FRACTION)
+
+
+def load_wider_boxes():
+    """Return the boxes of the valid faces of at least 24 pixels, by image path."""
+    directory = datasets.get_data_directory() / "data"
+    boxes = {path: [] for path in sorted((directory / "wider").iterdir())}
+    with (directory / "wider-boxes.tsv").open(encoding="utf-8") as file:
+        for row in csv.DictReader(file, delimiter="\t"):
+            box = [int(row[key]) for key in ("x", "y", "width", "height")]
+            if row["invalid"] == "0" and box[3] >= 24:
+                boxes[directory / "wider" / row["file"]].append(box)
+    return boxes
+
+
+def measure_coverage(boxes_by_path, compute_mask):
+    """Return the covered count, the face count and the masked fraction of each image."""
+
+    def measure_image(path):
+        mask, boxes = compute_mask(path), boxes_by_path[path]
+        return sum(is_covered(mask, box) for box in boxes), len(boxes), mask.mean()
+
+    return np.array(list(parallel_map(measure_image, boxes_by_path)))
+
+
+def compute_image_mask(redactor, path, quarter_turns=0):
+    """Redact a rotated image, and return its mask in the original orientation."""
+    image = np.rot90(read_image(path), quarter_turns)
+    mask = rasterize_masks(redactor.plan_image(image).masks[0], image.shape[1::-1])
+    return np.rot90(mask, -quarter_turns)
+
+
+def report_photos(arguments, directory):
+    redactor, boxes = Redactor(FaceAnalyzer(arguments.engine)), load_wider_boxes()
+    results = {"facespan": measure_coverage(boxes, lambda p: compute_image_mask(redactor, p))}
+    if arguments.deface:
+        mask_directory = arguments.deface_masks or directory
+        script = Path(__file__).with_name("deface_masks.py")
+        subprocess.run(
+            [arguments.deface, script, next(iter(boxes)).parent, mask_directory], check=True
+        )
+        results["deface"] = measure_coverage(
+            boxes, lambda path: read_image(mask_directory / f"{path.stem}.png")[..., 0] > 0
+        )
+    parts = {"tuning half": np.s_[::2], "other half": np.s_[1::2], "all": np.s_[:]}
+    counts = {
+        (tool, name): rows[part] for name, part in parts.items() for tool, rows in results.items()
+    }
+    held_out = dict(list(boxes.items())[1::2])
+    turns = {path: index % 3 + 1 for index, path in enumerate(held_out)}
+    counts["facespan", "other half, rotated"] = measure_coverage(
+        held_out, lambda path: compute_image_mask(redactor, path, turns[path])
+    )
+    rows = [
+        (*key, int(faces.sum()), 100 * covered.sum() / faces.sum(), 100 * areas.mean())
+        for key, (covered, faces, areas) in ((key, rows.T) for key, rows in counts.items())
+    ]
+    return format_table(["Tool", "Images", "Faces", "Covered, %", "Area masked, %"], rows)
+
+
+def report_david(arguments, directory):
+    video_directory = datasets.get_data_directory() / "data" / "otb-david"
+    source = Source.from_input(video_directory / "david.webm")
+    plan = Redactor(FaceAnalyzer(arguments.engine)).plan_video(source)
+    boxes = np.loadtxt(video_directory / "boxes.txt", delimiter=",")
+    masks = [rasterize_masks(each, (320, 240)) for each in plan.masks[DAVID_FIRST_FRAME:]]
+    covered = [is_covered(mask, box) for mask, box in zip(masks, boxes, strict=True)]
+    row = len(covered), 100 * np.mean(covered), 100 * np.mean(masks)
+    return format_table(["Frames", "Covered, %", "Area masked, %"], [row])
+
+
+def count_scene_frames(scene, plan, exempt_name=None):
+    """Count the frames of each face, and those in which a stranger leaks or the exempt is clear.
+
+    Pixels behind another head or outside the frame count as covered. The exempt person counts only
+    in frames in which nine tenths of the face can be seen.
+    """
+    counts = Counter()
+    y, x = np.ogrid[: scene.size[1], : scene.size[0]]
+    for index, masks in enumerate(plan.masks):
+        time, is_unmasked = index / scene.frame_rate, ~rasterize_masks(masks, scene.size)
+        transmittance = np.ones(is_unmasked.shape)
+        for appearance in reversed(scene.appearances):
+            if not (position := appearance.get_position(time, scene.size)):
+                continue
+            age, fade_seconds = time - appearance.keyframes[0][0], appearance.fade_seconds
+            opacity = min(age / fade_seconds, 1) if fade_seconds else 1
+            box = scenes.create_face_box(*position)
+            center, area = select_center(box), 0.49 * box.width * box.height
+            weights = opacity * transmittance[center]
+            if appearance.subject.name != exempt_name:
+                is_seen = weights > MIN_VISIBLE_OPACITY
+                counts["stranger"] += bool(is_seen.any())
+                counts["leak"] += (is_seen & is_unmasked[center]).sum() > 0.1 * area
+            elif weights.sum() >= MIN_COVERED_FRACTION * area:
+                counts["exempt"] += 1
+                counts["clear"] += is_unmasked[center].mean() >= MIN_COVERED_FRACTION
+            radii = np.hypot((x - position[0]) / 0.75, y - position[1]) / (0.85 * position[2])
+            transmittance *= 1 - opacity * (radii < 0.89)  # the half-opaque outline of the head
+    return counts
+
+
+def build_head_turn_scene(subjects, rng):
+    """Build a scene in which one subject turns to full profile and back, beside another."""
+    subject = subjects[0]
+    paths = [
+        path
+        for path in subject.pose_images[0].parent.iterdir()
+        if datasets.parse_pose(path)[:2] == (2, 0)
+    ]
+    sweep = sorted(paths, key=datasets.parse_pose)[:: rng.choice([-1, 1])][len(paths) // 2 :]
+    turning = scenes.Subject(subject.name, subject.portrait, sweep + sweep[-2::-1])
+    seconds = 0.4 * len(turning.pose_images)
+    return scenes.Scene(
+        [
+            scenes.create_static_appearance(turning, 0, seconds, 0.3, 0.3),
+            scenes.create_static_appearance(subjects[1], 0, seconds, 0.3, 0.75),
+        ]
+    )
+
+
+def report_scenes(arguments, directory):
+    """Redact each scene without names, and with each of its first two subjects exempt in turn."""
+    subjects, rng = scenes.load_pointing_subjects(), np.random.default_rng(arguments.seed)
+    rows = []
+    for title, build_scene in {**scenes.SCENES, "A head turn": build_head_turn_scene}.items():
+        plain, counts = Counter(), Counter()
+        for _ in range(arguments.repeats):
+            scene_subjects = [subjects[index] for index in rng.permutation(len(subjects))]
+            scene = build_scene(scene_subjects, rng)
+            source = Source.from_input(scene.write_video(directory / "scene.mp4"))
+            plain += count_scene_frames(
+                scene, Redactor(FaceAnalyzer(arguments.engine)).plan_video(source)
+            )
+            for exempt in scene_subjects[:2]:
+                with facespan.Gallery(tempfile.mktemp(dir=directory), arguments.engine) as gallery:
+                    gallery.enroll(exempt.name, exempt.portrait)
+                    redactor = create_redactor(gallery._context, exempt.name, None, "blur", 0.001)
+                    counts += count_scene_frames(scene, redactor.plan_video(source), exempt.name)
+        covered = 100 - 100 * plain["leak"] / plain["stranger"]
+        leaks = f"{counts['leak']} of {counts['stranger']}"
+        rows.append((title, covered, leaks, 100 * counts["clear"] / counts["exempt"]))
+    return format_table(["Scene", "Covered, %", "Stranger visible", "Exempt clear, %"], rows)
+
+
+def report_recognition(arguments, directory, person_count=60):
+    """Identify redacted photos in a gallery that holds the originals."""
+    people = [paths for paths in datasets.list_dataset("lfw").values() if len(paths) > 1]
+    originals = [paths[0] for paths in people[:person_count]]
+    rows = []
+    with facespan.Gallery(directory / "recognition.db", arguments.engine) as gallery:
+        for path in originals:
+            gallery.enroll(path.parent.name, [path])
+        analyzer = FaceAnalyzer(gallery.engine)
+        faces = [analyzer.engine.detect_faces(read_image(path)) for path in originals]
+        for style in "blur", "pixelate", "solid":
+            results = gallery.redact_files(originals, directory / style, style=style)
+            outputs = [result.output for result in results]
+            named_count = sum(row.status == "match" for row in gallery.identify(outputs))
+            # A stronger test: embed the masks at the landmarks of the original faces.
+            aligned_counts = Counter()
+            for original, output, detections in zip(originals, outputs, faces, strict=True):
+                observations = analyzer.embed_faces([(read_image(output), d) for d in detections])
+                for row in gallery.search([each.embedding for each in observations]):
+                    aligned_counts["named"] += row.name == original.parent.name
+                    aligned_counts["nearest"] += row.nearest == original.parent.name
+            rows.append((style, len(outputs), named_count, *aligned_counts.values()))
+    header = ["Style", "Photos", "Named by identify", "Named, aligned", "Rank 1, aligned"]
+    return format_table(header, rows)
+
+
+def report_selection(arguments, directory, person_count=100):
+    """Name one or ten people, each enrolled from one photo, and count the hidden central faces."""
+    people = [paths for paths in datasets.list_dataset("lfw").values() if len(paths) > 1]
+    counts = defaultdict(Counter)
+    analyzer = FaceAnalyzer(arguments.engine)
+    boxes = {
+        paths[1]: max(analyzer.detect_faces(paths[1]), key=lambda f: f.box.overlap(LFW_BOX)).box
+        for paths in people[: 2 * person_count]
+    }
+    batches = [(size, start) for size in (1, 10) for start in range(0, person_count, size)]
+    for size, start in batches:
+        named, others = people[start : start + size], people[person_count + start :][:size]
+        with facespan.Gallery(":memory:", arguments.engine) as gallery:
+            enrolled = [paths for paths in named if gallery.enroll(paths[0].parent.name, paths[:1])]
+            if not (names := [paths[0].parent.name for paths in enrolled]):
+                continue
+            for option, lists in ("--except", (names, None)), ("--only", (None, names)):
+                redactor = create_redactor(gallery._context, *lists, "blur", 0.001)
+                for group, group_files in ("named", enrolled), ("others", others):
+                    for paths in group_files:
+                        mask = compute_image_mask(redactor, paths[1])
+                        counts[option, size][group] += 1
+                        counts[option, size][group, "hidden"] += is_covered(mask, boxes[paths[1]])
+    rows = [
+        (*key, *(f"{each[group, 'hidden']} of {each[group]}" for group in ("named", "others")))
+        for key, each in counts.items()
+    ]
+    return format_table(["Option", "Names", "Named people hidden", "Others hidden"], rows)
+
+
+def time_command(*command):
+    """Return the wall-clock and the CPU seconds of a command."""
+    start, before = time.perf_counter(), os.times()
+    subprocess.run(list(map(str, command)), check=True, capture_output=True)
+    return time.perf_counter() - start, sum(os.times()[2:4]) - sum(before[2:4])
+
+
+def report_speed(arguments, directory):
+    (photos := directory / "photos").mkdir()
+    for path in list(load_wider_boxes())[::10]:
+        shutil.copy(path, photos)
+    scenes.write_1080p(video := directory / "1080p.mp4", seconds=1)
+    rows = []
+    for title, path in ("20 photos", photos), ("30 frames of 1080p", video):
+        options = "--output-directory", directory / "redacted", "--engine", arguments.engine
+        times = time_command(sys.executable, "-m", "facespan", "redact", path, *options)
+        rows.append((title, "facespan", *times))
+        if arguments.deface:
+            deface_times = time_command(arguments.deface.with_name("deface"), path)
+            ratios = np.divide(deface_times, times).tolist()
+            rows += [(title, "deface", *deface_times), (title, "ratio", *ratios)]
+    return format_table(["Input", "Tool", "Wall-clock, s", "CPU, s"], rows)
+
+
+REPORTS = {
+    "photos": report_photos,
+    "david": report_david,
+    "scenes": report_scenes,
+    "recognition": report_recognition,
+    "selection": report_selection,
+    "speed": report_speed,
+}
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("parts", nargs="*", help=f"any of {', '.join(REPORTS)}; all by default")
+    parser.add_argument("--engine", default=datasets.get_neural_engine_path())
+    parser.add_argument("--deface", type=Path, help="the interpreter that has deface")
+    parser.add_argument("--deface-masks", type=Path, help="a directory that caches its masks")
+    parser.add_argument("--repeats", type=int, default=1, help="the number of casts per scene")
+    parser.add_argument("--seed", type=int, default=0)
+    arguments = parser.parse_args()
+    for part in arguments.parts or REPORTS:
+        with tempfile.TemporaryDirectory() as directory:
+            print(REPORTS[part](arguments, Path(directory)), end="\n\n", flush=True)
+
+
+if __name__ == "__main__":
+    main()

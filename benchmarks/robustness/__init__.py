@@ -1,0 +1,1 @@
+"""Fault injection, fuzzing, model-based checks and installation checks."""

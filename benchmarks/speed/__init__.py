@@ -1,0 +1,1 @@
+"""Time and memory, beside other libraries and at growing sizes."""

@@ -1,0 +1,292 @@
+"""Compare the time of facespan and other libraries, as whole processes.
+
+python -m benchmarks.speed.peers [PART...] [--rounds N] [--deepface PYTHON]
+[--face_recognition PYTHON]
+
+The default parts are camera, heic, small, sface, http, wider and cold. The parts clips and hd time
+video. Set FACESPAN_BASELINE to the `src` directory of release 0.1.0 to measure it too.
+"""
+
+import argparse
+import os
+import shutil
+import sys
+import time
+from collections import defaultdict
+from dataclasses import replace
+from itertools import product
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from PIL import Image
+
+from benchmarks import camera_photos, datasets, scenes
+from benchmarks.processes import ProcessResult, time_process
+from benchmarks.speed import peer, service
+from benchmarks.speed.speed_comparison import (
+    FACESPAN,
+    FACESPAN_INT8,
+    HEADER,
+    OPENCV,
+    Program,
+    SpeedComparison,
+    configure_opencv,
+    create_accuracy_scorer,
+    format_rows,
+)
+from benchmarks.tables import format_table
+from facespan import Box
+from facespan.media.video.reader import get_video_duration, read_video
+from tests.embedding.networks import save_sface_like_network
+
+_SFACE_SHAPE_ENGINE = f"""
+detector = {{ kind = "yunet", file = "{peer.DETECTOR_FILE}" }}
+[descriptor]
+kind = "onnx"
+file = "{peer.EMBEDDER_FILE}"
+channels = "rgb"
+mean = 0
+std = 1
+threshold = 0.4
+"""
+_MAX_FAMILY_FACES = 4
+_VIDEO_PROGRAMS = (
+    FACESPAN,
+    FACESPAN_INT8,
+    *(Program(f"OpenCV, frame step {step}", "opencv", ("--step", step)) for step in "15"),
+)
+
+
+def _create_detection_scorer(labels, min_height=0):
+    def score_output(rows):
+        boxes = defaultdict(list)
+        for row in rows:
+            boxes[Path(row["file"]).stem] += [Box(*row["box"])] if row["box"] else []
+        found, total, false = camera_photos.score_detections(boxes, labels, min_height)
+        return f"{found:,} of {total:,} faces, {false} false"
+
+    return score_output
+
+
+def _list_baseline_programs():
+    source = os.environ.get("FACESPAN_BASELINE")
+    return [Program("facespan 0.1.0", source=source)] if source else []
+
+
+def benchmark_camera_photos(comparison, stride=2):
+    """Identify and index 12-megapixel JPEG files, and measure the serial fraction of the time."""
+    paths, labels = camera_photos.generate_photos(camera_photos.list_scenes(stride), ".jpg")
+    directory, baseline = (
+        comparison.copy_dataset("camera", {"all": paths}),
+        _list_baseline_programs(),
+    )
+    comparison.enroll_known_people("camera-known", [FACESPAN, FACESPAN_INT8, OPENCV, *baseline])
+    programs = [
+        FACESPAN,
+        Program("facespan index", command="index"),
+        Program("facespan, min-face-size 96", options=("--min-face-size", "96")),
+        FACESPAN_INT8,
+        *baseline,
+        *(configure_opencv(*settings) for settings in [(4, 0.7), (4, 0.9), (2, 0.7)]),
+    ]
+    workload, score_output = f"{len(paths)} JPEG, 12 MP", _create_detection_scorer(labels)
+    rows = comparison.compare_programs(workload, "identify", directory, programs, score_output)
+    labels = {stem: boxes for stem, boxes in labels.items() if len(boxes) <= _MAX_FAMILY_FACES}
+    rows += comparison.compare_programs(
+        f"{len(labels)} of them with at most {_MAX_FAMILY_FACES} faces",
+        "identify",
+        comparison.copy_dataset("no-crowds", {"all": [p for p in paths if p.stem in labels]}),
+        [FACESPAN, configure_opencv(4, 0.7), configure_opencv(2, 0.7)],
+        _create_detection_scorer(labels),
+    )
+    for command, workers in product(("identify", "index"), ("threads", "processes")):
+        gallery = shutil.copy(comparison.get_gallery_path(FACESPAN), directory.with_suffix(".db"))
+        arguments = "-m", "benchmarks.speed.gil_share", command, directory, "--gallery", gallery
+        run = time_process(sys.executable, *arguments, FACESPAN_WORKERS=workers)
+        serial_fraction = f"{float(run.stdout.splitlines()[-1]):.1%} under the GIL or serial"
+        rows.append((workload, f"facespan {command}, {workers}", *[""] * 5, serial_fraction))
+    return rows
+
+
+def benchmark_heic_photos(comparison, stride=16):
+    paths, labels = camera_photos.generate_photos(camera_photos.list_scenes(stride), ".heic")
+    comparison.enroll_known_people("heic-known", [FACESPAN])
+    return comparison.compare_programs(
+        f"{len(paths)} HEIC, 12 MP",
+        "identify",
+        comparison.copy_dataset("heic", {"all": paths}),
+        [FACESPAN, Program("pillow-heif, decoding alone", "heif", command="decode")],
+        _create_detection_scorer(labels),
+    )
+
+
+def benchmark_wider(comparison, stride=1):
+    """Detect faces from 24 pixels in scenes at their own size, and in the photos without faces."""
+    data, labels = datasets.get_data_directory() / "data", camera_photos.read_wider_labels()
+    programs, rows = [FACESPAN, *_list_baseline_programs()], []
+    comparison.enroll_known_people("wider-known", programs)
+    for name in ("wider", "no-faces"):
+        paths = sorted((data / name).iterdir())[::stride]
+        rows += comparison.compare_programs(
+            f"{len(paths)} of {name}",
+            "identify",
+            comparison.copy_dataset(name, {"all": paths}),
+            programs,
+            _create_detection_scorer({path.stem: labels[path.stem] for path in paths}, 24),
+        )
+    return rows
+
+
+def _select_lfw(person_count, probe_count):
+    """Return one reference photo of each person, and the probes of each person."""
+    ranked = sorted(datasets.list_dataset("lfw").items(), key=lambda item: -len(item[1]))
+    selected = dict(ranked[:person_count])
+    remaining = [path for paths in selected.values() for path in paths[1:]]
+    probes = set(sorted(remaining, key=lambda path: path.stem[-4:])[:probe_count])
+    return (
+        {name: paths[:1] for name, paths in selected.items()},
+        {name: probes & {*paths} for name, paths in selected.items()},
+    )
+
+
+def benchmark_small_photos(comparison, person_count=1000, probe_count=2000):
+    references, probes = _select_lfw(person_count, probe_count)
+    programs = [FACESPAN, FACESPAN_INT8, OPENCV, configure_opencv(1, 0.7)]
+    programs += _list_baseline_programs()
+    programs += (Program(library, library) for library in comparison.interpreters)
+    return comparison.compare_programs(
+        f"Enroll {person_count:,} people",
+        "enroll",
+        comparison.copy_dataset("references", references),
+        programs,
+    ) + comparison.compare_programs(
+        f"{probe_count:,} LFW photos",
+        "identify",
+        comparison.copy_dataset("probes", probes),
+        programs,
+        create_accuracy_scorer(probe_count),
+    )
+
+
+def benchmark_sface_shape(comparison, probe_count=1000):
+    """Time a network with the layers of SFace. Its weights are random, so names mean nothing."""
+    comparison = replace(comparison, directory=comparison.directory / "sface")
+    save_sface_like_network(comparison.models / peer.EMBEDDER_FILE, width=32)
+    (engine_path := comparison.models / "sface-shape.toml").write_text(_SFACE_SHAPE_ENGINE)
+    comparison.engine = str(engine_path)
+    comparison.enroll_people("references", _select_lfw(1, 0)[0])
+    return comparison.compare_programs(
+        f"{probe_count:,} LFW photos, SFace's shape",
+        "identify",
+        comparison.copy_dataset("probes", _select_lfw(1000, probe_count)[1]),
+        [FACESPAN, FACESPAN_INT8, OPENCV, configure_opencv(1, 0.7)],
+        lambda rows: f"{sum(row['box'] is not None for row in rows):,} faces",
+    )
+
+
+def benchmark_http(comparison, probe_count=2000):
+    """Send one LFW photo per request. The CPU time includes that of the clients."""
+    references, probes = _select_lfw(100, probe_count)
+    comparison.enroll_people("http-references", references, [FACESPAN])
+    directory = comparison.copy_dataset("http-probes", probes)
+    exchanges = [service.build_identify_exchange(p.read_bytes()) for p in directory.rglob("*.jpg")]
+    command_runs, service_runs = [], []
+    with service.run_server(comparison.get_gallery_path(FACESPAN)) as (port, _):
+
+        def read_cpu_seconds():
+            return service.read_metric(port, "process_cpu_seconds_total") + time.process_time()
+
+        service.run_load(port, exchanges[: 4 * service.CLIENT_COUNT])
+        for _ in range(comparison.rounds):
+            command_runs.append(comparison.run_program(FACESPAN, "identify", directory))
+            start_cpu_seconds, start_time = read_cpu_seconds(), time.perf_counter()
+            error_count, _ = service.run_load(port, exchanges)
+            assert not error_count
+            costs = time.perf_counter() - start_time, read_cpu_seconds() - start_cpu_seconds
+            memory = int(service.read_metric(port, "process_resident_memory_bytes")) >> 20
+            service_runs.append(ProcessResult(*costs, memory, ""))
+    runs = {f"{service.CLIENT_COUNT} HTTP clients": service_runs, "facespan": command_runs}
+    return format_rows(f"{len(exchanges):,} LFW photos", runs)
+
+
+def benchmark_cold_start(comparison, rounds=10):
+    programs = [FACESPAN, *_list_baseline_programs()]
+    comparison.enroll_known_people("cold-known", programs)
+    image = datasets.get_data_directory() / "inputs/cases/clean.jpg"
+    runs = defaultdict(list)
+    for _ in range(rounds):
+        for program in programs:
+            runs[program.name].append(comparison.run_program(program, "identify", image))
+        imports = "import cv2, onnxruntime"
+        runs[f"`{imports}`"].append(
+            time_process("env", "ORT_DISABLE_TELEMETRY=1", sys.executable, "-c", imports)
+        )
+    return format_rows("One photo, cold", runs)
+
+
+def _save_middle_frame(video_path, directory):
+    """Save the middle frame of a video, because the other libraries enroll only images."""
+    middle = get_video_duration(video_path) / 2
+    frame = next(frame for frame in read_video(video_path) if frame.time >= middle)
+    Image.fromarray(frame.pixels).save(path := directory / f"{video_path.parent.name}.png")
+    return path
+
+
+def benchmark_videos(comparison, person_count=None):
+    videos_by_person = dict(list(datasets.list_dataset("clips").items())[:person_count])
+    stills = {
+        name: [_save_middle_frame(paths[0], comparison.directory)]
+        for name, paths in videos_by_person.items()
+    }
+    comparison.enroll_people("stills", stills)
+    count = sum(map(len, videos_by_person.values()))
+    return comparison.compare_programs(
+        f"{count} webcam clips",
+        "identify",
+        comparison.copy_dataset("clips", videos_by_person),
+        _VIDEO_PROGRAMS,
+        create_accuracy_scorer(count),
+    )
+
+
+def benchmark_hd_video(comparison, seconds=60):
+    (comparison.directory / "hd").mkdir()
+    actors = scenes.write_1080p(comparison.directory / "hd" / "clip.mp4", seconds)
+    comparison.enroll_people("actors", {actor.name: [actor.portrait] for actor in actors})
+
+    def score_output(rows):
+        return f"{len({row['nearest'] for row in rows})} of {len(actors)} people"
+
+    return comparison.compare_programs(
+        f"{seconds} s of 1080p",
+        "identify",
+        comparison.directory / "hd",
+        _VIDEO_PROGRAMS,
+        score_output,
+    )
+
+
+if __name__ == "__main__":
+    photo_parts = {
+        "camera": benchmark_camera_photos,
+        "heic": benchmark_heic_photos,
+        "small": benchmark_small_photos,
+        "sface": benchmark_sface_shape,
+        "http": benchmark_http,
+        "wider": benchmark_wider,
+        "cold": benchmark_cold_start,
+    }
+    parts = photo_parts | {"clips": benchmark_videos, "hd": benchmark_hd_video}
+    parser = argparse.ArgumentParser(usage=__doc__)
+    parser.add_argument("parts", nargs="*")
+    parser.add_argument("--rounds", type=int, default=1)
+    parser.add_argument("--deepface")
+    parser.add_argument("--face_recognition")
+    arguments = vars(parser.parse_args())
+    names, rounds = arguments.pop("parts") or photo_parts, arguments.pop("rounds")
+    interpreters = {library: python for library, python in arguments.items() if python}
+    print(f"Load average: {os.getloadavg()[0]:.1f}\n\n{format_table(HEADER, [])}")
+    for name in names:
+        with TemporaryDirectory() as temporary:
+            rows = parts[name](SpeedComparison(Path(temporary), interpreters, rounds))
+        print(format_table(HEADER, rows).split("\n", 2)[2], flush=True)

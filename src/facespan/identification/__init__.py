@@ -1,0 +1,1 @@
+"""Probes to sightings: the one place that decides a name."""

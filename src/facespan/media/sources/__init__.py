@@ -1,0 +1,1 @@
+"""Discovery of inputs: files, directories, arrays and URLs."""

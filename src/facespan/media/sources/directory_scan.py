@@ -1,0 +1,158 @@
+"""Recursive listing of the media files of directories."""
+
+import os
+from collections import deque
+from collections.abc import Iterable
+from pathlib import Path
+from typing import NamedTuple
+
+from facespan.errors import MediaError
+from facespan.media.sources.companions import RAW_SUFFIXES, find_companions
+from facespan.media.sources.exclusion import PathFilter, is_system_directory, is_system_file
+from facespan.media.sources.source import detect_media_kind
+
+IMAGE_SUFFIXES = RAW_SUFFIXES | {
+    f".{suffix}"
+    for suffixes in (
+        "jpg jpeg jpe jfif mpo png gif bmp tif tiff",
+        "webp heic heif hif avif jp2 jxl pgm ppm pbm",
+    )
+    for suffix in suffixes.split()
+}
+_MEDIA_SUFFIXES = IMAGE_SUFFIXES | {
+    f".{suffix}"
+    for suffixes in ("mp4 m4v mov mkv webm avi mpg mpeg", "mts m2ts wmv flv 3gp ogv mxf")
+    for suffix in suffixes.split()
+}
+
+
+class DirectoryListing(NamedTuple):
+    """The contents of a directory or of a directory tree.
+
+    Parameters
+    ----------
+    files : list of str
+        The paths of the media files.
+    directories : list of str
+        The paths of the subdirectories whose contents are not included.
+    skipped_count : int
+        The number of files that are not media.
+    """
+
+    files: list[str]
+    directories: list[str]
+    skipped_count: int
+
+
+def list_directory(directory: str, path_filter: PathFilter) -> DirectoryListing:
+    """List one directory, without system entries, excluded entries and companion files.
+
+    Parameters
+    ----------
+    directory : str
+        The directory.
+    path_filter : PathFilter
+        Selects the excluded entries.
+
+    Returns
+    -------
+    DirectoryListing
+        The entries, sorted by name. A file with a media suffix is listed without being opened.
+
+    Raises
+    ------
+    OSError
+        If `directory` cannot be listed.
+    """
+    files, directories, skipped_count = [], [], 0
+    with os.scandir(directory) as entries:
+        for entry in sorted(entries, key=lambda entry: entry.name):
+            if path_filter.is_excluded(entry.path):
+                continue
+            # Unlike DirEntry.is_dir, os.path.isdir does not raise for a symbolic link loop.
+            if os.path.isdir(entry) if entry.is_symlink() else entry.is_dir():  # noqa: PTH112
+                if not is_system_directory(entry.name):
+                    directories.append(entry.path)
+            elif _is_media(entry):
+                files.append(entry)
+            else:
+                skipped_count += 1
+    companions = find_companions(files)
+    paths = [file.path for file in files if file.path not in companions]
+    return DirectoryListing(paths, directories, skipped_count)
+
+
+class TreeScanner:
+    """List directory trees, following symbolic links but visiting each directory once.
+
+    Parameters
+    ----------
+    roots : iterable of str
+        All directories of the request. A link from one into another is not followed.
+    path_filter : PathFilter
+        Selects the excluded entries.
+    """
+
+    def __init__(self, roots: Iterable[str], path_filter: PathFilter) -> None:
+        self._real_paths = {root: Path(os.path.realpath(root)) for root in roots}
+        self._real_roots = set(self._real_paths.values())
+        self._path_filter = path_filter
+
+    def scan_tree(self, root: str) -> DirectoryListing:
+        """List the media files under a directory.
+
+        Parameters
+        ----------
+        root : str
+            One of `roots`.
+
+        Returns
+        -------
+        DirectoryListing
+            The files in name order, and the directories that could not be listed.
+        """
+        real_root = self._real_paths[root]
+        files, unreadable_directories, skipped_count = [], [], 0
+        visited = set(real_root.parents)  # a link to an ancestor is a loop
+        pending = deque([(root, real_root)])
+        while pending:
+            directory, real_directory = pending.popleft()
+            if real_directory in visited:
+                continue
+            visited.add(real_directory)
+            try:
+                listing = list_directory(directory, self._path_filter)
+            except OSError:
+                unreadable_directories.append(directory)
+                continue
+            files += listing.files
+            skipped_count += listing.skipped_count
+            for child in listing.directories:
+                target = Path(os.path.realpath(child))
+                if target == real_directory / Path(child).name:
+                    pending.appendleft((child, target))
+                elif not self._is_in_other_root(target, real_root):
+                    pending.append((child, target))  # last, so that a file keeps its real path
+        return DirectoryListing(sort_paths(files), unreadable_directories, skipped_count)
+
+    def _is_in_other_root(self, target: Path, real_root: Path) -> bool:
+        return any(
+            path in self._real_roots and path != real_root for path in (target, *target.parents)
+        )
+
+
+def sort_paths(paths: Iterable[str]) -> list[str]:
+    """Return `paths` sorted by their components, the order of a depth-first traversal."""
+    return sorted(paths, key=lambda path: path.replace(os.sep, "\0"))
+
+
+def _is_media(entry: os.DirEntry[str]) -> bool:
+    name = entry.name
+    if is_system_file(name):
+        return False
+    if name[name.rfind(".") :].lower() in _MEDIA_SUFFIXES and not name.startswith("."):
+        return True
+    try:
+        return detect_media_kind(Path(entry)) is not None
+    except MediaError:
+        return False

@@ -1,0 +1,346 @@
+"""Decoded video frames, converted lazily to upright RGB pixels."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from fractions import Fraction
+from functools import cached_property
+
+import av
+import av.filter
+import cv2
+import numpy as np
+
+from facespan.array_types import RGBImage
+from facespan.errors import FacespanError, LimitError, MediaError
+from facespan.media.video.color import ColorConversion, reformatters
+
+MAX_FRAME_PIXELS = 70_000_000  # twice 8K; below the image limit, since many frames are buffered
+_THUMBNAIL_SIZE = 32, 32
+_INTERLACED_FIELD_ORDERS = 2, 3, 4, 5  # AVFieldOrder, other than unknown and progressive
+
+
+@dataclass(frozen=True)
+class DisplayTransform:
+    """The transform from the stored frames of a stream to their displayed form.
+
+    Parameters
+    ----------
+    pixel_aspect_ratio : float, default 1.0
+        The width of a pixel divided by its height.
+    transpose : bool, default False
+        Swap the axes. Applied first.
+    mirror : bool, default False
+        Flip horizontally.
+    flip : bool, default False
+        Flip vertically.
+    is_interlaced : bool, default False
+        The frame holds two fields.
+    color : ColorConversion, optional
+        The conversion to SDR RGB.
+    """
+
+    pixel_aspect_ratio: float = 1.0
+    transpose: bool = False
+    mirror: bool = False
+    flip: bool = False
+    is_interlaced: bool = False
+    color: ColorConversion = field(default_factory=ColorConversion)
+
+    @classmethod
+    def from_display_matrix(cls, decoded_frame: av.VideoFrame) -> DisplayTransform:
+        """Read the rotation and mirroring of a frame.
+
+        Parameters
+        ----------
+        decoded_frame : av.VideoFrame
+            Supplies the display matrix, if any.
+
+        Returns
+        -------
+        DisplayTransform
+            The transform, with rotation rounded to a multiple of 90 degrees.
+        """
+        matrix = decoded_frame.side_data.get("DISPLAYMATRIX")
+        if matrix is None:
+            return cls()
+        # The stored point (x, y) is shown at (ax + cy, bx + dy).
+        a, b, _, c, d = np.frombuffer(bytes(matrix), np.int32)[:5].tolist()
+        if abs(b) > abs(a):
+            return cls(transpose=True, mirror=c < 0, flip=b < 0)
+        return cls(mirror=a < 0, flip=d < 0)
+
+    def compute_display_size(self, decoded_frame: av.VideoFrame) -> tuple[int, int]:
+        """Compute the frame size in square pixels, without downscaling either axis.
+
+        Parameters
+        ----------
+        decoded_frame : av.VideoFrame
+            The stored frame.
+
+        Returns
+        -------
+        tuple[int, int]
+            The width and height before rotation.
+        """
+        width = round(decoded_frame.width * max(self.pixel_aspect_ratio, 1))
+        return width, round(decoded_frame.height / min(self.pixel_aspect_ratio, 1))
+
+    def convert_to_rgb(self, decoded_frame: av.VideoFrame) -> RGBImage:
+        """Convert a stored frame to its displayed form.
+
+        Parameters
+        ----------
+        decoded_frame : av.VideoFrame
+            The stored frame.
+
+        Returns
+        -------
+        ndarray of shape (height, width, 3)
+            Upright 8-bit RGB pixels.
+        """
+        pixels = self.color.convert_to_rgb(decoded_frame, self.compute_display_size(decoded_frame))
+        if self.transpose:
+            pixels = cv2.transpose(pixels)
+        if self.mirror:
+            pixels = cv2.flip(pixels, 1)
+        if self.flip:
+            pixels = cv2.flip(pixels, 0)
+        return np.ascontiguousarray(pixels, np.uint8)
+
+
+class FrameFactory:
+    """Create the frames of one stream, following changes of its format in mid-stream.
+
+    Parameters
+    ----------
+    stream : av.VideoStream
+        The stream, before any packet is decoded.
+    """
+
+    def __init__(self, stream: av.VideoStream) -> None:
+        self._codec = stream.codec_context
+        self._declared_ratio = float(stream.sample_aspect_ratio or 1)
+        self._initial_codec_ratio = float(self._codec.sample_aspect_ratio or 0)
+        self._previous: Frame | None = None
+
+    def create_frame(self, decoded_frame: av.VideoFrame, time: float, end_time: float) -> Frame:
+        """Wrap the next output of the decoder.
+
+        Parameters
+        ----------
+        decoded_frame : av.VideoFrame
+            The frame, directly after it was decoded.
+        time, end_time : float
+            The display interval, in seconds.
+
+        Returns
+        -------
+        Frame
+            The frame.
+
+        Raises
+        ------
+        LimitError
+            If the displayed size exceeds `MAX_FRAME_PIXELS`.
+        """
+        previous = self._previous
+        display = (
+            previous.display if previous else DisplayTransform.from_display_matrix(decoded_frame)
+        )
+        has_same_format = previous and _get_format(previous.decoded_frame) == _get_format(
+            decoded_frame
+        )
+        # The decoder reports a new ratio while it still outputs delayed frames with the old one.
+        ratio = (
+            display.pixel_aspect_ratio
+            if has_same_format and not decoded_frame.key_frame
+            else self._get_pixel_aspect_ratio()
+        )
+        display = replace(
+            display,
+            pixel_aspect_ratio=ratio,
+            is_interlaced=decoded_frame.interlaced_frame or is_interlaced(self._codec),
+            color=ColorConversion.extract_from_frame(decoded_frame),
+        )
+        frame = self._previous = Frame(time, end_time, decoded_frame, display)
+        if previous and has_same_format and display.is_interlaced:
+            frame.preceding_frame, previous.following_frame = previous.decoded_frame, decoded_frame
+        return frame
+
+    def _get_pixel_aspect_ratio(self) -> float:
+        """Return the container's ratio, which overrides the codec's until that one changes."""
+        ratio = float(self._codec.sample_aspect_ratio or 0)
+        self._initial_codec_ratio = self._initial_codec_ratio or ratio
+        return self._declared_ratio if ratio in (0, self._initial_codec_ratio) else ratio
+
+
+@dataclass(eq=False)
+class Frame:
+    """One frame of a video or stream.
+
+    Parameters
+    ----------
+    time, end_time : float
+        The display interval, in seconds.
+    decoded_frame : av.VideoFrame
+        The decoder's output.
+    display : DisplayTransform, optional
+        The transform to upright square pixels.
+    skipped_seconds : float, default 0.0
+        The duration before `end_time` that belongs to frames that were not decoded.
+    preceding_frame, following_frame : av.VideoFrame, optional
+        The adjacent frames of interlaced video, in which the deinterlacer detects motion.
+    received_at : float, optional
+        The Unix time at which the frame of a live source was decoded.
+    key_frame_time : float, optional
+        The time of the next key frame, if the frames between this one and it may be deferred.
+    decode_deferred_frames : callable, optional
+        Yields the frames directly before this key frame, if they have not been decoded.
+    follows_cut : bool, default False
+        The layout differs from that of the previous frame of a tracker's window.
+
+    Raises
+    ------
+    LimitError
+        If the displayed size exceeds `MAX_FRAME_PIXELS`.
+    """
+
+    time: float
+    end_time: float
+    decoded_frame: av.VideoFrame
+    display: DisplayTransform = field(default_factory=DisplayTransform)
+    skipped_seconds: float = 0.0
+    preceding_frame: av.VideoFrame | None = None
+    following_frame: av.VideoFrame | None = None
+    received_at: float | None = None
+    key_frame_time: float | None = None
+    decode_deferred_frames: Callable[[], Iterator[Frame]] | None = None
+    follows_cut: bool = False
+    _pixels: RGBImage | None = field(default=None, init=False, repr=False)
+
+    def __post_init__(self) -> None:
+        check_frame_size(*self.display.compute_display_size(self.decoded_frame))
+
+    @property
+    def pixels(self) -> RGBImage:
+        """The upright 8-bit RGB pixels, converted on first access."""
+        # In Python 3.11, `cached_property` has one lock that would serialize all threads.
+        if self._pixels is None:
+            with translate_decoder_errors():
+                frame = self._deinterlace_frame() if self.display.is_interlaced else None
+                self._pixels = self.display.convert_to_rgb(frame or self.decoded_frame)
+        return self._pixels
+
+    def _deinterlace_frame(self) -> av.VideoFrame:
+        """Filter this frame alone, since the pixels of most frames are never requested."""
+        current = self.decoded_frame
+        inputs = [f for f in (self.preceding_frame, current, self.following_frame) if f]
+        graph = av.filter.Graph()
+        graph.threads = 1
+        graph.link_nodes(
+            graph.add_buffer(current, time_base=Fraction(1)),
+            graph.add("bwdif", mode="send_frame"),
+            graph.add("buffersink"),
+        ).configure()
+        for frame in (*inputs, None):
+            graph.vpush(frame)
+        if self.preceding_frame:
+            graph.vpull()
+        return graph.vpull()
+
+    @cached_property
+    def thumbnail(self) -> RGBImage:
+        """A 32x32 gray subsample of the stored frame, for scene change detection."""
+        with translate_decoder_errors():
+            thumbnail = reformatters.reformat_thumbnail(
+                self.decoded_frame, *_THUMBNAIL_SIZE, "gray", interpolation="POINT", threads=1
+            )
+        return np.asarray(thumbnail.to_ndarray(), np.uint8)
+
+    def create_successor(self, decoded_frame: av.VideoFrame, time: float, end_time: float) -> Frame:
+        """Wrap a later frame of the same group of pictures, from a decoder without a container.
+
+        Parameters
+        ----------
+        decoded_frame : av.VideoFrame
+            The later frame, which receives the color tags of this one.
+        time, end_time : float
+            The display interval, in seconds.
+
+        Returns
+        -------
+        Frame
+            The frame.
+        """
+        for tag in ("colorspace", "color_range", "color_trc", "color_primaries"):
+            setattr(decoded_frame, tag, getattr(self.decoded_frame, tag))
+        return Frame(
+            time, end_time, decoded_frame, self.display, key_frame_time=self.key_frame_time
+        )
+
+    @classmethod
+    def from_array(cls, pixels: RGBImage, time: float, end_time: float) -> Frame:
+        """Create a frame from an array.
+
+        Parameters
+        ----------
+        pixels : ndarray of shape (height, width, 3)
+            Upright 8-bit RGB pixels.
+        time, end_time : float
+            The display interval, in seconds.
+
+        Returns
+        -------
+        Frame
+            The frame.
+        """
+        return cls(time, end_time, av.VideoFrame.from_ndarray(pixels, "rgb24"))
+
+
+def is_interlaced(codec: av.VideoCodecContext) -> bool:
+    """Return whether `codec` declares a field order."""
+    return codec.field_order in _INTERLACED_FIELD_ORDERS
+
+
+def _get_format(frame: av.VideoFrame) -> tuple[int, int, str]:
+    return frame.width, frame.height, frame.format.name
+
+
+@contextmanager
+def translate_decoder_errors() -> Iterator[None]:
+    """Convert any exception of a decoder or filter, so that it fails only its own input.
+
+    Raises
+    ------
+    MediaError
+        If the block raises. The message omits the file name or URL.
+    """
+    try:
+        yield
+    except FacespanError:
+        raise
+    except Exception as error:
+        cause = getattr(error, "strerror", None) or type(error).__name__
+        raise MediaError(f"the video cannot be decoded: {cause}") from None
+
+
+def check_frame_size(width: int, height: int) -> None:
+    """Validate the size of a video frame.
+
+    Parameters
+    ----------
+    width, height : int
+        The size in pixels.
+
+    Raises
+    ------
+    LimitError
+        If the area exceeds `MAX_FRAME_PIXELS`.
+    """
+    if width * height > MAX_FRAME_PIXELS:
+        raise LimitError(
+            f"frame size {width}x{height} is over the limit of {MAX_FRAME_PIXELS:,} pixels"
+        )

@@ -1,0 +1,321 @@
+"""Video decoding to frames in presentation order, with playback timestamps."""
+
+from __future__ import annotations
+
+from collections.abc import Generator, Iterator
+from contextlib import suppress
+from math import inf
+from pathlib import Path
+
+import av
+from av.container import InputContainer
+
+from facespan.errors import LimitError, MediaError
+from facespan.media.video.container import open_video, select_video_stream
+from facespan.media.video.deferral import TailDeferrer
+from facespan.media.video.frames import (
+    MAX_FRAME_PIXELS,
+    Frame,
+    FrameFactory,
+    translate_decoder_errors,
+)
+from facespan.media.video.packets import (
+    SKIPPABLE_FRAME_SECONDS,
+    NonReferenceSkipper,
+    remove_redundant_dts,
+)
+
+_MAX_TRAILER_BYTES = 80
+_TOLERANCE_SECONDS = 0.5  # allowed error of a declared duration or a timestamp
+_ROUNDING_SECONDS = 0.001
+_DISCONTINUOUS_FORMATS = "mpegts", "mpeg"
+_DISCONTINUITY_SECONDS = 10.0  # in MPEG streams, a larger step is a clock discontinuity
+
+
+def read_video(
+    source: Path | bytes,
+    *,
+    max_seconds: float | None = None,
+    decode_all_frames: bool = False,
+    max_deferred_seconds: float = 0,
+) -> Generator[Frame, None, None]:
+    """Decode the frames of a video file.
+
+    Parameters
+    ----------
+    source : Path | bytes
+        A path or the file content.
+    max_seconds : float, optional
+        The maximum accepted duration.
+    decode_all_frames : bool, default False
+        By default, short non-reference frames, often half of all frames, are not decoded.
+    max_deferred_seconds : float, default 0
+        The duration before a key frame for which frames may be omitted. They are then available
+        from `Frame.decode_deferred_frames` of the key frame, even after iteration has ended.
+
+    Yields
+    ------
+    Frame
+        The frames in presentation order.
+
+    Raises
+    ------
+    MediaError
+        If the video is unreadable or damaged, after all decodable frames.
+    LimitError
+        If the duration exceeds `max_seconds` or the frames are too large.
+    """
+    with open_video(source) as container, translate_decoder_errors():
+        _check_duration(_get_declared_duration(container) or 0, max_seconds)
+        for frame in decode_frames(
+            container,
+            decode_all_frames=decode_all_frames,
+            max_deferred_seconds=max_deferred_seconds,
+        ):
+            _check_duration(frame.time, max_seconds)
+            yield frame
+
+
+def read_frame_at(source: Path | bytes, time: float) -> Frame:
+    """Decode the frame that is displayed at a playback time.
+
+    Parameters
+    ----------
+    source : Path | bytes
+        A path or the file content.
+    time : float
+        The playback time in seconds, which may be rounded to milliseconds.
+
+    Returns
+    -------
+    Frame
+        The frame, or the last decodable one if the video ends before `time`.
+
+    Raises
+    ------
+    MediaError
+        If the video has no decodable frame.
+    """
+    time += _ROUNDING_SECONDS
+    # A seek can land after the requested time, or fail; decoding from the start cannot.
+    with suppress(MediaError):
+        if (frame := _decode_until(source, time, seek=True)).time <= time < frame.end_time:
+            return frame
+    return _decode_until(source, time, seek=False)
+
+
+def _decode_until(source: Path | bytes, time: float, *, seek: bool) -> Frame:
+    with open_video(source) as container, translate_decoder_errors():
+        if seek and container.format.name not in _DISCONTINUOUS_FORMATS:
+            container.seek(round((_get_start_time(container) + time) * av.time_base))
+        frames = decode_frames(container, decode_all_frames=True)
+        frame = next(frames)
+        with suppress(MediaError, StopIteration):
+            while frame.end_time <= time:
+                frame = next(frames)
+        return frame
+
+
+def get_video_duration(source: Path | bytes) -> float | None:
+    """Return the duration that a video declares.
+
+    Parameters
+    ----------
+    source : Path | bytes
+        A path or the file content.
+
+    Returns
+    -------
+    float | None
+        The duration in seconds, or None if the container does not declare one.
+
+    Raises
+    ------
+    MediaError
+        If the video cannot be opened.
+    """
+    with open_video(source, header_only=True) as container:
+        return _get_declared_duration(container)
+
+
+def _get_start_time(container: InputContainer) -> float:
+    """Return the container timestamp, in seconds, that corresponds to playback time 0."""
+    return (container.start_time or 0) / av.time_base
+
+
+class PlaybackClock:
+    """Convert the timestamps of one stream to playback time, across clock discontinuities.
+
+    Parameters
+    ----------
+    container : InputContainer
+        Supplies the start time and the format.
+    """
+
+    def __init__(self, container: InputContainer) -> None:
+        self._origin = _get_start_time(container)
+        self._max_step = (
+            _DISCONTINUITY_SECONDS if container.format.name in _DISCONTINUOUS_FORMATS else inf
+        )
+
+    def convert_timestamp(
+        self, timestamp: float, previous_time: float, expected_time: float
+    ) -> float:
+        """Convert a timestamp, moving the clock origin at a discontinuity.
+
+        Parameters
+        ----------
+        timestamp : float
+            The stream timestamp, in seconds.
+        previous_time, expected_time : float
+            The playback times at which the previous frame started and ended.
+
+        Returns
+        -------
+        float
+            The playback time in seconds.
+        """
+        if (
+            expected_time
+            and not previous_time - _TOLERANCE_SECONDS
+            <= timestamp - self._origin
+            <= expected_time + self._max_step
+        ):
+            self._origin = timestamp - expected_time
+        return timestamp - self._origin
+
+
+def decode_frames(
+    container: InputContainer, *, decode_all_frames: bool = False, max_deferred_seconds: float = 0
+) -> Iterator[Frame]:
+    """Decode the frames of an open container.
+
+    Parameters
+    ----------
+    container : InputContainer
+        An open container.
+    decode_all_frames : bool, default False
+        Also decode short non-reference frames.
+    max_deferred_seconds : float, default 0
+        As in `read_video`.
+
+    Yields
+    ------
+    Frame
+        The frames in presentation order. Each ends where the next starts, deferred or not.
+
+    Raises
+    ------
+    MediaError
+        If the video is damaged or truncated, after all decodable frames.
+    """
+    stream = select_video_stream(container)
+    clock, factory = PlaybackClock(container), FrameFactory(stream)
+    deferrer = TailDeferrer(stream, max_deferred_seconds)
+    previous: Frame | None = None
+    try:
+        for decoded_frame in _decode_packets(container, stream, deferrer, decode_all_frames):
+            time = previous.end_time if previous else 0.0
+            if decoded_frame.best_effort_timestamp is not None:
+                timestamp = float(decoded_frame.best_effort_timestamp * stream.time_base)
+                timestamp = clock.convert_timestamp(
+                    timestamp, previous.time if previous else 0.0, time
+                )
+                if previous is None or timestamp > previous.time:
+                    time = max(timestamp, 0.0)
+            duration = decoded_frame.duration * stream.time_base or 1 / (stream.guessed_rate or 25)
+            frame = factory.create_frame(decoded_frame, time, time + float(duration))
+            if previous:
+                if not decode_all_frames and time - previous.time < 2 * SKIPPABLE_FRAME_SECONDS:
+                    previous.skipped_seconds = max(time - previous.end_time, 0)
+                previous.end_time = time
+            deferrer.link_frames(previous, frame)
+            if previous:
+                yield previous
+            previous = frame
+    except Exception:
+        if previous:
+            yield previous
+        raise
+    if previous is None:
+        raise MediaError("the video has no frame that can be decoded")
+    yield previous
+
+
+def _decode_packets(
+    container: InputContainer,
+    stream: av.VideoStream,
+    deferrer: TailDeferrer,
+    decode_all_frames: bool,
+) -> Iterator[av.VideoFrame]:
+    """Decode all packets, continuing after errors, and raise `MediaError` for them at the end."""
+    codec = stream.codec_context
+    skipper = NonReferenceSkipper(codec)
+    origin = _get_start_time(container)
+    end_time, damage_time, has_decoded = 0.0, None, False
+    read_byte_count = 0
+    try:
+        for packet in deferrer.filter_packets(remove_redundant_dts(container.demux(), stream)):
+            if packet is not None:
+                read_byte_count = (packet.pos or 0) + packet.size
+                if packet.pts is not None:
+                    end = float((packet.pts + (packet.duration or 0)) * packet.time_base)
+                    end_time = max(end_time, end - origin)
+                if packet.stream is not stream:
+                    continue
+                if not decode_all_frames:
+                    skipper.configure_decoder(packet)
+            try:
+                decoded_frames = stream.decode(packet)
+                is_damaged = any(
+                    decoded_frame.decode_error_flags for decoded_frame in decoded_frames
+                )
+            except av.FFmpegError:
+                # A recording may begin between key frames.
+                decoded_frames, is_damaged = [], has_decoded or packet is None or packet.is_keyframe
+            if packet is None:
+                codec.flush_buffers()
+            if is_damaged and damage_time is None:
+                damage_time = end_time
+            has_decoded = has_decoded or bool(decoded_frames)
+            yield from decoded_frames
+    except (av.FFmpegError, OSError):
+        # The multipart JPEG demuxer fails on the boundary that follows the last frame.
+        has_only_trailer = 0 <= (container.size or 0) - read_byte_count < _MAX_TRAILER_BYTES
+        if damage_time is None and not has_only_trailer:
+            damage_time = end_time
+        with suppress(av.FFmpegError):
+            yield from stream.decode(None)  # the frames that the decoder still holds
+    if not has_decoded and not codec.width:  # FFmpeg resets a frame size that it rejects
+        raise MediaError(f"frames are damaged or over the limit of {MAX_FRAME_PIXELS:,} pixels")
+    if _is_truncated(container, stream, end_time):
+        raise MediaError(f"the video is truncated at {end_time:.1f} s")
+    if damage_time is not None:
+        raise MediaError(f"the video is damaged at about {damage_time:.1f} s")
+
+
+def _is_truncated(container: InputContainer, stream: av.VideoStream, end_time: float) -> bool:
+    """Return whether the file is shorter than it declares, which FFmpeg does not report."""
+    name, index = container.format.name, stream.index_entries
+    if name.startswith("mov") and len(index) and container.size:
+        return index[-1].pos + index[-1].size > container.size
+    if name == "avi":
+        return end_time < float(stream.frames * stream.time_base) - _TOLERANCE_SECONDS
+    if container.duration_estimation_method == "stream":
+        # Some formats measure the duration from zero instead of the first timestamp.
+        return (
+            end_time + max(_get_start_time(container), 0)
+            < (_get_declared_duration(container) or 0) - _TOLERANCE_SECONDS
+        )
+    return False
+
+
+def _get_declared_duration(container: InputContainer) -> float | None:
+    if not container.duration or container.duration_estimation_method == "bitrate":
+        return None
+    return container.duration / av.time_base
+
+
+def _check_duration(seconds: float, max_seconds: float | None) -> None:
+    if max_seconds is not None and seconds > max_seconds:
+        raise LimitError(f"the video is longer than the limit of {max_seconds:g} s")

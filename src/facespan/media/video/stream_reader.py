@@ -1,0 +1,256 @@
+"""Camera and network stream input. Messages omit the address, which can contain a password."""
+
+from __future__ import annotations
+
+import logging
+import sys
+import threading
+from collections.abc import Generator, Iterator
+from contextlib import contextmanager, suppress
+from queue import Empty, Full, Queue
+from time import monotonic, time
+
+import av
+import numpy as np
+from av.container import InputContainer
+
+from facespan.errors import LimitError, MediaError
+from facespan.media.video.container import select_video_stream
+from facespan.media.video.frames import Frame, FrameFactory
+from facespan.media.video.reader import decode_frames
+from facespan.media.video.tls import create_ca_bundle
+from facespan.media.video.url_input import TIMEOUT_SECONDS, open_url
+
+_logger = logging.getLogger(__name__)
+
+_MIN_RETRY_SECONDS, _MAX_RETRY_SECONDS = 0.25, 4.0
+_OUTAGE_SECONDS = 2.0
+_POLL_SECONDS = 0.05
+_MAX_QUEUED_FRAMES = 4
+_NONREF_SKIP_LAG_SECONDS, _KEYFRAME_SKIP_LAG_SECONDS = 0.1, 1.0
+
+
+def read_stream(
+    source: str, *, stop: threading.Event | None = None
+) -> Generator[Frame, None, None]:
+    """Read the most recent frames of a live source, reconnecting after an outage.
+
+    An outage yields one blank frame, which ends the open tracks. A URL that declares a duration is
+    a recording: it is read completely, and then the iteration ends.
+
+    Parameters
+    ----------
+    source : str
+        A stream URL, ``camera:N`` or a video device path.
+    stop : threading.Event, optional
+        Ends the iteration when set.
+
+    Yields
+    ------
+    Frame
+        Frames timed in seconds since the source was opened.
+
+    Raises
+    ------
+    MediaError
+        If the source cannot be opened, a recording fails or the frames are too large.
+    """
+    receiver = _Receiver(source)
+    receiver.start()
+    last_frame_time: float | None = None
+    try:
+        while not (stop and stop.is_set()):
+            has_ended = not receiver.is_alive()
+            try:
+                frame = receiver.frames.get(timeout=_POLL_SECONDS)
+            except Empty:
+                if has_ended:
+                    break
+                if last_frame_time is not None and not receiver.is_recording:
+                    now = receiver.get_elapsed_seconds()
+                    if now - last_frame_time > _OUTAGE_SECONDS:
+                        last_frame_time = None
+                        yield Frame.from_array(np.zeros((64, 64, 3), np.uint8), now, now)
+            else:
+                last_frame_time = frame.time
+                yield frame
+        if receiver.failure:
+            raise receiver.failure
+    finally:
+        receiver.stop_event.set()
+        receiver.join(0.5)  # a blocked read ends at its own timeout
+
+
+class _Receiver(threading.Thread):
+    """A thread that decodes the source at its own rate, independent of the consumer."""
+
+    def __init__(self, source: str) -> None:
+        super().__init__(name="facespan-live", daemon=True)
+        self._source = source
+        self._open_time: float | None = None
+        self.frames: Queue[Frame] = Queue(_MAX_QUEUED_FRAMES)
+        self.stop_event = threading.Event()
+        self.is_recording = False
+        self.failure: MediaError | None = None
+
+    def get_elapsed_seconds(self) -> float:
+        if self._open_time is None:
+            self._open_time = monotonic()
+        return monotonic() - self._open_time
+
+    def run(self) -> None:
+        retry_delay = _MIN_RETRY_SECONDS
+        while not self.stop_event.is_set():
+            start_time = monotonic()
+            try:
+                self._receive_frames()
+                if self.is_recording:
+                    return
+                cause = "end of stream"
+            except LimitError as error:
+                self.failure = LimitError(str(error))
+                return
+            except MediaError as error:
+                cause = str(error)
+            except Exception as error:
+                # Omit the exception message, which contains the URL.
+                cause = getattr(error, "strerror", None) or type(error).__name__
+            if self._open_time is None or self.is_recording:
+                self.failure = MediaError(f"the source cannot be read: {cause}")
+                return
+            if monotonic() - start_time > _MAX_RETRY_SECONDS:
+                retry_delay = _MIN_RETRY_SECONDS
+            if retry_delay == _MIN_RETRY_SECONDS and not self.stop_event.is_set():
+                _logger.warning("The live source was lost (%s). Reconnecting.", cause)
+            self.stop_event.wait(retry_delay)
+            retry_delay = min(2 * retry_delay, _MAX_RETRY_SECONDS)
+
+    def _receive_frames(self) -> None:
+        with _open_source(self._source) as container:
+            self.is_recording = self._open_time is None and (container.duration or 0) > 0
+            if self.is_recording:
+                self._receive_recording(container)
+            else:
+                self._receive_live(container)
+
+    def _receive_recording(self, container: InputContainer) -> None:
+        """Queue every decoded frame, blocking while the queue is full."""
+        for frame in decode_frames(container):
+            frame.received_at = time()
+            while True:
+                if self.stop_event.is_set():
+                    return
+                with suppress(Full):
+                    self.frames.put(frame, timeout=_POLL_SECONDS)
+                    break
+
+    def _receive_live(self, container: InputContainer) -> None:
+        stream = select_video_stream(container)
+        is_segmented = container.format.name in ("hls", "dash")
+        factory, due_time = FrameFactory(stream), monotonic()
+        for decoded_frames in decode_in_real_time(container.demux(stream), stream):
+            if self.stop_event.is_set():
+                return
+            for decoded_frame in decoded_frames:
+                duration = _compute_frame_duration(decoded_frame.duration, stream)
+                if is_segmented:
+                    # A segment arrives at once. Pace its frames slightly above real time.
+                    due_time = max(due_time + 0.9 * duration, monotonic())
+                    self.stop_event.wait(due_time - monotonic())
+                if self.frames.full():
+                    with suppress(Empty):
+                        self.frames.get_nowait()
+                now = self.get_elapsed_seconds()
+                frame = factory.create_frame(decoded_frame, now, now + duration)
+                frame.received_at = time()
+                self.frames.put(frame)
+
+
+def decode_in_real_time(
+    packets: Iterator[av.Packet[av.VideoStream]], stream: av.VideoStream
+) -> Iterator[list[av.VideoFrame]]:
+    """Decode packets, dropping frames when decoding lags behind real time.
+
+    Above 0.1 s of lag, non-reference frames are skipped. From 1 s, all packets are skipped until
+    the next key frame.
+
+    Parameters
+    ----------
+    packets : Iterator[av.Packet[av.VideoStream]]
+        The demultiplexed packets of `stream`.
+    stream : av.VideoStream
+        The video stream.
+
+    Yields
+    ------
+    list[av.VideoFrame]
+        The frames of each packet, possibly none.
+    """
+    lag = 0.0
+    for packet in packets:
+        decoded_frames = []
+        if lag < _KEYFRAME_SKIP_LAG_SECONDS or packet.is_keyframe:
+            lag = lag if lag < _KEYFRAME_SKIP_LAG_SECONDS else 0.0
+            stream.codec_context.skip_frame = (
+                "NONREF" if lag > _NONREF_SKIP_LAG_SECONDS else "DEFAULT"
+            )
+            start_time = monotonic()
+            # Packet loss is normal, and the next key frame restores the image.
+            with suppress(av.InvalidDataError):
+                decoded_frames = stream.decode(packet)
+            lag = max(
+                lag + monotonic() - start_time - _compute_frame_duration(packet.duration, stream), 0
+            )
+        yield decoded_frames
+
+
+def _compute_frame_duration(ticks: int | None, stream: av.VideoStream) -> float:
+    return min(float((ticks or 0) * stream.time_base) or 0.04, 1.0)
+
+
+@contextmanager
+def _open_source(source: str) -> Iterator[InputContainer]:
+    if "://" in source:
+        # Any address can redirect to TLS, and each HLS segment reads the bundle again.
+        with create_ca_bundle() as ca_bundle, open_url(source, ca_bundle) as container:
+            yield container
+    else:
+        name, driver, options = resolve_camera_device(source.removeprefix("camera:"), sys.platform)
+        try:
+            camera = av.open(name, format=driver, options=options, timeout=TIMEOUT_SECONDS)
+        except FileNotFoundError as error:
+            raise MediaError(f"there is no camera at {name}") from error
+        with camera:
+            yield camera
+
+
+def resolve_camera_device(name: str, platform: str) -> tuple[str, str, dict[str, str]]:
+    """Translate a camera number or name to FFmpeg input arguments.
+
+    Parameters
+    ----------
+    name : str
+        The camera number or device name.
+    platform : str
+        A value of `sys.platform`.
+
+    Returns
+    -------
+    tuple[str, str, dict[str, str]]
+        The device name, the input format and its options.
+
+    Raises
+    ------
+    MediaError
+        If the camera number is out of range on Windows.
+    """
+    if platform == "darwin":
+        return f"{name}:none", "avfoundation", {"framerate": "30"}
+    if platform == "win32":
+        if name.isdecimal():
+            cameras = [d for d in av.enumerate_input_devices("dshow") if "video" in d.media_types]
+            if int(name) >= len(cameras):
+                raise MediaError(f"there is no camera {name}")
+            name = cameras[int(name)].name
+        return f"video={name}", "dshow", {}
+    return f"/dev/video{name}" if name.isdecimal() else name, "v4l2", {}

@@ -1,0 +1,1 @@
+"""Reading and writing of face regions in XMP metadata."""
