@@ -14,9 +14,9 @@ from benchmarks.tables import format_table
 from facespan import Gallery
 from facespan.analysis.analyzer import FaceAnalyzer
 from facespan.engines import load_engine
-from facespan.gallery.enrollment import Enroller, EnrollmentRequest
-from facespan.gallery.enrollment_checks import check_quality
-from facespan.gallery.identification import Identifier
+from facespan.enrollment.enroller import Enroller, EnrollmentRequest
+from facespan.enrollment.quality_check import check_quality
+from facespan.identification.identifier import Identifier
 from facespan.media.image.decoding import read_image
 from facespan.methods.linalg import normalize_rows
 from facespan.records import Box
@@ -51,7 +51,7 @@ def enroll_templates(gallery, name, templates, force=False):
     for index, template in enumerate(templates):
         request.add_template(template, None, index, b"")
     indices = [template.input_index for template in request.pending]
-    enroller = Enroller(gallery._context, gallery.engine, False, skip_enrolled_files=False)
+    enroller = Enroller(gallery._resources, gallery.engine, False, skip_enrolled_files=False)
     [result] = enroller.commit_requests([request])
     refused = {each.index for each in result.refused if each.reason_code in CHECK_REASON_CODES}
     return [index not in refused for index in indices]
@@ -62,7 +62,7 @@ def offer_templates(gallery, references, offered, probes=(), *, is_batch):
     enroll_templates(gallery, "person", references, force=True)
     batches = [offered] if is_batch else [[template] for template in offered]
     accepted = [flag for batch in batches for flag in enroll_templates(gallery, "person", batch)]
-    rows = Identifier(gallery._context, 0.01).identify_templates(probes)
+    rows = Identifier(gallery._resources, 0.01).identify_templates(probes)
     gallery.remove("person")
     return accepted, [row.name == "person" for row in rows]
 

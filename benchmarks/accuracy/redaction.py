@@ -187,7 +187,7 @@ def report_scenes(arguments, directory):
             for exempt in scene_subjects[:2]:
                 with facespan.Gallery(tempfile.mktemp(dir=directory), arguments.engine) as gallery:
                     gallery.enroll(exempt.name, exempt.portrait)
-                    redactor = create_redactor(gallery._context, exempt.name, None, "blur", 0.001)
+                    redactor = create_redactor(gallery._resources, exempt.name, None, "blur", 0.001)
                     counts += count_scene_frames(scene, redactor.plan_video(source), exempt.name)
         covered = 100 - 100 * plain["leak"] / plain["stranger"]
         leaks = f"{counts['leak']} of {counts['stranger']}"
@@ -238,7 +238,7 @@ def report_selection(arguments, directory, person_count=100):
             if not (names := [paths[0].parent.name for paths in enrolled]):
                 continue
             for option, lists in ("--except", (names, None)), ("--only", (None, names)):
-                redactor = create_redactor(gallery._context, *lists, "blur", 0.001)
+                redactor = create_redactor(gallery._resources, *lists, "blur", 0.001)
                 for group, group_files in ("named", enrolled), ("others", others):
                     for paths in group_files:
                         mask = compute_image_mask(redactor, paths[1])

@@ -89,7 +89,7 @@ def build_synthetic_gallery(path, face_count, cluster_count, person_count):
     random = np.random.default_rng(0)
     with Gallery(path, datasets.get_neural_engine_path()) as gallery:
         gallery.index_files(photo)
-        store = gallery._context.store
+        store = gallery._resources.store
         template = store.collection.load_template_with_crops(store.collection.list_faces()[0])
         [observation] = template.observations
         gallery.kept.clear()

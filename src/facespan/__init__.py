@@ -43,7 +43,7 @@ if TYPE_CHECKING:
     )
     from facespan.evaluation import evaluate
     from facespan.gallery import Gallery, verify
-    from facespan.gallery.face_tracker import FaceTracker
+    from facespan.identification.face_tracker import FaceTracker
     from facespan.output.appearances import PersonSummary, summarize_sightings
     from facespan.output.subtitles import format_srt
     from facespan.output.timeline import format_timeline
@@ -98,7 +98,7 @@ _LAZY_MODULES = {
     "FaceAnalyzer": "facespan.analysis.analyzer",
     "FaceLabels": "facespan.collection.records",
     "FacePage": "facespan.collection.records",
-    "FaceTracker": "facespan.gallery.face_tracker",
+    "FaceTracker": "facespan.identification.face_tracker",
     "Gallery": "facespan.gallery",
     "IndexResult": "facespan.collection.records",
     "LabelChange": "facespan.collection.records",

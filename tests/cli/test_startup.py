@@ -24,7 +24,7 @@ UNUSED_MODULE_PATTERNS = [
     "facespan.evaluation",
     "facespan.extraction.ray_executor",
     "facespan.extraction.worker_process",
-    "facespan.gallery.enrollment*",
+    "facespan.enrollment*",
     "facespan.media.video.reader",
     "facespan.xmp",
     "facespan.redaction",
@@ -32,7 +32,7 @@ UNUSED_MODULE_PATTERNS = [
     "facespan.server",
     "facespan.storage.backup",
     "facespan.tracking.track*",
-    *(f"facespan.gallery.{name}" for name in operations.__all__),
+    *operations.MODULE_PATHS.values(),
     *(f"facespan.media.image.formats.{name}" for name in image_formats.__all__),
     *(f"facespan.output.{name}" for name in output.__all__),
 ]
@@ -58,7 +58,7 @@ def test_identify_imports_no_unused_module(enrolled_gallery_path, input_cases_di
     ]
 
 
-@pytest.mark.parametrize("module", [facespan, gallery, image_formats, operations, output, tracking])
+@pytest.mark.parametrize("module", [facespan, gallery, image_formats, output, tracking])
 def test_lazy_exports_resolve(module):
     assert all(hasattr(module, name) for name in module.__all__)
     assert not hasattr(module, "missing_name")

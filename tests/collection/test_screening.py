@@ -1,6 +1,6 @@
 import numpy as np
 
-from facespan.collection import screening
+from facespan.identification import screening
 from facespan.matching import ScoringModel
 from facespan.methods.linalg import normalize_rows
 from facespan.storage.sql_batching import pack_embeddings

@@ -21,7 +21,7 @@ def gallery(request, tmp_path, engine_file, monkeypatch):
     with Gallery(tmp_path / "faces.db", engine_file) as gallery:
         gallery.enroll_descriptors([f"p{index}" for index in range(PERSON_COUNT)], EMBEDDINGS)
         assert gallery.search(EMBEDDINGS[0])[0].name == "p0"
-        assert isinstance(gallery._context.matcher_cache._matcher, request.param)
+        assert isinstance(gallery._resources.matcher_cache._matcher, request.param)
         yield gallery
 
 

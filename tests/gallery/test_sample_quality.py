@@ -30,7 +30,7 @@ def list_qualities(gallery):
 def get_threshold(gallery):
     """Return the threshold between the blurred person and a probe of quality 0.2."""
     probes = [gallery._store.samples.load_embeddings([1])[1]]
-    [(decision, _)] = gallery._context.matcher_cache.match_probes(
+    [(decision, _)] = gallery._resources.matcher_cache.match_probes(
         gallery.engine, probes, 0.01, [0.2]
     )
     return decision.threshold

@@ -214,7 +214,7 @@ def test_exemption_never_passes_to_another_person(
     scene = build_scene(known_subjects, np.random.default_rng(2))
     scene = scenes.Scene(scene.appearances, (480, 270), frame_rate=8)
     name = known_subjects[exempt_index].name
-    redactor = create_redactor(known_gallery._context, name, None, "solid", 0.001)
+    redactor = create_redactor(known_gallery._resources, name, None, "solid", 0.001)
     plan = redactor.plan_video(Source.from_input(scene.write_video(tmp_path / "a.mp4")))
     counts = benchmark.count_scene_frames(scene, plan, name)
     assert counts["leak"] == 0 < counts["stranger"]
@@ -253,7 +253,7 @@ def test_only_hides_named_person_through_cuts(known_gallery, known_subjects, tmp
     scene = scenes.build_cut_scene(known_subjects, np.random.default_rng(2))
     scene = scenes.Scene(scene.appearances, (320, 240), frame_rate=5)
     names = [subject.name for subject in known_subjects]
-    redactor = create_redactor(known_gallery._context, None, names[::2], "solid", 0.001)
+    redactor = create_redactor(known_gallery._resources, None, names[::2], "solid", 0.001)
     plan = redactor.plan_video(Source.from_input(scene.write_video(tmp_path / "a.mp4")))
     counts = benchmark.count_scene_frames(scene, plan, names[1])
     assert counts["leak"] == 0 < counts["stranger"]

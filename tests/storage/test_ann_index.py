@@ -47,7 +47,7 @@ def sqlite_gallery(tmp_path, engine_file):
 
 def assert_matches_exact_search(gallery, probes, rate=0.01):
     """Assert that ANN and exact search give the same candidates, scores and decisions."""
-    matcher_cache, engine = gallery._context.matcher_cache, gallery.engine
+    matcher_cache, engine = gallery._resources.matcher_cache, gallery.engine
     arguments = probes, rate, [0.9] * len(probes)
     actual = [decision for decision, _ in matcher_cache.match_probes(engine, *arguments)]
     assert isinstance(matcher_cache._matcher, AnnMatcher)
@@ -94,11 +94,11 @@ def test_ann_search_matches_exact_search_after_writes_by_another_connection(
         other.remove("p0")
         other.rename("p100", "p200", merge=True)
         other.move("p200", 101, "moved")
-    before = indexed_gallery._context.matcher_cache._matcher
+    before = indexed_gallery._resources.matcher_cache._matcher
     assert_matches_exact_search(
         indexed_gallery, probes + to_single_image_probes(generate_embeddings(2, 2)), 0.1
     )
-    assert indexed_gallery._context.matcher_cache._matcher is before
+    assert indexed_gallery._resources.matcher_cache._matcher is before
     assert [
         s.name
         for s in indexed_gallery.search(
@@ -236,7 +236,7 @@ def test_import_backup_builds_index_for_large_gallery(sqlite_gallery, tmp_path, 
         assert copy.search(generate_mated_embeddings(EMBEDDINGS[:20])) == sqlite_gallery.search(
             generate_mated_embeddings(EMBEDDINGS[:20])
         )
-        assert isinstance(copy._context.matcher_cache._matcher, AnnMatcher)
+        assert isinstance(copy._resources.matcher_cache._matcher, AnnMatcher)
 
 
 def test_gallery_without_faiss_searches_exactly_and_maintains_index(
@@ -247,7 +247,7 @@ def test_gallery_without_faiss_searches_exactly_and_maintains_index(
         exact_gallery.enroll_descriptors(generate_names(PERSON_COUNT), EMBEDDINGS)
         exact_gallery.enroll_descriptors(["new"], generate_embeddings(1, 1))
         assert exact_gallery.search(generate_embeddings(1, 1))[0].name == "new"
-        assert isinstance(exact_gallery._context.matcher_cache._matcher, ExactMatcher)
+        assert isinstance(exact_gallery._resources.matcher_cache._matcher, ExactMatcher)
     assert assert_matches_exact_search(sqlite_gallery, [generate_embeddings(1, 1)])[0].matched
 
 
@@ -286,7 +286,7 @@ def test_ann_candidates_have_the_exact_scores_and_omit_removed_people(sqlite_gal
     sqlite_gallery.remove("p0")
     probes = generate_mated_embeddings(EMBEDDINGS[:8])
     rows = sqlite_gallery.search(probes, top_k=5)
-    assert isinstance(sqlite_gallery._context.matcher_cache._matcher, AnnMatcher)
+    assert isinstance(sqlite_gallery._resources.matcher_cache._matcher, AnnMatcher)
     for row, scores in zip(rows, probes @ EMBEDDINGS[1:].T, strict=True):
         indices = np.argsort(-scores)[:5]
         assert [each.name for each in row.candidates] == [f"p{index + 1}" for index in indices]

@@ -48,7 +48,7 @@ def test_index_imports_regions_unless_declined(gallery, photo):
     assert not gallery.people()
     assert gallery.index_files(photo.parent).xmp_labels == 2
     assert list_labels(gallery) == ["Ada", "Bob"]
-    with mock.patch("facespan.gallery.xmp_import.read_face_regions", side_effect=AssertionError):
+    with mock.patch("facespan.collection.xmp_import.read_face_regions", side_effect=AssertionError):
         assert gallery.index_files(photo.parent).xmp_labels == 0
 
 
@@ -173,7 +173,7 @@ def test_commands_exchange_labels_but_not_matches(
 
 def test_export_reports_a_named_file_without_an_absolute_path(gallery, photo):
     gallery.index_files(photo)
-    store = gallery._context.store
+    store = gallery._resources.store
     with store.write_transaction():  # the state of a relative format 1 name after migration
         store.paths.delete_paths([str(photo.resolve())])
     assert [each.reason_code for each in gallery.export_xmp().failures] == ["outdated_index"]

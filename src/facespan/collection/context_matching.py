@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from facespan.collection.label_resolution import find_overrides, find_own_samples
+from facespan.identification.label_resolution import find_overrides, find_own_samples
 from facespan.matching import MatchDecision, ScoringModel
 from facespan.matching.context import ContextFace, ProbeMatcher, match_with_context
 from facespan.matching.neighbor_graph import NEIGHBOR_COUNT, NO_NEIGHBOR

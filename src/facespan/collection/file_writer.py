@@ -5,7 +5,7 @@ from collections.abc import Collection, Sequence
 from functools import cached_property
 from typing import NamedTuple
 
-from facespan.collection.correspondence import (
+from facespan.identification.correspondence import (
     FileVersion,
     MissingFaces,
     find_labeled_faces,

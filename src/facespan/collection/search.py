@@ -14,7 +14,7 @@ import numpy as np
 from facespan.batching import split_batches
 from facespan.collection.context_matching import ContextMatcher
 from facespan.collection.paths import is_under
-from facespan.collection.screening import FaceScreener, compute_best_scores, compute_min_score
+from facespan.identification.screening import FaceScreener, compute_best_scores, compute_min_score
 from facespan.matching import ScoringModel
 from facespan.records import Sighting
 from facespan.storage.collection_store import IndexedFaceRecord

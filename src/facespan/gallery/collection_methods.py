@@ -10,11 +10,12 @@ from typing import TYPE_CHECKING
 from facespan.errors import UsageError
 from facespan.extraction.extractor import ProgressCallback
 from facespan.gallery import operations
-from facespan.gallery.context import GalleryContext
+from facespan.identification.resources import GalleryResources
 from facespan.media.sources.exclusion import Globs
 from facespan.records import Cluster, Sighting
 
 if TYPE_CHECKING:
+    from facespan.collection.queries import Names, Paths
     from facespan.collection.records import (
         FaceLabels,
         FacePage,
@@ -22,7 +23,6 @@ if TYPE_CHECKING:
         LabelChange,
         XmpExportResult,
     )
-    from facespan.gallery.collection_queries import Names, Paths
 
 FaceIds = int | Iterable[int]
 
@@ -30,7 +30,7 @@ FaceIds = int | Iterable[int]
 class CollectionMethods:
     """The base class of `Gallery` that holds its methods for the collection."""
 
-    _context: GalleryContext
+    _resources: GalleryResources
 
     def index_files(
         self,
@@ -82,7 +82,7 @@ class CollectionMethods:
             If `paths` contains anything but paths.
         """
         return operations.media_indexing.index_paths(
-            self._context,
+            self._resources,
             paths,
             cropped=cropped,
             exclude=exclude,
@@ -129,7 +129,7 @@ class CollectionMethods:
             If one of `paths` has no indexed file.
         """
         return operations.xmp_export.export_sidecars(
-            self._context,
+            self._resources,
             paths,
             labels_only=labels_only,
             stranger_rate=stranger_rate,
@@ -202,11 +202,11 @@ class CollectionMethods:
         iterator of Sighting
             The results.
         """
-        query = operations.collection_queries.build_query(
-            self._context, paths, people, unknown=unknown, ignored=ignored, uploads=uploads
+        query = operations.queries.build_query(
+            self._resources, paths, people, unknown=unknown, ignored=ignored, uploads=uploads
         )
-        search = operations.collection_queries.create_search(self._context, stranger_rate)
-        return (row for _, row in operations.collection_queries.iterate_rows(search, query))
+        search = operations.queries.create_search(self._resources, stranger_rate)
+        return (row for _, row in operations.queries.iterate_rows(search, query))
 
     def find_face_page(
         self,
@@ -243,11 +243,11 @@ class CollectionMethods:
         UsageError
             If `limit` is not positive, or `cursor` is malformed.
         """
-        query = operations.collection_queries.build_query(
-            self._context, paths, people, unknown=unknown, ignored=ignored, uploads=uploads
+        query = operations.queries.build_query(
+            self._resources, paths, people, unknown=unknown, ignored=ignored, uploads=uploads
         )
-        search = operations.collection_queries.create_search(self._context, stranger_rate)
-        return operations.collection_queries.find_page(search, query, limit, cursor)
+        search = operations.queries.create_search(self._resources, stranger_rate)
+        return operations.queries.find_page(search, query, limit, cursor)
 
     def find_uncertain_faces(
         self, *, people: Names = (), uploads: bool = False, limit: int = 100
@@ -275,11 +275,9 @@ class CollectionMethods:
         UsageError
             If `limit` is not positive.
         """
-        operations.collection_queries.validate_limit(limit)
-        query = operations.collection_queries.build_query(
-            self._context, None, people, uploads=uploads
-        )
-        search = operations.collection_queries.create_search(self._context)
+        operations.queries.validate_limit(limit)
+        query = operations.queries.build_query(self._resources, None, people, uploads=uploads)
+        search = operations.queries.create_search(self._resources)
         faces = search.list_uncertain_faces(query, limit)
         return [search.expand_paths([face])[0] for face in faces]
 
@@ -306,10 +304,10 @@ class CollectionMethods:
         """
         if offset < 0 or (limit is not None and limit < 1):
             raise UsageError(f"expected limit >= 1 and offset >= 0, got {limit=}, {offset=}")
-        if not (cluster_ids := self._context.store.clusters.list_cluster_ids()[offset:][:limit]):
+        if not (cluster_ids := self._resources.store.clusters.list_cluster_ids()[offset:][:limit]):
             return []
-        return operations.collection_queries.list_clusters(
-            self._context, operations.collection_queries.create_search(self._context), cluster_ids
+        return operations.queries.list_clusters(
+            self._resources, operations.queries.create_search(self._resources), cluster_ids
         )
 
     def count_clusters(self) -> int:
@@ -320,7 +318,7 @@ class CollectionMethods:
         int
             The end of the range of `offset` in `clusters`.
         """
-        return len(self._context.store.clusters.list_cluster_ids())
+        return len(self._resources.store.clusters.list_cluster_ids())
 
     def label_face(self, face_id: FaceIds, name: str, *, force: bool = False) -> LabelChange:
         """Record that a face shows a person, and enroll it if it passes the checks.
@@ -346,9 +344,9 @@ class CollectionMethods:
         UsageError
             If `name` is invalid.
         """
-        update = operations.labeling.create_naming_update(self._context.store, name)
+        update = operations.labeling.create_naming_update(self._resources.store, name)
         return operations.labeling.update_labels(
-            self._context, _list_ids(face_id), update, force=force
+            self._resources, _list_ids(face_id), update, force=force
         )
 
     def reject_face(self, face_id: FaceIds, name: str) -> LabelChange:
@@ -371,8 +369,8 @@ class CollectionMethods:
         NotFoundError
             If a face does not exist, or `name` is not enrolled.
         """
-        update = operations.labeling.create_rejection_update(self._context.store, name)
-        return operations.labeling.update_labels(self._context, _list_ids(face_id), update)
+        update = operations.labeling.create_rejection_update(self._resources.store, name)
+        return operations.labeling.update_labels(self._resources, _list_ids(face_id), update)
 
     def ignore_face(self, face_id: FaceIds) -> LabelChange:
         """Exclude a face from searches and clusters, and never name it. Its samples are deleted.
@@ -393,7 +391,7 @@ class CollectionMethods:
             If a face does not exist or has expired.
         """
         return operations.labeling.update_labels(
-            self._context, _list_ids(face_id), operations.labeling.mark_ignored
+            self._resources, _list_ids(face_id), operations.labeling.mark_ignored
         )
 
     def clear_labels(self, face_id: FaceIds) -> LabelChange:
@@ -415,7 +413,7 @@ class CollectionMethods:
             If a face does not exist or has expired.
         """
         return operations.labeling.update_labels(
-            self._context, _list_ids(face_id), operations.labeling.remove_labels
+            self._resources, _list_ids(face_id), operations.labeling.remove_labels
         )
 
     def label_cluster(
@@ -467,9 +465,11 @@ class CollectionMethods:
         UsageError
             If there is not exactly one action, or `without` excludes every face.
         """
-        update = operations.labeling.select_update(self._context.store, name, reject, ignore, clear)
+        update = operations.labeling.select_update(
+            self._resources.store, name, reject, ignore, clear
+        )
         return operations.cluster_labeling.update_cluster_labels(
-            self._context,
+            self._resources,
             cluster,
             update,
             revision=revision,
@@ -496,7 +496,7 @@ class CollectionMethods:
         NotFoundError
             If a face does not exist or has expired.
         """
-        return operations.labeling.read_labels(self._context, _list_ids(face_id))
+        return operations.labeling.read_labels(self._resources, _list_ids(face_id))
 
     def set_labels(self, labels: Iterable[FaceLabels]) -> LabelChange:
         """Replace the labels of faces in one transaction, as to undo a change.
@@ -520,7 +520,7 @@ class CollectionMethods:
         """
         by_id = {each.face_id: each for each in labels}
         return operations.labeling.update_labels(
-            self._context, by_id, lambda each: by_id[each.face_id]
+            self._resources, by_id, lambda each: by_id[each.face_id]
         )
 
 

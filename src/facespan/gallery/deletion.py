@@ -1,22 +1,24 @@
 """Erasure of a person with the indexed faces that are assigned to them, and no others."""
 
+from facespan.collection.labeling import find_sample_label, relabel_sample
+from facespan.collection.queries import create_search
 from facespan.collection.records import RemovalCounts
 from facespan.collection.search import CollectionSearch, FaceQuery
-from facespan.gallery.collection_queries import create_search
-from facespan.gallery.context import GalleryContext
-from facespan.gallery.labeling import find_sample_label, relabel_sample
+from facespan.identification.resources import GalleryResources
 from facespan.storage.collection_store import IndexedFaceRecord
 from facespan.storage.gallery_store import GalleryStore
 
 _ONE_SAMPLE = RemovalCounts(samples=1, labels=0, faces=0, files=0)
 
 
-def count_person_data(context: GalleryContext, name: str, sample_id: int | None) -> RemovalCounts:
+def count_person_data(
+    resources: GalleryResources, name: str, sample_id: int | None
+) -> RemovalCounts:
     """Count what `erase_person_or_sample` would erase.
 
     Parameters
     ----------
-    context : GalleryContext
+    resources : GalleryResources
         The components of the gallery.
     name, sample_id
         As the corresponding arguments of `Gallery.count_removal`.
@@ -31,21 +33,21 @@ def count_person_data(context: GalleryContext, name: str, sample_id: int | None)
     NotFoundError
         If `name` is not enrolled or has no sample `sample_id`.
     """
-    if sample_id is not None and _has_other_references(context.store, name, sample_id):
+    if sample_id is not None and _has_other_references(resources.store, name, sample_id):
         return _ONE_SAMPLE
-    store, search = context.store, _create_search_if_needed(context)
+    store, search = resources.store, _create_search_if_needed(resources)
     person_id = store.get_person_id(name)
     return _count_data(store, person_id, _find_assigned_faces(search, person_id))
 
 
 def erase_person_or_sample(
-    context: GalleryContext, name: str, sample_id: int | None
+    resources: GalleryResources, name: str, sample_id: int | None
 ) -> RemovalCounts:
     """Erase one sample of `name`, or the person if `sample_id` is None.
 
     Parameters
     ----------
-    context : GalleryContext
+    resources : GalleryResources
         The components of the gallery.
     name, sample_id
         As the corresponding arguments of `Gallery.remove`.
@@ -60,11 +62,11 @@ def erase_person_or_sample(
     NotFoundError
         If `name` is not enrolled or has no sample `sample_id`.
     """
-    store, search = context.store, _create_search_if_needed(context)
+    store, search = resources.store, _create_search_if_needed(resources)
     with store.erase_transaction():
         person_id = store.get_person_id(name)
         if sample_id is not None and _has_other_references(store, name, sample_id):
-            relabel_sample(context, name, sample_id, None)
+            relabel_sample(resources, name, sample_id, None)
             store.reassign_samples({sample_id: None})
             return _ONE_SAMPLE
         faces = _find_assigned_faces(search, person_id)
@@ -88,9 +90,9 @@ def _has_other_references(store: GalleryStore, name: str, sample_id: int) -> boo
     return store.labels.count_labels(person_id)[0] > own_label_count
 
 
-def _create_search_if_needed(context: GalleryContext) -> CollectionSearch | None:
+def _create_search_if_needed(resources: GalleryResources) -> CollectionSearch | None:
     """Return None for an empty collection, so that erasure then needs no engine."""
-    return create_search(context) if context.store.collection else None
+    return create_search(resources) if resources.store.collection else None
 
 
 def _find_assigned_faces(

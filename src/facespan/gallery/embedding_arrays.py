@@ -10,8 +10,8 @@ from numpy.typing import ArrayLike
 from facespan.array_types import FloatArray
 from facespan.engines import Engine
 from facespan.errors import ConflictError, DataError, UsageError
-from facespan.gallery.context import GalleryContext
-from facespan.gallery.identification import Identifier
+from facespan.identification.identifier import Identifier
+from facespan.identification.resources import GalleryResources
 from facespan.methods.linalg import iterate_blocks
 from facespan.person_names import normalize_name
 from facespan.records import AnalyzedFace, FaceDetection, Sighting
@@ -23,12 +23,12 @@ _BLOCK_ELEMENT_COUNT = 1 << 20
 _UNIT_NORM_TOLERANCE = 1e-6
 
 
-def enroll_embeddings(context: GalleryContext, names: Iterable[str], array: Embeddings) -> int:
+def enroll_embeddings(resources: GalleryResources, names: Iterable[str], array: Embeddings) -> int:
     """Enroll row i of `array` as a sample of `names[i]`.
 
     Parameters
     ----------
-    context : GalleryContext
+    resources : GalleryResources
         The components of the gallery.
     names, array
         As the corresponding arguments of `Gallery.enroll_descriptors`.
@@ -43,7 +43,7 @@ def enroll_embeddings(context: GalleryContext, names: Iterable[str], array: Embe
     DataError
         If `array` is malformed, or its row count differs from the length of `names`.
     """
-    engine = context.engine_resolver.resolve_engine()
+    engine = resources.engine_resolver.resolve_engine()
     (embeddings, faces), names = _read_embeddings(array, engine), _validate_names(names)
     if len(names) != len(embeddings):
         raise DataError(f"{len(embeddings):,} descriptors need as many names, got {len(names):,}")
@@ -52,19 +52,19 @@ def enroll_embeddings(context: GalleryContext, names: Iterable[str], array: Embe
         (names[block], _normalize_embeddings(embeddings[block], block.start), qualities[block])
         for block in iterate_blocks(len(embeddings), engine.dimensions, _BLOCK_ELEMENT_COUNT)
     )
-    with context.store.write_transaction():
-        context.engine_resolver.bind_engine(engine)
-        return context.store.samples.add_embeddings(batches)
+    with resources.store.write_transaction():
+        resources.engine_resolver.bind_engine(engine)
+        return resources.store.samples.add_embeddings(batches)
 
 
 def search_embeddings(
-    context: GalleryContext, array: Embeddings, stranger_rate: float, top_k: int | None
+    resources: GalleryResources, array: Embeddings, stranger_rate: float, top_k: int | None
 ) -> list[Sighting]:
     """Identify each row of `array`.
 
     Parameters
     ----------
-    context : GalleryContext
+    resources : GalleryResources
         The components of the gallery.
     array, stranger_rate, top_k
         As the corresponding arguments of `Gallery.search`.
@@ -79,7 +79,7 @@ def search_embeddings(
     DataError
         If `array` is malformed.
     """
-    identifier = Identifier(context, stranger_rate, top_k)
+    identifier = Identifier(resources, stranger_rate, top_k)
     matrix, faces = _read_embeddings(array, identifier.engine)
     embeddings = _normalize_embeddings(matrix)
     if not faces:

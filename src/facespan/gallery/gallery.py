@@ -15,9 +15,9 @@ from facespan.errors import UsageError
 from facespan.extraction.extractor import ProgressCallback
 from facespan.gallery import operations
 from facespan.gallery.collection_methods import CollectionMethods
-from facespan.gallery.context import GalleryContext
-from facespan.gallery.identification import Identifier
 from facespan.gallery.media_identification import IdentifyOptions, stream_sightings
+from facespan.identification.identifier import Identifier
+from facespan.identification.resources import GalleryResources
 from facespan.inference.model_files import DownloadCallback
 from facespan.media.pixels import ChannelOrder
 from facespan.media.sources.discovery import Inputs, SourceList, list_labeled_directory
@@ -38,8 +38,8 @@ if TYPE_CHECKING:
     from facespan.adaptation import AdaptationResult
     from facespan.collection.records import RemovalCounts
     from facespan.gallery.embedding_arrays import Embeddings
-    from facespan.gallery.face_tracker import FaceTracker
     from facespan.gallery.review import ReviewService
+    from facespan.identification.face_tracker import FaceTracker
     from facespan.matching import ScoringModel
     from facespan.redaction import RedactionResult, Style
 
@@ -96,8 +96,8 @@ class Gallery(CollectionMethods):
         download: DownloadCallback | None = None,
     ) -> None:
         settings = EngineSettings(engine, models, provider, download)
-        self._context = GalleryContext(location, settings, create=create)
-        self._store = self._context.store
+        self._resources = GalleryResources(location, settings, create=create)
+        self._store = self._resources.store
         self.kept = FaceCollection(self._store)
 
     def __enter__(self) -> Self:
@@ -113,12 +113,12 @@ class Gallery(CollectionMethods):
     @cached_property
     def review(self) -> ReviewService:
         """The per-file and per-face operations that the HTTP service uses."""
-        return operations.review.ReviewService(self._context)
+        return operations.review.ReviewService(self._resources)
 
     @property
     def engine(self) -> Engine:
         """The detector and embedder of this gallery, loaded on first use."""
-        return self._context.engine_resolver.resolve_engine()
+        return self._resources.engine_resolver.resolve_engine()
 
     @property
     def method(self) -> str:
@@ -137,7 +137,7 @@ class Gallery(CollectionMethods):
         """
         engine = self.engine
         with self._store.read_transaction():
-            scoring_model = self._context.engine_resolver.load_scoring_model(engine)
+            scoring_model = self._resources.engine_resolver.load_scoring_model(engine)
             return scoring_model, self._store.scoring_models.get_training_names()
 
     def enroll(
@@ -194,7 +194,7 @@ class Gallery(CollectionMethods):
             If `inputs` is a single unreadable input.
         """
         return operations.media_enrollment.enroll_person(
-            self._context,
+            self._resources,
             name,
             SourceList.from_inputs(inputs, exclude, channel_order),
             cropped=cropped,
@@ -245,7 +245,7 @@ class Gallery(CollectionMethods):
             If `folder` cannot be listed.
         """
         return operations.media_enrollment.enroll_people(
-            self._context,
+            self._resources,
             list_labeled_directory(folder, exclude),
             cropped=cropped,
             include_crops=crops,
@@ -293,7 +293,7 @@ class Gallery(CollectionMethods):
             If `name` is invalid, or `without` excludes every face.
         """
         change = operations.cluster_labeling.update_cluster_labels(
-            self._context,
+            self._resources,
             cluster,
             operations.labeling.create_naming_update(self._store, name),
             without=without,
@@ -325,7 +325,7 @@ class Gallery(CollectionMethods):
         DataError
             If `array` has the wrong shape or row count, or a zero or non-finite row.
         """
-        return operations.embedding_arrays.enroll_embeddings(self._context, names, array)
+        return operations.embedding_arrays.enroll_embeddings(self._resources, names, array)
 
     def search(
         self, array: Embeddings, *, stranger_rate: float = 0.01, top_k: int | None = None
@@ -358,7 +358,7 @@ class Gallery(CollectionMethods):
             If `stranger_rate` is not in (0, 1), or `top_k` is out of range.
         """
         return operations.embedding_arrays.search_embeddings(
-            self._context, array, stranger_rate, top_k
+            self._resources, array, stranger_rate, top_k
         )
 
     def identify(self, inputs: Inputs, **options: Unpack[IdentifyOptions]) -> list[Sighting]:
@@ -470,7 +470,7 @@ class Gallery(CollectionMethods):
             If `inputs` is a single unreadable input.
         """
         yield from stream_sightings(
-            self._context,
+            self._resources,
             inputs,
             cropped=cropped,
             stranger_rate=stranger_rate,
@@ -518,7 +518,7 @@ class Gallery(CollectionMethods):
             If `stranger_rate` is not in (0, 1), or `top_k` is out of range.
         """
         return operations.face_tracker.FaceTracker(
-            Identifier(self._context, stranger_rate, top_k), on_track_end
+            Identifier(self._resources, stranger_rate, top_k), on_track_end
         )
 
     def identify_set(
@@ -571,7 +571,7 @@ class Gallery(CollectionMethods):
             If `inputs` is a single unreadable input.
         """
         return operations.set_identification.identify_set(
-            self._context,
+            self._resources,
             SourceList.from_inputs(inputs, exclude, channel_order),
             cropped=cropped,
             stranger_rate=stranger_rate,
@@ -706,7 +706,7 @@ class Gallery(CollectionMethods):
             If both lists are given, `only_people` is empty, or an output would replace an input.
         """
         redactor = operations.media_redaction.create_redactor(
-            self._context, except_people, only_people, style, stranger_rate
+            self._resources, except_people, only_people, style, stranger_rate
         )
         return redactor.redact_files(paths, output_directory, exclude, overwrite, progress)
 
@@ -753,7 +753,7 @@ class Gallery(CollectionMethods):
             If `inputs` is a single unreadable input.
         """
         return operations.media_clustering.cluster_inputs(
-            self._context,
+            self._resources,
             None if inputs is None else SourceList.from_inputs(inputs, exclude, channel_order),
             cropped=cropped,
             stranger_rate=stranger_rate,
@@ -911,7 +911,7 @@ class Gallery(CollectionMethods):
         """
         name, to = normalize_name(name), normalize_name(to)
         with self._store.write_transaction():
-            operations.labeling.relabel_sample(self._context, name, sample, to)
+            operations.labeling.relabel_sample(self._resources, name, sample, to)
             self._store.move_sample(name, sample, to)
 
     def count_removal(self, name: str, *, sample: int | None = None) -> RemovalCounts:
@@ -934,7 +934,7 @@ class Gallery(CollectionMethods):
         NotFoundError
             If `name` is not enrolled.
         """
-        return operations.deletion.count_person_data(self._context, normalize_name(name), sample)
+        return operations.deletion.count_person_data(self._resources, normalize_name(name), sample)
 
     def remove(self, name: str, *, sample: int | None = None) -> RemovalCounts:
         """Erase a person or one of their samples.
@@ -961,7 +961,7 @@ class Gallery(CollectionMethods):
             If `name` is not enrolled or does not own `sample`.
         """
         return operations.deletion.erase_person_or_sample(
-            self._context, normalize_name(name), sample
+            self._resources, normalize_name(name), sample
         )
 
     def export(self, path: PathLike, *, force: bool = False) -> int:
@@ -1043,7 +1043,7 @@ class Gallery(CollectionMethods):
         EngineError
             If `engine` cannot be loaded.
         """
-        return operations.reembedding.reembed_gallery(self._context, engine, progress)
+        return operations.reembedding.reembed_gallery(self._resources, engine, progress)
 
     def adapt(
         self,
@@ -1093,7 +1093,7 @@ class Gallery(CollectionMethods):
             If the training data is insufficient, or no file matches `reference`.
         """
         return operations.training.adapt_gallery(
-            self._context,
+            self._resources,
             folder,
             method=method,
             reference_pattern=reference,

@@ -8,16 +8,16 @@ from threading import Event
 from typing import TypedDict, cast
 
 from facespan.analysis.analyzer import FaceAnalyzer
-from facespan.collection.correspondence import FileVersion
 from facespan.collection.paths import resolve_source_paths
-from facespan.collection.template_cache import Retention
+from facespan.collection.template_cache import Retention, TemplateCache
 from facespan.engines.settings import PathLike
 from facespan.errors import UsageError, prefix_error
 from facespan.extraction import create_ray_executor
 from facespan.extraction.extractor import ExtractionResult, ProgressCallback, TemplateExtractor
-from facespan.gallery.context import GalleryContext
-from facespan.gallery.identification import Identifier
-from facespan.gallery.unknown_people import UnknownPeople
+from facespan.identification.correspondence import FileVersion
+from facespan.identification.identifier import Identifier
+from facespan.identification.resources import GalleryResources
+from facespan.identification.unknown_people import UnknownPeople
 from facespan.media.pixels import ChannelOrder
 from facespan.media.sources.discovery import Inputs, SourceList, is_single_input
 from facespan.media.sources.exclusion import Globs
@@ -86,7 +86,7 @@ def identify_results(
 
 
 def stream_sightings(
-    context: GalleryContext,
+    resources: GalleryResources,
     inputs: Inputs,
     *,
     cropped: bool,
@@ -109,7 +109,7 @@ def stream_sightings(
 
     Parameters
     ----------
-    context : GalleryContext
+    resources : GalleryResources
         The components of the gallery.
     inputs, cropped, stranger_rate, person, retention, annotation_directory, snapshot_directory
         As the corresponding arguments of `Gallery.stream`.
@@ -140,11 +140,11 @@ def stream_sightings(
         source_lists = iterate_source_lists(
             cast(Iterable[object], inputs), exclude, channel_order, prefetch=prefetch, stop=stop
         )
-    identifier = Identifier(context, stranger_rate, top_k)
-    unknown_people = UnknownPeople(context, identifier.engine, first_cluster)
+    identifier = Identifier(resources, stranger_rate, top_k)
+    unknown_people = UnknownPeople(resources, identifier.engine, first_cluster)
     selected_names = None
     if person is not None:
-        selected_names = set(context.store.get_names(context.get_person_ids(person)).values())
+        selected_names = set(resources.store.get_names(resources.get_person_ids(person)).values())
 
     def is_selected(row: Sighting) -> bool:
         return selected_names is None or row.name in selected_names
@@ -179,7 +179,7 @@ def stream_sightings(
         for batch in source_lists:
             files = [source for source in batch.sources if not source.is_live]
             streams.extend(source for source in batch.sources if source.is_live)
-            yield from context.template_cache.iterate_batches(
+            yield from TemplateCache(resources.store, resources.engine_resolver).iterate_batches(
                 extractor, files, retention, progress and report_progress, stop
             )
             offset += len(files)

@@ -7,9 +7,9 @@ import numpy as np
 from facespan.analysis.analyzer import FaceAnalyzer
 from facespan.errors import UsageError
 from facespan.extraction.extractor import TemplateExtractor
-from facespan.gallery.context import GalleryContext
-from facespan.gallery.identification import Identifier
 from facespan.gallery.media_identification import identify_results
+from facespan.identification.identifier import Identifier
+from facespan.identification.resources import GalleryResources
 from facespan.matching.thresholds import IdentityThresholds
 from facespan.media.sources.source import Source
 from facespan.redaction import Redactor, Style
@@ -18,7 +18,7 @@ from facespan.tracking import TrackerConfig
 
 
 def create_redactor(
-    context: GalleryContext,
+    resources: GalleryResources,
     except_people: str | Iterable[str] | None,
     only_people: str | Iterable[str] | None,
     style: Style,
@@ -28,7 +28,7 @@ def create_redactor(
 
     Parameters
     ----------
-    context : GalleryContext
+    resources : GalleryResources
         The components of the gallery.
     except_people, only_people, style, stranger_rate
         As the corresponding arguments of `Gallery.redact_files`.
@@ -46,11 +46,11 @@ def create_redactor(
     if except_people is not None and only_people is not None:
         raise UsageError("except_people and only_people cannot be combined")
     people = except_people if only_people is None else only_people
-    store = context.store
-    person_ids = context.get_person_ids(() if people is None else people)
+    store = resources.store
+    person_ids = resources.get_person_ids(() if people is None else people)
     if only_people is not None and not person_ids:
         raise UsageError("only_people is empty, so no face would be hidden")
-    identifier = Identifier(context, stranger_rate)
+    identifier = Identifier(resources, stranger_rate)
     analyzer = FaceAnalyzer(identifier.engine)
     if not person_ids:
         return Redactor(analyzer, style)

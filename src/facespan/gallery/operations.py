@@ -1,49 +1,51 @@
 """The modules that `Gallery` delegates to, imported on first use. Identification needs none."""
 
+from importlib import import_module
 from typing import TYPE_CHECKING
 
-from facespan.lazy_imports import create_submodule_loader
-
 if TYPE_CHECKING:
-    from facespan.gallery import (
-        backup,
-        cluster_labeling,
-        collection_queries,
-        deletion,
-        embedding_arrays,
-        face_tracker,
-        fingerprint,
-        labeling,
-        media_clustering,
-        media_enrollment,
-        media_indexing,
-        media_redaction,
-        reembedding,
-        review,
-        set_identification,
-        training,
-        verification,
-        xmp_export,
-    )
+    from facespan.collection import cluster_labeling as cluster_labeling
+    from facespan.collection import labeling as labeling
+    from facespan.collection import media_clustering as media_clustering
+    from facespan.collection import media_indexing as media_indexing
+    from facespan.collection import queries as queries
+    from facespan.collection import xmp_export as xmp_export
+    from facespan.enrollment import media_enrollment as media_enrollment
+    from facespan.gallery import backup as backup
+    from facespan.gallery import deletion as deletion
+    from facespan.gallery import embedding_arrays as embedding_arrays
+    from facespan.gallery import fingerprint as fingerprint
+    from facespan.gallery import media_redaction as media_redaction
+    from facespan.gallery import reembedding as reembedding
+    from facespan.gallery import review as review
+    from facespan.gallery import set_identification as set_identification
+    from facespan.gallery import training as training
+    from facespan.gallery import verification as verification
+    from facespan.identification import face_tracker as face_tracker
 
-__all__ = [
-    "backup",
-    "cluster_labeling",
-    "collection_queries",
-    "deletion",
-    "embedding_arrays",
-    "face_tracker",
-    "fingerprint",
-    "labeling",
-    "media_clustering",
-    "media_enrollment",
-    "media_indexing",
-    "media_redaction",
-    "reembedding",
-    "review",
-    "set_identification",
-    "training",
-    "verification",
-    "xmp_export",
-]
-__getattr__ = create_submodule_loader("facespan.gallery", __all__)
+MODULE_PATHS = {
+    "backup": "facespan.gallery.backup",
+    "deletion": "facespan.gallery.deletion",
+    "embedding_arrays": "facespan.gallery.embedding_arrays",
+    "fingerprint": "facespan.gallery.fingerprint",
+    "media_redaction": "facespan.gallery.media_redaction",
+    "reembedding": "facespan.gallery.reembedding",
+    "review": "facespan.gallery.review",
+    "set_identification": "facespan.gallery.set_identification",
+    "training": "facespan.gallery.training",
+    "verification": "facespan.gallery.verification",
+    "cluster_labeling": "facespan.collection.cluster_labeling",
+    "queries": "facespan.collection.queries",
+    "labeling": "facespan.collection.labeling",
+    "media_clustering": "facespan.collection.media_clustering",
+    "media_indexing": "facespan.collection.media_indexing",
+    "xmp_export": "facespan.collection.xmp_export",
+    "media_enrollment": "facespan.enrollment.media_enrollment",
+    "face_tracker": "facespan.identification.face_tracker",
+}
+
+
+def __getattr__(name: str) -> object:
+    if name not in MODULE_PATHS:
+        raise AttributeError(name)
+    return import_module(MODULE_PATHS[name])

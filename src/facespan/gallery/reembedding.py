@@ -6,9 +6,9 @@ from facespan.engines import Engine
 from facespan.engines.settings import PathLike
 from facespan.errors import ConflictError
 from facespan.extraction.extractor import ProgressCallback
-from facespan.gallery.context import GalleryContext
 from facespan.identification.crop_analysis import analyze_crop
 from facespan.identification.engine_resolver import create_engine_record
+from facespan.identification.resources import GalleryResources
 from facespan.records import Sample
 from facespan.storage.gallery_store import GalleryStore
 
@@ -16,13 +16,13 @@ _MAX_LISTED_SAMPLES = 5
 
 
 def reembed_gallery(
-    context: GalleryContext, engine_reference: PathLike, progress: ProgressCallback | None
+    resources: GalleryResources, engine_reference: PathLike, progress: ProgressCallback | None
 ) -> int:
     """Switch to the engine `engine_reference` atomically.
 
     Parameters
     ----------
-    context : GalleryContext
+    resources : GalleryResources
         The components of the gallery.
     engine_reference, progress
         As the corresponding arguments of `Gallery.reindex`.
@@ -37,9 +37,9 @@ def reembed_gallery(
     ConflictError
         If a sample has no crop, or the engine detects no face in it.
     """
-    engine = context.engine_resolver.settings.load_engine(engine_reference)
-    sample_count = _reembed_samples(context.store, engine, progress)
-    context.engine_resolver.switch_engine(engine)
+    engine = resources.engine_resolver.settings.load_engine(engine_reference)
+    sample_count = _reembed_samples(resources.store, engine, progress)
+    resources.engine_resolver.switch_engine(engine)
     return sample_count
 
 

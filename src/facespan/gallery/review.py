@@ -9,16 +9,16 @@ from typing import NamedTuple
 
 from facespan.analysis.analyzer import FaceAnalyzer
 from facespan.collection.clusters import update_clusters
+from facespan.collection.labeling import create_naming_update, select_update, update_labels
+from facespan.collection.queries import create_search
 from facespan.collection.records import LabelChange
-from facespan.collection.template_cache import Retention
+from facespan.collection.template_cache import Retention, TemplateCache
 from facespan.errors import LimitError, NotFoundError
 from facespan.extraction.extractor import ProgressCallback, TemplateExtractor
-from facespan.gallery.collection_queries import create_search
-from facespan.gallery.context import GalleryContext
-from facespan.gallery.identification import Identifier
-from facespan.gallery.labeling import create_naming_update, select_update, update_labels
 from facespan.gallery.media_identification import identify_results
-from facespan.gallery.unknown_people import UnknownPeople
+from facespan.identification.identifier import Identifier
+from facespan.identification.resources import GalleryResources
+from facespan.identification.unknown_people import UnknownPeople
 from facespan.media.sources.source import Source
 from facespan.records import Box, EnrollmentResult, Sighting
 from facespan.tracking import TrackerConfig
@@ -47,12 +47,12 @@ class ReviewService:
 
     Parameters
     ----------
-    context : GalleryContext
+    resources : GalleryResources
         The gallery to operate on.
     """
 
-    def __init__(self, context: GalleryContext) -> None:
-        self._context, self._store = context, context.store
+    def __init__(self, resources: GalleryResources) -> None:
+        self._resources, self._store = resources, resources.store
 
     def identify_source(
         self,
@@ -79,12 +79,12 @@ class ReviewService:
         ReviewResult or None
             None if `stop` was set before the end.
         """
-        identifier = Identifier(self._context, stranger_rate, top_k)
+        identifier = Identifier(self._resources, stranger_rate, top_k)
         extractor = TemplateExtractor(
             FaceAnalyzer(identifier.engine, cropped),
             TrackerConfig(record_trajectories=bool(keep) and source.detect_kind() == "video"),
         )
-        cache = self._context.template_cache
+        cache = TemplateCache(self._resources.store, self._resources.engine_resolver)
         batches = cache.iterate_batches(extractor, [source], keep, progress, stop)
         if not (results := list(chain.from_iterable(batches))):
             return None
@@ -118,14 +118,14 @@ class ReviewService:
         list of (list of Sighting or LimitError)
             For each input, its sightings, or the error if it exceeds a limit.
         """
-        identifier = Identifier(self._context, stranger_rate)
+        identifier = Identifier(self._resources, stranger_rate)
         analyzer = FaceAnalyzer(identifier.engine, cropped)
         results = TemplateExtractor(analyzer, compute_digests=True).extract_batch(sources)
         return [
             result.error
             if isinstance(result.error, LimitError)
             # The inputs may come from different clients, so each is a run of its own.
-            else UnknownPeople(self._context, identifier.engine, 1).number_rows(result, sightings)
+            else UnknownPeople(self._resources, identifier.engine, 1).number_rows(result, sightings)
             for result, sightings in zip(
                 results, identify_results(identifier, results, cropped), strict=True
             )
@@ -155,7 +155,7 @@ class ReviewService:
         NotFoundError
             If the file has expired or was erased.
         """
-        search = create_search(self._context, stranger_rate, top_k)
+        search = create_search(self._resources, stranger_rate, top_k)
         faces = next(search.match_files([file_id]), [])
         if not faces and not self._store.collection.list_files([file_id]):
             raise NotFoundError(f"there is no indexed file {file_id}")
@@ -198,7 +198,7 @@ class ReviewService:
         from facespan.matching.clustering import cluster_templates
 
         faces = self._store.collection.list_faces([file_id])
-        scoring_model = create_search(self._context).scoring_model
+        scoring_model = create_search(self._resources).scoring_model
         labels = cluster_templates(scoring_model, [[face.template for face in faces]])
         clusters: dict[int, list[int]] = {}
         for face, label in zip(faces, labels.tolist(), strict=True):
@@ -219,7 +219,7 @@ class ReviewService:
         bool
             False if `quick` skipped the update.
         """
-        search = create_search(self._context)
+        search = create_search(self._resources)
         if quick:
             last_id = max(self._store.clusters.list_file_ids(), default=0)
             file_ids = self._store.collection.list_file_ids(include_temporary=True)
@@ -278,7 +278,7 @@ class ReviewService:
             If the face does not exist or has expired.
         """
         update = create_naming_update(self._store, name)
-        change = update_labels(self._context, [face_id], update, force=force, check_identity=True)
+        change = update_labels(self._resources, [face_id], update, force=force, check_identity=True)
         return change.enrollments[0]
 
     def label_faces(
@@ -313,4 +313,4 @@ class ReviewService:
             If a face, or the person `reject`, does not exist.
         """
         update = select_update(self._store, name, reject, ignore, clear)
-        return update_labels(self._context, face_ids, update, force=force)
+        return update_labels(self._resources, face_ids, update, force=force)

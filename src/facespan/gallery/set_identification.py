@@ -10,9 +10,9 @@ from facespan.analysis.analyzer import FaceAnalyzer
 from facespan.errors import DataError, prefix_error
 from facespan.extraction.extractor import ProgressCallback, TemplateExtractor
 from facespan.extraction.primary_face import select_primary_face
-from facespan.gallery.context import GalleryContext
-from facespan.gallery.identification import Identifier
 from facespan.gallery.media_identification import create_failure_row
+from facespan.identification.identifier import Identifier
+from facespan.identification.resources import GalleryResources
 from facespan.matching.consistency import EmbeddingSet, find_inliers
 from facespan.matching.scoring_model import create_default_scoring_model
 from facespan.media.sources.discovery import Inputs, SourceList
@@ -24,7 +24,7 @@ _MIN_OUTLIER_QUALITY = 0.85
 
 
 def identify_set(
-    context: GalleryContext,
+    resources: GalleryResources,
     inputs: Inputs,
     *,
     cropped: bool,
@@ -37,7 +37,7 @@ def identify_set(
 
     Parameters
     ----------
-    context : GalleryContext
+    resources : GalleryResources
         The components of the gallery.
     inputs, cropped, stranger_rate, progress, on_skipped, top_k
         As the corresponding arguments of `Gallery.identify_set`.
@@ -55,7 +55,7 @@ def identify_set(
         If a single input is unreadable.
     """
     source_list = SourceList.from_inputs(inputs)
-    identifier = Identifier(context, stranger_rate, top_k)
+    identifier = Identifier(resources, stranger_rate, top_k)
     if not source_list.sources:
         raise DataError("inputs must contain at least one image or video, got none")
     extractor = TemplateExtractor(
@@ -78,7 +78,7 @@ def identify_set(
             skipped.append(Sighting(file, "error", error=str(error), index=index))
     if templates:
         try:
-            sighting, outlier_indices = _identify_template_set(context, identifier, templates)
+            sighting, outlier_indices = _identify_template_set(resources, identifier, templates)
         except DataError as error:
             sighting, outlier_indices = Sighting(None, "error", error=str(error)), []
         outliers = [sources[index] for index in outlier_indices]
@@ -98,13 +98,13 @@ def identify_set(
 
 
 def _identify_template_set(
-    context: GalleryContext, identifier: Identifier, templates: Sequence[FaceTemplate]
+    resources: GalleryResources, identifier: Identifier, templates: Sequence[FaceTemplate]
 ) -> tuple[Sighting, list[int]]:
     """Identify templates as one probe, without a minority that shows other people.
 
     Parameters
     ----------
-    context : GalleryContext
+    resources : GalleryResources
         The gallery.
     identifier : Identifier
         Matches the probe.
@@ -137,7 +137,7 @@ def _identify_template_set(
     person_id = max(match_counts, key=match_counts.__getitem__, default=None)
     if (
         person_id
-        and (samples := context.store.samples.load_embeddings([person_id]).get(person_id))
+        and (samples := resources.store.samples.load_embeddings([person_id]).get(person_id))
         is not None
     ):
         is_inlier = find_inliers(calibration, [*map(EmbeddingSet, samples[:, None])], probes)

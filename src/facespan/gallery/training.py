@@ -13,7 +13,7 @@ from facespan.engines.settings import PathLike
 from facespan.errors import DataError
 from facespan.extraction.extractor import ProgressCallback, TemplateExtractor
 from facespan.extraction.primary_face import find_most_salient
-from facespan.gallery.context import GalleryContext
+from facespan.identification.resources import GalleryResources
 from facespan.matching.scoring_model import create_default_scoring_model
 from facespan.matching.serialization import serialize_scoring_model
 from facespan.media.sources.discovery import list_labeled_directory
@@ -28,7 +28,7 @@ TrainingSamples = list[tuple[SampleRecord, Hashable]]
 
 
 def adapt_gallery(
-    context: GalleryContext,
+    resources: GalleryResources,
     directory: PathLike | None,
     *,
     method: str | None,
@@ -43,7 +43,7 @@ def adapt_gallery(
 
     Parameters
     ----------
-    context : GalleryContext
+    resources : GalleryResources
         The components of the gallery.
     directory, method, reference_pattern, cropped, seed, progress, on_skipped, exclude
         As the corresponding arguments of `Gallery.adapt`.
@@ -61,7 +61,7 @@ def adapt_gallery(
         If the data cannot fit `method`, or no file matches `reference_pattern`.
     """
     validate_method(method)  # before the extraction, which is slow
-    store, engine_resolver = context.store, context.engine_resolver
+    store, engine_resolver = resources.store, resources.engine_resolver
     engine = engine_resolver.resolve_engine()
     if directory is None:
         samples_by_name = _load_enrolled_samples(store)

@@ -7,10 +7,10 @@ import numpy as np
 from facespan.analysis.analyzer import FaceAnalyzer
 from facespan.engines import Engine
 from facespan.engines.settings import EngineSettings, PathLike
+from facespan.enrollment.quality_check import check_quality
 from facespan.errors import DataError, MediaError, prefix_error
 from facespan.extraction.extractor import TemplateExtractor
 from facespan.extraction.primary_face import select_primary_face
-from facespan.gallery.enrollment_checks import check_quality
 from facespan.inference.model_files import DownloadCallback
 from facespan.matching.consistency import EmbeddingSet, find_inliers
 from facespan.matching.scoring_model import create_default_scoring_model

@@ -164,7 +164,7 @@ def label_faces(
 
     `facespan find` lists each FACE_ID. Naming also enrolls the faces that pass the checks.
     """
-    from facespan.gallery.labeling import is_other_person
+    from facespan.collection.labeling import is_other_person
 
     if bool(face_ids) == (cluster is not None):
         raise UsageError("expected FACE_ID... or --cluster ID")

@@ -74,7 +74,7 @@ def enroll_people(
 
     Each PATH is an image, a video or a directory of the person NAME.
     """
-    from facespan.gallery.labeling import is_other_person
+    from facespan.collection.labeling import is_other_person
     from facespan.media.sources.discovery import SourceList
     from facespan.media.sources.source import detect_media_kind
 

@@ -7,7 +7,7 @@ import numpy as np
 from facespan.array_types import FloatArray
 from facespan.engines import Engine
 from facespan.errors import DataError
-from facespan.gallery.context import GalleryContext
+from facespan.identification.resources import GalleryResources
 from facespan.matching import MatchDecision, Matcher
 from facespan.matching.consistency import ScoredTemplate
 from facespan.matching.thresholds import IdentityThresholds
@@ -47,7 +47,7 @@ class ConflictFinder:
 
     Parameters
     ----------
-    context : GalleryContext
+    resources : GalleryResources
         The gallery.
     engine : Engine
         The engine that produced the templates.
@@ -59,12 +59,12 @@ class ConflictFinder:
 
     def __init__(
         self,
-        context: GalleryContext,
+        resources: GalleryResources,
         engine: Engine,
         checked: Sequence[tuple[str, ScoredTemplate]],
         capacity: int,
     ) -> None:
-        self._context, self._engine = context, engine
+        self._resources, self._engine = resources, engine
         self._thresholds = IdentityThresholds.from_engine(engine)
         self._added_rows = EmbeddingBuffer(capacity, engine.dimensions)
         self._added_means = EmbeddingBuffer(capacity, engine.dimensions)
@@ -122,7 +122,7 @@ class ConflictFinder:
         return _create_match_error(other_name) if is_conflict else None
 
     def _check_stored_people(self, checked: Sequence[tuple[str, ScoredTemplate]]) -> None:
-        store, matcher_cache = self._context.store, self._context.matcher_cache
+        store, matcher_cache = self._resources.store, self._resources.matcher_cache
         probes = [template.embeddings for _, template in checked]
         # The rank-1 search needs no cohort, so only the rare similar templates get a decision.
         nearest_names = matcher_cache.find_nearest_names(self._engine, probes)
@@ -155,14 +155,14 @@ class ConflictFinder:
         """Return whether rank 1 matches. A tie counts, unless it may be a tie with `name`."""
         reaches_threshold = (decision.score or 0) >= (decision.threshold or 1)
         return decision.matched or (
-            reaches_threshold and self._context.store.find_person_id(name) is None
+            reaches_threshold and self._resources.store.find_person_id(name) is None
         )
 
     def _get_added_matcher(self) -> Matcher:
         if not self._added_matcher:
             _, embeddings, qualities = zip(*self._added_people, strict=True)
             self._added_matcher = Matcher(
-                self._context.engine_resolver.load_scoring_model(self._engine),
+                self._resources.engine_resolver.load_scoring_model(self._engine),
                 dict(enumerate(embeddings)),
                 dict(enumerate(qualities)),
             )

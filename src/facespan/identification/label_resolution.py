@@ -6,7 +6,11 @@ from typing import NamedTuple
 import numpy as np
 
 from facespan.array_types import FloatArray
-from facespan.collection.correspondence import FileVersion, compute_similarity, find_labeled_faces
+from facespan.identification.correspondence import (
+    FileVersion,
+    compute_similarity,
+    find_labeled_faces,
+)
 from facespan.matching import MatchDecision
 from facespan.matching.thresholds import IdentityThresholds
 from facespan.storage.collection_store import IndexedFaceRecord

@@ -6,17 +6,18 @@ from itertools import chain
 from facespan.analysis.analyzer import FaceAnalyzer
 from facespan.collection.clusters import update_clusters
 from facespan.collection.neighbors import update_neighbor_lists
+from facespan.collection.queries import create_search, list_clusters
+from facespan.collection.template_cache import TemplateCache
 from facespan.errors import prefix_error
 from facespan.extraction.extractor import ProgressCallback, TemplateExtractor
-from facespan.gallery.collection_queries import create_search, list_clusters
-from facespan.gallery.context import GalleryContext
+from facespan.identification.resources import GalleryResources
 from facespan.matching.scoring_model import create_default_scoring_model
 from facespan.media.sources.discovery import Inputs, SourceList
 from facespan.records import Cluster, EnrollmentFailure
 
 
 def cluster_inputs(
-    context: GalleryContext,
+    resources: GalleryResources,
     inputs: Inputs | None,
     *,
     cropped: bool,
@@ -28,7 +29,7 @@ def cluster_inputs(
 
     Parameters
     ----------
-    context : GalleryContext
+    resources : GalleryResources
         The components of the gallery.
     inputs, cropped, stranger_rate, progress, on_skipped
         As the corresponding arguments of `Gallery.cluster`.
@@ -43,12 +44,12 @@ def cluster_inputs(
     MediaError
         If a single input is unreadable.
     """
-    search, file_ids = create_search(context, stranger_rate), None
-    engine = context.engine_resolver.resolve_engine()
+    search, file_ids = create_search(resources, stranger_rate), None
+    engine = resources.engine_resolver.resolve_engine()
     if inputs is not None:
         source_list, digests = SourceList.from_inputs(inputs), set()
         extractor = TemplateExtractor(FaceAnalyzer(engine, cropped))
-        batches = context.template_cache.iterate_batches(
+        batches = TemplateCache(resources.store, resources.engine_resolver).iterate_batches(
             extractor, source_list.sources, retention=True, progress=progress
         )
         for result in chain.from_iterable(batches):
@@ -58,6 +59,8 @@ def cluster_inputs(
             if result.error:
                 source = result.source
                 on_skipped(EnrollmentFailure.from_error(source.file, result.error, source.index))
-        file_ids = [file.id for file in context.store.collection.find_files(digests, cropped)]
-    update_neighbor_lists(context.store, create_default_scoring_model(engine).calibration, progress)
-    return list_clusters(context, search, update_clusters(search, file_ids))
+        file_ids = [file.id for file in resources.store.collection.find_files(digests, cropped)]
+    update_neighbor_lists(
+        resources.store, create_default_scoring_model(engine).calibration, progress
+    )
+    return list_clusters(resources, search, update_clusters(search, file_ids))

@@ -9,15 +9,15 @@ from itertools import groupby
 from typing import Any
 
 from facespan.array_types import FloatArray
-from facespan.collection.correspondence import FileVersion
-from facespan.collection.label_resolution import (
+from facespan.identification.correspondence import FileVersion
+from facespan.identification.label_resolution import (
     AnyReference,
     FaceReference,
     Override,
     find_overrides,
     find_references,
 )
-from facespan.gallery.context import GalleryContext
+from facespan.identification.resources import GalleryResources
 from facespan.matching import MatchDecision, validate_stranger_rate
 from facespan.matching.competition import resolve_competition
 from facespan.matching.matcher import validate_top_k
@@ -31,7 +31,7 @@ class Identifier:
 
     Parameters
     ----------
-    context : GalleryContext
+    resources : GalleryResources
         The gallery to search.
     stranger_rate : float
         The target false positive identification rate (FPIR).
@@ -50,15 +50,15 @@ class Identifier:
     """
 
     def __init__(
-        self, context: GalleryContext, stranger_rate: float, top_k: int | None = None
+        self, resources: GalleryResources, stranger_rate: float, top_k: int | None = None
     ) -> None:
         validate_top_k(top_k)
         self._top_k = top_k
-        self.engine = context.engine_resolver.resolve_engine()
-        self._engine_resolver = context.engine_resolver
-        self._store, self._thresholds = context.store, IdentityThresholds.from_engine(self.engine)
+        self.engine = resources.engine_resolver.resolve_engine()
+        self._engine_resolver = resources.engine_resolver
+        self._store, self._thresholds = resources.store, IdentityThresholds.from_engine(self.engine)
         validate_stranger_rate(stranger_rate)
-        self._matcher_cache, self._stranger_rate = context.matcher_cache, stranger_rate
+        self._matcher_cache, self._stranger_rate = resources.matcher_cache, stranger_rate
 
     def identify_embeddings(
         self, probes: Sequence[FloatArray], qualities: Sequence[float] | None = None

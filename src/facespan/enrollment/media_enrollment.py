@@ -5,12 +5,12 @@ from itertools import islice
 
 from facespan.analysis.analyzer import FaceAnalyzer
 from facespan.engines import Engine
+from facespan.enrollment.enroller import Enroller, EnrollmentRequest
 from facespan.errors import DataError, MediaError, UsageError, prefix_error
 from facespan.extraction import create_ray_executor
 from facespan.extraction.extractor import ExtractionResult, ProgressCallback, TemplateExtractor
 from facespan.extraction.primary_face import select_primary_face
-from facespan.gallery.context import GalleryContext
-from facespan.gallery.enrollment import Enroller, EnrollmentRequest
+from facespan.identification.resources import GalleryResources
 from facespan.media.sources.discovery import Inputs, SourceList
 from facespan.person_names import normalize_name
 from facespan.records import EnrollmentResult, SelectedFace
@@ -20,7 +20,7 @@ _SAMPLES_PER_TRANSACTION = 256  # amortizes disk syncs, and bounds the work lost
 
 
 def enroll_person(
-    context: GalleryContext,
+    resources: GalleryResources,
     name: str,
     inputs: Inputs,
     *,
@@ -34,7 +34,7 @@ def enroll_person(
 
     Parameters
     ----------
-    context : GalleryContext
+    resources : GalleryResources
         The components of the gallery.
     name, inputs, cropped, include_crops, force, face_number, progress
         As the corresponding arguments of `Gallery.enroll`.
@@ -52,11 +52,11 @@ def enroll_person(
         If a single input is unreadable.
     """
     name, source_list = normalize_name(name), SourceList.from_inputs(inputs)
-    name = context.store.resolve_name(name)
+    name = resources.store.resolve_name(name)
     if not source_list.sources:
         raise DataError("inputs must contain at least one image or video, got none")
     [result] = enroll_people(
-        context,
+        resources,
         {name: source_list},
         cropped=cropped,
         include_crops=include_crops,
@@ -71,7 +71,7 @@ def enroll_person(
 
 
 def enroll_people(
-    context: GalleryContext,
+    resources: GalleryResources,
     sources_by_name: Mapping[str, SourceList],
     *,
     cropped: bool,
@@ -85,7 +85,7 @@ def enroll_people(
 
     Parameters
     ----------
-    context : GalleryContext
+    resources : GalleryResources
         The components of the gallery.
     sources_by_name : Mapping[str, SourceList]
         The inputs of each person.
@@ -105,14 +105,14 @@ def enroll_people(
         If a single input is unreadable.
     """
     executor = create_ray_executor(ray_address)
-    engine = context.engine_resolver.resolve_engine()
+    engine = resources.engine_resolver.resolve_engine()
     extractor = TemplateExtractor(
         FaceAnalyzer(engine, cropped, include_crops=include_crops),
         face_selection="primary" if face_number is None else "all",
         compute_digests=True,
         executor=executor,
     )
-    enroller = Enroller(context, engine, cropped, skip_enrolled_files=face_number is None)
+    enroller = Enroller(resources, engine, cropped, skip_enrolled_files=face_number is None)
     sources = [source for entry in sources_by_name.values() for source in entry.sources]
     extracted = extractor.extract_all(sources, progress)
     enrollments: list[EnrollmentResult] = []
@@ -122,7 +122,7 @@ def enroll_people(
         results = list(islice(extracted, len(source_list.sources)))
         if source_list.is_single_input and results[0].error:
             raise prefix_error(results[0].error, results[0].source.file)
-        requests.append(_build_request(context, name, results, engine, face_number, force))
+        requests.append(_build_request(resources, name, results, engine, face_number, force))
         sample_count += requests[-1].sample_count
         if sample_count >= _SAMPLES_PER_TRANSACTION:
             enrollments += enroller.commit_requests(requests)
@@ -131,7 +131,7 @@ def enroll_people(
 
 
 def _build_request(
-    context: GalleryContext,
+    resources: GalleryResources,
     name: str,
     results: Sequence[ExtractionResult],
     engine: Engine,
@@ -143,7 +143,7 @@ def _build_request(
         file, input_index = result.source.file, result.source.index
         try:
             # An invalid directory name fails that person's inputs, not the whole enrollment.
-            request.name = context.store.resolve_name(normalize_name(name))
+            request.name = resources.store.resolve_name(normalize_name(name))
             template = select_primary_face(result, engine, face_number)
         except (DataError, MediaError, UsageError) as error:  # a gallery error fails the call
             request.add_failure(file, input_index, error)

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from facespan.engines import Engine
 from facespan.extraction.extractor import ExtractionResult
-from facespan.gallery.context import GalleryContext
+from facespan.identification.resources import GalleryResources
 from facespan.matching.unknown_numbering import UnknownNumbering
 from facespan.records import Sighting
 
@@ -14,7 +14,7 @@ class UnknownPeople:
 
     Parameters
     ----------
-    context : GalleryContext
+    resources : GalleryResources
         The gallery.
     engine : Engine
         The engine that produced the templates.
@@ -22,8 +22,8 @@ class UnknownPeople:
         The lowest new number.
     """
 
-    def __init__(self, context: GalleryContext, engine: Engine, first_number: int) -> None:
-        self._context, self._engine, self._first_number = context, engine, first_number
+    def __init__(self, resources: GalleryResources, engine: Engine, first_number: int) -> None:
+        self._resources, self._engine, self._first_number = resources, engine, first_number
         self._numbering: UnknownNumbering | None = None
 
     def number_rows(self, result: ExtractionResult, rows: list[Sighting]) -> list[Sighting]:
@@ -49,8 +49,8 @@ class UnknownPeople:
         if indices and not self._numbering:
             # A number must not be the ID of a stored cluster, which `label` would act on.
             self._numbering = UnknownNumbering(
-                self._context.engine_resolver.load_scoring_model(self._engine),
-                max(self._context.store.clusters.get_max_id() + 1, self._first_number),
+                self._resources.engine_resolver.load_scoring_model(self._engine),
+                max(self._resources.store.clusters.get_max_id() + 1, self._first_number),
             )
         if not self._numbering:
             return rows

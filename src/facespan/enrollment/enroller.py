@@ -7,10 +7,10 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from facespan.engines import Engine
+from facespan.enrollment.conflicts import MATCH_REASON_CODE, ConflictFinder, EmbeddingBuffer
+from facespan.enrollment.quality_check import check_quality
 from facespan.errors import DataError, FacespanError
-from facespan.gallery.context import GalleryContext
-from facespan.gallery.enrollment_checks import check_quality
-from facespan.gallery.enrollment_conflicts import MATCH_REASON_CODE, ConflictFinder, EmbeddingBuffer
+from facespan.identification.resources import GalleryResources
 from facespan.matching.calibration import Calibration
 from facespan.matching.consistency import EmbeddingSet, find_inliers
 from facespan.matching.scoring_model import create_default_scoring_model
@@ -117,7 +117,7 @@ class Enroller:
 
     Parameters
     ----------
-    context : GalleryContext
+    resources : GalleryResources
         The gallery to modify.
     engine : Engine
         The engine that produced the templates.
@@ -128,7 +128,7 @@ class Enroller:
         selected faces, since one file can contribute several.
     """
 
-    context: GalleryContext
+    resources: GalleryResources
     engine: Engine
     cropped: bool
     skip_enrolled_files: bool
@@ -157,24 +157,24 @@ class Enroller:
                 EnrollmentResult(request.name, refused=tuple(request.failures))
                 for request in requests
             ]
-        with self.context.store.write_transaction():
+        with self.resources.store.write_transaction():
             checked = [
                 (name, template)
                 for request in requests
                 if request.pending and not request.force
-                for name in [self.context.store.resolve_name(request.name)]
+                for name in [self.resources.store.resolve_name(request.name)]
                 for template in request.pending
             ]
             capacity = sum(request.sample_count for request in requests)
-            self.context.engine_resolver.check_compatibility(self.engine)
-            conflicts = ConflictFinder(self.context, self.engine, checked, capacity)
-            self.context.engine_resolver.bind_engine(self.engine)
+            self.resources.engine_resolver.check_compatibility(self.engine)
+            conflicts = ConflictFinder(self.resources, self.engine, checked, capacity)
+            self.resources.engine_resolver.bind_engine(self.engine)
             return [self._store_request(request, conflicts) for request in requests]
 
     def _store_request(
         self, request: EnrollmentRequest, conflicts: ConflictFinder
     ) -> EnrollmentResult:
-        store = self.context.store
+        store = self.resources.store
         if request.pending:
             request.name = store.resolve_name(request.name)
         person_id = store.find_person_id(request.name) if request.pending else None

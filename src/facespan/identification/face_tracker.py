@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from facespan.analysis.analyzer import FaceAnalyzer
 from facespan.errors import UsageError
-from facespan.gallery.identification import Identifier
+from facespan.identification.identifier import Identifier
 from facespan.media.pixels import ChannelOrder, convert_to_rgb
 from facespan.records import Sighting
 from facespan.templates import FaceTemplate

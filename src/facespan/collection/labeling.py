@@ -4,13 +4,13 @@ from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from facespan.collection.clusters import sort_by_quality
-from facespan.collection.label_resolution import find_own_samples
 from facespan.collection.records import FaceLabels, LabelChange
 from facespan.engines import Engine
+from facespan.enrollment.enroller import Enroller, EnrollmentRequest
+from facespan.enrollment.quality_check import check_quality
 from facespan.errors import UsageError
-from facespan.gallery.context import GalleryContext
-from facespan.gallery.enrollment import Enroller, EnrollmentRequest
-from facespan.gallery.enrollment_checks import check_quality
+from facespan.identification.label_resolution import find_own_samples
+from facespan.identification.resources import GalleryResources
 from facespan.matching.thresholds import IdentityThresholds
 from facespan.person_names import normalize_name
 from facespan.records import EnrollmentResult
@@ -94,15 +94,15 @@ def select_update(
     return mark_ignored if ignore else remove_labels
 
 
-def read_labels(context: GalleryContext, face_ids: Collection[int]) -> list[FaceLabels]:
-    """Return the labels of `face_ids` in the gallery of `context`, in ID order."""
-    engine = context.engine_resolver.resolve_engine()
-    with context.store.read_transaction():
-        return _describe_faces(context.store, _load_faces(context.store, engine, face_ids))
+def read_labels(resources: GalleryResources, face_ids: Collection[int]) -> list[FaceLabels]:
+    """Return the labels of `face_ids` in the gallery of `resources`, in ID order."""
+    engine = resources.engine_resolver.resolve_engine()
+    with resources.store.read_transaction():
+        return _describe_faces(resources.store, _load_faces(resources.store, engine, face_ids))
 
 
 def update_labels(
-    context: GalleryContext,
+    resources: GalleryResources,
     face_ids: Collection[int],
     update: LabelUpdate,
     *,
@@ -118,7 +118,7 @@ def update_labels(
 
     Parameters
     ----------
-    context : GalleryContext
+    resources : GalleryResources
         The gallery to modify.
     face_ids : collection of int
         The faces.
@@ -145,7 +145,7 @@ def update_labels(
     UsageError
         If a name is invalid, or a face would be both named and ignored.
     """
-    store, engine = context.store, context.engine_resolver.resolve_engine()
+    store, engine = resources.store, resources.engine_resolver.resolve_engine()
     with store.write_transaction():
         faces = _load_faces(store, engine, face_ids)
         if origin != "user":
@@ -153,21 +153,21 @@ def update_labels(
         previous = _describe_faces(store, faces)
         targets = _resolve_names(store, map(update, previous))
         # Enrollment comes first: it synchronizes the matcher, which must not see uncommitted rows.
-        enrollments = _enroll_faces(context, engine, faces, targets, force, include_crops)
+        enrollments = _enroll_faces(resources, engine, faces, targets, force, include_crops)
         if check_identity and any(map(is_other_person, enrollments)):
             return LabelChange((), enrollments)
         _write_labels(store, engine, faces, targets, origin, include_crops)
     return LabelChange(tuple(previous), enrollments)
 
 
-def relabel_sample(context: GalleryContext, name: str, sample_id: int, to: str | None) -> None:
+def relabel_sample(resources: GalleryResources, name: str, sample_id: int, to: str | None) -> None:
     """Transfer the label of the face from which a sample was taken.
 
     Call it in the write transaction that moves or deletes the sample, before it does so.
 
     Parameters
     ----------
-    context : GalleryContext
+    resources : GalleryResources
         The components of the gallery.
     name : str
         The owner of the sample.
@@ -176,7 +176,7 @@ def relabel_sample(context: GalleryContext, name: str, sample_id: int, to: str |
     to : str | None
         The person who gets the label, or None to remove it.
     """
-    store = context.store
+    store = resources.store
     if key := find_sample_label(store, store.get_person_id(name), sample_id):
         state = store.labels.load_states([key])[key]
         target_id = store.create_people([to])[to] if to else None
@@ -263,7 +263,7 @@ def _resolve_names(store: GalleryStore, labels: Iterable[FaceLabels]) -> dict[in
 
 
 def _enroll_faces(
-    context: GalleryContext,
+    resources: GalleryResources,
     engine: Engine,
     faces: Sequence[_LabeledFace],
     targets: Mapping[int, FaceLabels],
@@ -293,9 +293,9 @@ def _enroll_faces(
                 request.already_enrolled.append(record.file)
                 continue
             if include_crops:
-                template = context.store.collection.load_template_with_crops(record)
+                template = resources.store.collection.load_template_with_crops(record)
             request.add_template(template, record.file, index, record.digest)
-    results = Enroller(context, engine, cropped, skip_enrolled_files=False).commit_requests(
+    results = Enroller(resources, engine, cropped, skip_enrolled_files=False).commit_requests(
         requests
     )
     return tuple(

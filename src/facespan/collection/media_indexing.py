@@ -9,12 +9,13 @@ from facespan.analysis.analyzer import FaceAnalyzer
 from facespan.collection.indexing import synchronize_collection
 from facespan.collection.neighbors import update_neighbor_lists
 from facespan.collection.paths import resolve_root, resolve_source_paths
+from facespan.collection.queries import Paths, list_paths
 from facespan.collection.records import IndexResult
+from facespan.collection.template_cache import TemplateCache
 from facespan.errors import UsageError
 from facespan.extraction import create_ray_executor
 from facespan.extraction.extractor import ProgressCallback, TemplateExtractor
-from facespan.gallery.collection_queries import Paths, list_paths
-from facespan.gallery.context import GalleryContext
+from facespan.identification.resources import GalleryResources
 from facespan.matching.scoring_model import create_default_scoring_model
 from facespan.media.sources.discovery import SourceList
 from facespan.media.sources.exclusion import Globs
@@ -24,7 +25,7 @@ from facespan.output.contact_sheet import is_contact_sheet
 
 
 def index_paths(
-    context: GalleryContext,
+    resources: GalleryResources,
     paths: Paths,
     *,
     cropped: bool,
@@ -40,7 +41,7 @@ def index_paths(
 
     Parameters
     ----------
-    context : GalleryContext
+    resources : GalleryResources
         The components of the gallery.
     paths, cropped, exclude, rescan, prune, xmp, ray_address, progress, stop
         As the corresponding arguments of `Gallery.index_files`.
@@ -60,12 +61,14 @@ def index_paths(
         raise UsageError("paths contains a live source, which cannot be indexed")
     roots = [*map(resolve_root, paths)]
     extractor = TemplateExtractor(
-        FaceAnalyzer(context.engine_resolver.resolve_engine(), cropped),
+        FaceAnalyzer(resources.engine_resolver.resolve_engine(), cropped),
         executor=create_ray_executor(ray_address),
     )
-    sources = _omit_generated_files(context, SourceList.from_inputs(paths, exclude).sources, roots)
+    sources = _omit_generated_files(
+        resources, SourceList.from_inputs(paths, exclude).sources, roots
+    )
     result = synchronize_collection(
-        context.template_cache,
+        TemplateCache(resources.store, resources.engine_resolver),
         extractor,
         roots,
         sources,
@@ -76,17 +79,17 @@ def index_paths(
     )
     if not (stop and stop.is_set()):
         scoring_model = create_default_scoring_model(extractor.analyzer.engine)
-        update_neighbor_lists(context.store, scoring_model.calibration, progress, stop)
+        update_neighbor_lists(resources.store, scoring_model.calibration, progress, stop)
     if not xmp:
         return result
-    from facespan.gallery.xmp_import import import_xmp_labels
+    from facespan.collection.xmp_import import import_xmp_labels
 
-    label_count, errors = import_xmp_labels(context, sources, rescan=rescan, stop=stop)
+    label_count, errors = import_xmp_labels(resources, sources, rescan=rescan, stop=stop)
     return replace(result, xmp_labels=label_count, xmp_errors=tuple(errors))
 
 
 def _omit_generated_files(
-    context: GalleryContext, sources: Sequence[Source], roots: Collection[str]
+    resources: GalleryResources, sources: Sequence[Source], roots: Collection[str]
 ) -> list[Source]:
     """Omit the contact sheets and annotated copies in directories, which repeat other faces."""
     candidates = [
@@ -95,7 +98,7 @@ def _omit_generated_files(
         if (file := (source.file or "").lower()).endswith(".png") or "-annotated" in file
     ]
     paths = [*map(str, resolve_source_paths(candidates))]
-    retained_paths = {*roots, *context.store.paths.find_paths(paths)}  # these are not opened
+    retained_paths = {*roots, *resources.store.paths.find_paths(paths)}  # these are not opened
     generated = {
         source
         for source, path in zip(candidates, paths, strict=True)

@@ -15,8 +15,8 @@ from facespan.collection.records import FacePage
 from facespan.collection.search import CollectionSearch, FaceQuery
 from facespan.engines.settings import PathLike
 from facespan.errors import UsageError
-from facespan.gallery.context import GalleryContext
-from facespan.gallery.identification import Identifier
+from facespan.identification.identifier import Identifier
+from facespan.identification.resources import GalleryResources
 from facespan.matching import MatchDecision
 from facespan.matching.thresholds import IdentityThresholds
 from facespan.records import Cluster, Sighting
@@ -32,10 +32,10 @@ _SUGGESTION_MARGIN = 0.75
 
 
 def create_search(
-    context: GalleryContext, stranger_rate: float = 0.01, top_k: int | None = None
+    resources: GalleryResources, stranger_rate: float = 0.01, top_k: int | None = None
 ) -> CollectionSearch:
-    """Return a search of `context` at the FPIR `stranger_rate`, with `top_k` candidates."""
-    identifier = Identifier(context, stranger_rate, top_k)
+    """Return a search of `resources` at the FPIR `stranger_rate`, with `top_k` candidates."""
+    identifier = Identifier(resources, stranger_rate, top_k)
     engine = identifier.engine
 
     def identify_faces(faces: Sequence[IndexedFaceRecord]) -> list[Sighting]:
@@ -45,14 +45,14 @@ def create_search(
     def match_probes(
         probes: Sequence[FloatArray], qualities: Sequence[float]
     ) -> list[MatchDecision]:
-        matches = context.matcher_cache.match_probes(engine, probes, stranger_rate, qualities)
+        matches = resources.matcher_cache.match_probes(engine, probes, stranger_rate, qualities)
         return [decision for decision, _ in matches]
 
-    scoring_model = context.engine_resolver.load_scoring_model(engine)
+    scoring_model = resources.engine_resolver.load_scoring_model(engine)
     thresholds = IdentityThresholds.from_engine(engine)
-    context_matcher = ContextMatcher(context.store, scoring_model, thresholds, match_probes)
+    context_matcher = ContextMatcher(resources.store, scoring_model, thresholds, match_probes)
     return CollectionSearch(
-        context.store, scoring_model, identify_faces, context_matcher, context.face_screener
+        resources.store, scoring_model, identify_faces, context_matcher, resources.face_screener
     )
 
 
@@ -68,7 +68,7 @@ def list_paths(paths: Paths) -> list[PathLike]:
 
 
 def build_query(
-    context: GalleryContext,
+    resources: GalleryResources,
     paths: Paths | None,
     people: Names,
     *,
@@ -80,7 +80,7 @@ def build_query(
 
     Parameters
     ----------
-    context : GalleryContext
+    resources : GalleryResources
         The components of the gallery.
     paths, people, unknown, ignored, uploads
         As the corresponding arguments of `Gallery.iterate_faces`.
@@ -97,12 +97,12 @@ def build_query(
     UsageError
         If one of `paths` neither exists nor is indexed.
     """
-    person_ids = context.get_person_ids(people)
+    person_ids = resources.get_person_ids(people)
     path_list = [] if paths is None else [os.fspath(path) for path in list_paths(paths)]
     roots = [*map(resolve_root, path_list)]
     for path, root in zip(path_list, roots, strict=True):
         # An indexed path need not exist, because its drive may be unmounted.
-        if not os.path.lexists(path) and not context.store.paths.list_file_ids_under(root):
+        if not os.path.lexists(path) and not resources.store.paths.list_file_ids_under(root):
             raise UsageError(
                 f"path {path!r} does not exist and is not indexed; to find a person, pass --person"
                 " (in Python, `people`)"
@@ -146,13 +146,13 @@ def validate_limit(limit: int) -> None:
 
 
 def list_clusters(
-    context: GalleryContext, search: CollectionSearch, cluster_ids: Collection[int]
+    resources: GalleryResources, search: CollectionSearch, cluster_ids: Collection[int]
 ) -> list[Cluster]:
     """List the clusters that have unknown faces.
 
     Parameters
     ----------
-    context : GalleryContext
+    resources : GalleryResources
         The components of the gallery.
     search : CollectionSearch
         The search that computes the current names.
@@ -165,7 +165,7 @@ def list_clusters(
         The clusters with their suggested names, largest first.
     """
     contents = load_cluster_faces(search, cluster_ids)
-    suggestions = _suggest_names(context, [faces for faces, _ in contents.values()])
+    suggestions = _suggest_names(resources, [faces for faces, _ in contents.values()])
     clusters = [
         build_cluster(cluster_id, faces, revision, name)
         for (cluster_id, (faces, revision)), name in zip(contents.items(), suggestions, strict=True)
@@ -174,20 +174,20 @@ def list_clusters(
 
 
 def _suggest_names(
-    context: GalleryContext, clusters: Sequence[Sequence[IndexedFaceRecord]]
+    resources: GalleryResources, clusters: Sequence[Sequence[IndexedFaceRecord]]
 ) -> list[str | None]:
     """Identify the best faces of each cluster as one probe, excluding rejected people."""
     selections = [
         [face.template.observations[0] for face in faces[:_SUGGESTION_FACE_COUNT]]
         for faces in clusters
     ]
-    identifier = Identifier(context, 0.01)
+    identifier = Identifier(resources, 0.01)
     sightings = identifier.identify_embeddings(
         [np.stack([each.embedding for each in selection]) for selection in selections],
         [float(np.mean([each.quality.utility for each in selection])) for selection in selections],
     )
-    mean = context.engine_resolver.load_scoring_model(identifier.engine).calibration.mean
-    states = context.store.labels.load_states(
+    mean = resources.engine_resolver.load_scoring_model(identifier.engine).calibration.mean
+    states = resources.store.labels.load_states(
         {face.labeled_face_id for faces in clusters for face in faces if face.labeled_face_id}
     )
     names: list[str | None] = []
@@ -200,7 +200,7 @@ def _suggest_names(
         }
         name, score, threshold = sighting.nearest, sighting.score or -1, sighting.threshold or 1
         is_plausible = score - mean >= _SUGGESTION_MARGIN * (threshold - mean)
-        if name and rejected_ids and context.store.find_person_id(name) in rejected_ids:
+        if name and rejected_ids and resources.store.find_person_id(name) in rejected_ids:
             is_plausible = False
         names.append(name if is_plausible else None)
     return names

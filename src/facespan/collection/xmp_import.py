@@ -9,11 +9,11 @@ from pathlib import Path
 from threading import Event
 
 from facespan.batching import split_batches
+from facespan.collection.labeling import update_labels
 from facespan.collection.paths import resolve_source_paths
 from facespan.collection.records import FaceLabels
 from facespan.errors import MediaError
-from facespan.gallery.context import GalleryContext
-from facespan.gallery.labeling import update_labels
+from facespan.identification.resources import GalleryResources
 from facespan.media.sources.source import Source, detect_media_kind
 from facespan.storage.collection_store import IndexedFaceRecord
 from facespan.storage.gallery_store import GalleryStore
@@ -26,13 +26,13 @@ _BATCH_FILES = 2_000  # each batch enrolls up to `MAX_ENROLLED_FACES` faces per 
 
 
 def import_xmp_labels(
-    context: GalleryContext, sources: Sequence[Source], *, rescan: bool, stop: Event | None
+    resources: GalleryResources, sources: Sequence[Source], *, rescan: bool, stop: Event | None
 ) -> tuple[int, list[str]]:
     """Label indexed faces from the XMP that has changed since it was last imported.
 
     Parameters
     ----------
-    context : GalleryContext
+    resources : GalleryResources
         The gallery to modify.
     sources : sequence of Source
         The files. Those that are not indexed images are ignored.
@@ -48,7 +48,7 @@ def import_xmp_labels(
     errors : list of str
         A message for each packet that could not be read.
     """
-    store = context.store
+    store = resources.store
     pending = _list_changed_paths(store, sources, rescan)
     label_count, errors = 0, list[str]()
     for batch in split_batches(pending, _BATCH_FILES):
@@ -56,7 +56,7 @@ def import_xmp_labels(
             break
         signatures = dict(batch)
         names_by_face = _read_names(store, signatures, errors)
-        label_count += _apply_names(context, names_by_face)
+        label_count += _apply_names(resources, names_by_face)
         with store.write_transaction():
             store.xmp.save_name_hashes(
                 {
@@ -125,9 +125,9 @@ def _read_names(
     return names_by_face
 
 
-def _apply_names(context: GalleryContext, names_by_face: Mapping[int, Sequence[str]]) -> int:
+def _apply_names(resources: GalleryResources, names_by_face: Mapping[int, Sequence[str]]) -> int:
     """Label the faces whose XMP has changed, and return the number whose name changed."""
-    store = context.store
+    store = resources.store
     faces = store.collection.find_faces(names_by_face.keys())
     labeled_face_ids = {face.labeled_face_id for face in faces if face.labeled_face_id}
     states = store.labels.load_states(labeled_face_ids)
@@ -145,7 +145,7 @@ def _apply_names(context: GalleryContext, names_by_face: Mapping[int, Sequence[s
     if not targets:
         return 0
     change = update_labels(
-        context,
+        resources,
         targets.keys(),
         lambda labels: FaceLabels(labels.face_id, targets[labels.face_id], labels.rejected),
         origin="xmp",

@@ -4,16 +4,16 @@ from collections.abc import Collection
 from dataclasses import replace
 
 from facespan.collection.clusters import get_copy_key
+from facespan.collection.labeling import LabelUpdate, read_labels, remove_labels, update_labels
+from facespan.collection.queries import create_search
 from facespan.collection.records import FaceLabels, LabelChange
 from facespan.collection.search import MatchedFace
 from facespan.errors import NotFoundError, UsageError
-from facespan.gallery.collection_queries import create_search
-from facespan.gallery.context import GalleryContext
-from facespan.gallery.labeling import LabelUpdate, read_labels, remove_labels, update_labels
+from facespan.identification.resources import GalleryResources
 
 
 def update_cluster_labels(
-    context: GalleryContext,
+    resources: GalleryResources,
     cluster_id: int,
     update: LabelUpdate,
     *,
@@ -27,7 +27,7 @@ def update_cluster_labels(
 
     Parameters
     ----------
-    context : GalleryContext
+    resources : GalleryResources
         The gallery to modify.
     cluster_id : int
         The cluster.
@@ -53,7 +53,7 @@ def update_cluster_labels(
     UsageError
         If `without` excludes every face, or has a face outside the cluster and `revision` is None.
     """
-    store, search = context.store, create_search(context)
+    store, search = resources.store, create_search(resources)
     name = update(FaceLabels(0)).name
     with store.write_transaction():
         members = store.clusters.list_members([cluster_id] if 0 < cluster_id < 1 << 63 else [])
@@ -72,7 +72,7 @@ def update_cluster_labels(
             raise NotFoundError(f"face {min(outside_ids)} is not in cluster {cluster_id}")
         excluded_ids = _add_copies(faces, set(without))
         if name:
-            labels = read_labels(context, selected_ids)
+            labels = read_labels(resources, selected_ids)
             selected_ids -= {each.face_id for each in labels if name in each.rejected}
         if not (selected_ids := selected_ids - excluded_ids):
             raise UsageError(f"every face of cluster {cluster_id} is excluded")
@@ -85,7 +85,7 @@ def update_cluster_labels(
             return replace(labels, name=other_name, rejected=(*labels.rejected, name or ""))
 
         change = update_labels(
-            context,
+            resources,
             selected_ids | rejected_ids if name else selected_ids,
             update_or_reject,
             force=force,

@@ -2,18 +2,17 @@
 
 from collections.abc import Iterable
 
-from facespan.collection.screening import FaceScreener
-from facespan.collection.template_cache import TemplateCache
 from facespan.engines import Engine
 from facespan.engines.settings import EngineSettings
 from facespan.identification.engine_resolver import EngineResolver
 from facespan.identification.matcher_cache import MatcherCache
+from facespan.identification.screening import FaceScreener
 from facespan.person_names import normalize_name
 from facespan.storage.connection import Location, gallery_exists
 from facespan.storage.gallery_store import GalleryStore
 
 
-class GalleryContext:
+class GalleryResources:
     """Opens a store, and creates the components that depend on it.
 
     Parameters
@@ -30,8 +29,6 @@ class GalleryContext:
     store : GalleryStore
     engine_resolver : EngineResolver
     matcher_cache : MatcherCache
-    template_cache : TemplateCache
-    face_screener : FaceScreener
     """
 
     def __init__(self, location: Location, settings: EngineSettings, *, create: bool) -> None:
@@ -41,7 +38,6 @@ class GalleryContext:
         self.store = GalleryStore(location, create=create)
         self.engine_resolver = EngineResolver(self.store, settings, engine)
         self.matcher_cache = MatcherCache(self.store, self.engine_resolver)
-        self.template_cache = TemplateCache(self.store, self.engine_resolver)
         self.face_screener = FaceScreener(self.store)
         try:
             if engine:

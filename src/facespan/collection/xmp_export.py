@@ -6,13 +6,13 @@ from itertools import chain
 from pathlib import Path
 
 from facespan.collection.paths import is_under, resolve_root
+from facespan.collection.queries import Paths, create_search, list_paths
 from facespan.collection.records import XmpExportResult
 from facespan.collection.search import FaceQuery, MatchedFace
+from facespan.collection.xmp_import import is_on_first_page
 from facespan.errors import DataError, FacespanError
 from facespan.extraction.extractor import ProgressCallback
-from facespan.gallery.collection_queries import Paths, create_search, list_paths
-from facespan.gallery.context import GalleryContext
-from facespan.gallery.xmp_import import is_on_first_page
+from facespan.identification.resources import GalleryResources
 from facespan.media.sources.source import detect_media_kind
 from facespan.records import EnrollmentFailure
 from facespan.storage.gallery_store import GalleryStore
@@ -28,7 +28,7 @@ _UNKNOWN_PATH_ERROR = DataError(
 
 
 def export_sidecars(
-    context: GalleryContext,
+    resources: GalleryResources,
     paths: Paths | None,
     *,
     labels_only: bool,
@@ -39,7 +39,7 @@ def export_sidecars(
 
     Parameters
     ----------
-    context : GalleryContext
+    resources : GalleryResources
         The components of the gallery.
     paths, labels_only, stranger_rate, progress
         As the corresponding arguments of `Gallery.export_xmp`.
@@ -54,7 +54,7 @@ def export_sidecars(
     DataError
         If no file at or below one of `paths` is indexed.
     """
-    store, search = context.store, create_search(context, stranger_rate)
+    store, search = resources.store, create_search(resources, stranger_rate)
     query = FaceQuery(roots=None if paths is None else [*map(resolve_root, list_paths(paths))])
     for root in query.roots or ():
         if not store.paths.list_file_ids_under(root):
