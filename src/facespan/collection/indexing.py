@@ -9,11 +9,11 @@ from itertools import chain
 from threading import Event
 
 from facespan.collection.file_writer import FileWriter
-from facespan.collection.paths import is_under, resolve_source_paths
 from facespan.collection.records import IndexResult
 from facespan.collection.template_cache import TemplateCache
 from facespan.extraction.extractor import ProgressCallback, TemplateExtractor
 from facespan.matching.thresholds import IdentityThresholds
+from facespan.media.sources.paths import is_under, resolve_source_paths
 from facespan.media.sources.source import Source
 from facespan.records import EnrollmentFailure
 from facespan.storage.gallery_store import GalleryStore

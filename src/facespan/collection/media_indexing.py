@@ -8,7 +8,6 @@ from threading import Event
 from facespan.analysis.analyzer import FaceAnalyzer
 from facespan.collection.indexing import synchronize_collection
 from facespan.collection.neighbors import update_neighbor_lists
-from facespan.collection.paths import resolve_root, resolve_source_paths
 from facespan.collection.queries import Paths, list_paths
 from facespan.collection.records import IndexResult
 from facespan.collection.template_cache import TemplateCache
@@ -19,6 +18,7 @@ from facespan.identification.resources import GalleryResources
 from facespan.matching.scoring_model import create_default_scoring_model
 from facespan.media.sources.discovery import SourceList
 from facespan.media.sources.exclusion import Globs
+from facespan.media.sources.paths import resolve_root, resolve_source_paths
 from facespan.media.sources.source import Source
 from facespan.output.annotator import is_annotated_copy
 from facespan.output.contact_sheet import is_contact_sheet

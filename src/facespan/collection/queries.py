@@ -10,7 +10,6 @@ import numpy as np
 from facespan.array_types import FloatArray
 from facespan.collection.clusters import build_cluster, load_cluster_faces
 from facespan.collection.context_matching import ContextMatcher
-from facespan.collection.paths import resolve_root
 from facespan.collection.records import FacePage
 from facespan.collection.search import CollectionSearch, FaceQuery
 from facespan.engines.settings import PathLike
@@ -19,6 +18,7 @@ from facespan.identification.identifier import Identifier
 from facespan.identification.resources import GalleryResources
 from facespan.matching import MatchDecision
 from facespan.matching.thresholds import IdentityThresholds
+from facespan.media.sources.paths import resolve_root
 from facespan.records import Cluster, Sighting
 from facespan.storage.collection_store import IndexedFaceRecord
 

@@ -13,9 +13,9 @@ import numpy as np
 
 from facespan.batching import split_batches
 from facespan.collection.context_matching import ContextMatcher
-from facespan.collection.paths import is_under
 from facespan.identification.screening import FaceScreener, compute_best_scores, compute_min_score
 from facespan.matching import ScoringModel
+from facespan.media.sources.paths import is_under
 from facespan.records import Sighting
 from facespan.storage.collection_store import IndexedFaceRecord
 from facespan.storage.gallery_store import GalleryStore

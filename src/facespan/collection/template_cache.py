@@ -12,12 +12,12 @@ from typing import Protocol
 from facespan.analysis.analyzer import FaceAnalyzer
 from facespan.batching import split_batches
 from facespan.collection.file_writer import FileEntry, FileWriter
-from facespan.collection.paths import resolve_source_paths
 from facespan.concurrency import parallel_map
 from facespan.engines import Engine
 from facespan.errors import MediaError
 from facespan.extraction.extractor import ExtractionResult, ProgressCallback, TemplateExtractor
 from facespan.matching.thresholds import IdentityThresholds
+from facespan.media.sources.paths import resolve_source_paths
 from facespan.media.sources.source import Source
 from facespan.storage.gallery_store import GalleryStore
 from facespan.storage.path_store import FileStatus

@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from itertools import chain
 from pathlib import Path
 
-from facespan.collection.paths import is_under, resolve_root
 from facespan.collection.queries import Paths, create_search, list_paths
 from facespan.collection.records import XmpExportResult
 from facespan.collection.search import FaceQuery, MatchedFace
@@ -13,6 +12,7 @@ from facespan.collection.xmp_import import is_on_first_page
 from facespan.errors import DataError, FacespanError
 from facespan.extraction.extractor import ProgressCallback
 from facespan.identification.resources import GalleryResources
+from facespan.media.sources.paths import is_under, resolve_root
 from facespan.media.sources.source import detect_media_kind
 from facespan.records import EnrollmentFailure
 from facespan.storage.gallery_store import GalleryStore

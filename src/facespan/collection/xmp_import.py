@@ -10,10 +10,10 @@ from threading import Event
 
 from facespan.batching import split_batches
 from facespan.collection.labeling import update_labels
-from facespan.collection.paths import resolve_source_paths
 from facespan.collection.records import FaceLabels
 from facespan.errors import MediaError
 from facespan.identification.resources import GalleryResources
+from facespan.media.sources.paths import resolve_source_paths
 from facespan.media.sources.source import Source, detect_media_kind
 from facespan.storage.collection_store import IndexedFaceRecord
 from facespan.storage.gallery_store import GalleryStore

@@ -8,7 +8,6 @@ from threading import Event
 from typing import TypedDict, cast
 
 from facespan.analysis.analyzer import FaceAnalyzer
-from facespan.collection.paths import resolve_source_paths
 from facespan.collection.template_cache import Retention, TemplateCache
 from facespan.engines.settings import PathLike
 from facespan.errors import UsageError, prefix_error
@@ -22,6 +21,7 @@ from facespan.media.pixels import ChannelOrder
 from facespan.media.sources.discovery import Inputs, SourceList, is_single_input
 from facespan.media.sources.exclusion import Globs
 from facespan.media.sources.input_batching import iterate_source_lists
+from facespan.media.sources.paths import resolve_source_paths
 from facespan.media.sources.source import Source
 from facespan.records import Sighting
 from facespan.tracking import TrackerConfig
