@@ -6,6 +6,10 @@ import re
 from pathlib import Path
 
 People = dict[str, list[Path]]
+YUNET_FILE = "face_detection_yunet_2023mar.onnx"
+SFACE_FILE = "face_recognition_sface_2021dec.onnx"
+ENGINE_NAMES = "sface", "mobilefacenet"
+"""The default engine, and a second one that reveals results fitted to one network."""
 
 
 def get_data_directory() -> Path:
@@ -15,9 +19,15 @@ def get_data_directory() -> Path:
     return Path(os.environ["FACESPAN_DATA"]).resolve()
 
 
-def get_neural_engine_path() -> str:
-    """Return the path of the MobileFaceNet engine file."""
-    return str(get_data_directory() / "models" / "mobilefacenet.toml")
+def get_engine_reference(name: str | None = None) -> str:
+    """Return the reference of a neural engine, and point FACESPAN_MODELS at its model files.
+
+    `name` defaults to FACESPAN_BENCHMARK_ENGINE, and then to the built-in `sface`.
+    """
+    name = name or os.environ.get("FACESPAN_BENCHMARK_ENGINE") or ENGINE_NAMES[0]
+    os.environ["FACESPAN_MODELS"] = models_directory = str(get_data_directory() / "models")
+    engine_file = Path(models_directory, f"{name}.toml")
+    return str(engine_file) if engine_file.is_file() else name
 
 
 def list_dataset(name: str) -> People:

@@ -280,7 +280,7 @@ def create_static_appearance(
 
 @cache
 def _load_engine():
-    return load_engine(datasets.get_neural_engine_path())
+    return load_engine(datasets.get_engine_reference())
 
 
 @cache

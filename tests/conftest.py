@@ -1,3 +1,4 @@
+import functools
 import json
 import os
 import shutil
@@ -22,6 +23,9 @@ class CommandResult(NamedTuple):
 
 
 def pytest_configure(config):
+    os.environ.pop("FACESPAN_MODELS", None)
+    if data_directory := os.environ.get("FACESPAN_DATA"):  # for `sface`, also in subprocesses
+        os.environ["FACESPAN_MODELS"] = str(Path(data_directory, "models").resolve())
     config.addinivalue_line(
         "markers", "real_data(requirement): skip the test unless FACESPAN_DATA is set"
     )
@@ -62,8 +66,21 @@ def known_people_directory(data_directory):
 
 @pytest.fixture(scope="session")
 def engine_file(data_directory):
-    """The path of the MobileFaceNet engine file, or of its substitute."""
+    """The engine file of MobileFaceNet or its substitute, for tests that need any embedding."""
     return Path(data_directory, "models", "mobilefacenet.toml")
+
+
+@pytest.fixture(scope="session")
+def sface_reference(data_directory):
+    """`"sface"`, or the engine file of its substitute, for tests that depend on scores."""
+    substitute = Path(data_directory, "models", "sface.toml")
+    return str(substitute) if substitute.exists() else "sface"
+
+
+@pytest.fixture(scope="session", params=["sface", "mobilefacenet"])
+def each_engine_reference(request, sface_reference, engine_file):
+    """Each neural engine in turn, to check that a result is not fitted to one network."""
+    return sface_reference if request.param == "sface" else str(engine_file)
 
 
 @pytest.fixture(scope="session")
@@ -86,7 +103,7 @@ def find_program():
 @pytest.fixture(autouse=True)
 def _isolate_environment(monkeypatch):
     """Unset the environment variables that select the developer's gallery and engine."""
-    for name in ("GALLERY", "ENGINE", "MODELS", "TOKEN", "WORKERS"):
+    for name in ("GALLERY", "ENGINE", "BENCHMARK_ENGINE", "TOKEN", "WORKERS"):
         monkeypatch.delenv(f"FACESPAN_{name}", raising=False)
 
 
@@ -110,19 +127,52 @@ def run_cli(tmp_path, monkeypatch, capsys):
 
 
 @pytest.fixture(scope="session")
-def _enrolled_gallery_template(tmp_path_factory, known_people_directory, engine_file):
+def copy_enrolled_gallery(tmp_path_factory, known_people_directory):
+    """Return a function that writes `faces.db`, with the five known people, to a directory."""
     from facespan import Gallery
 
-    path = tmp_path_factory.mktemp("enrolled") / "faces.db"
-    with Gallery(path, engine_file) as gallery:
-        gallery.enroll_folder(known_people_directory)
-    return path
+    @functools.cache
+    def enroll_known_people(engine_reference):
+        path = tmp_path_factory.mktemp("enrolled") / "faces.db"
+        with Gallery(path, engine_reference) as gallery:
+            gallery.enroll_folder(known_people_directory)
+        return path
+
+    def copy_gallery(engine_reference, directory):
+        return Path(shutil.copy(enroll_known_people(str(engine_reference)), directory))
+
+    return copy_gallery
 
 
 @pytest.fixture
-def enrolled_gallery_path(_enrolled_gallery_template, tmp_path):
-    """The path of `faces.db` in the test's directory, with the five known people enrolled."""
-    return Path(shutil.copy(_enrolled_gallery_template, tmp_path))
+def enrolled_gallery_path(copy_enrolled_gallery, engine_file, tmp_path):
+    """The path of `faces.db` in the test's directory: the five known people on MobileFaceNet."""
+    return copy_enrolled_gallery(engine_file, tmp_path)
+
+
+@pytest.fixture
+def sface_gallery_path(copy_enrolled_gallery, sface_reference, tmp_path):
+    """The path of `faces.db` in the test's directory: the five known people on SFace."""
+    return copy_enrolled_gallery(sface_reference, tmp_path)
+
+
+@pytest.fixture(scope="session")
+def known_gallery(copy_enrolled_gallery, engine_file, tmp_path_factory):
+    """An open gallery of the five known people on MobileFaceNet. Tests must not modify it."""
+    from facespan import Gallery
+
+    with Gallery(copy_enrolled_gallery(engine_file, tmp_path_factory.mktemp("known"))) as gallery:
+        yield gallery
+
+
+@pytest.fixture(scope="session")
+def sface_gallery(copy_enrolled_gallery, sface_reference, tmp_path_factory):
+    """An open gallery of the five known people on SFace. Tests must not modify it."""
+    from facespan import Gallery
+
+    path = copy_enrolled_gallery(sface_reference, tmp_path_factory.mktemp("sface"))
+    with Gallery(path) as gallery:
+        yield gallery
 
 
 @pytest.fixture(scope="session")
@@ -130,6 +180,13 @@ def engine(engine_file):
     from facespan.engines import load_engine
 
     return load_engine(engine_file)
+
+
+@pytest.fixture(scope="session")
+def sface_engine(sface_reference):
+    from facespan.engines import load_engine
+
+    return load_engine(sface_reference)
 
 
 @pytest.fixture
@@ -151,15 +208,6 @@ def write_engine_file(tmp_path):
         return path
 
     return write_config
-
-
-@pytest.fixture(scope="session")
-def known_gallery(engine_file, known_people_directory, tmp_path_factory):
-    from facespan import Gallery
-
-    with Gallery(tmp_path_factory.mktemp("video") / "known.db", engine_file) as gallery:
-        gallery.enroll_folder(known_people_directory)
-        yield gallery
 
 
 @pytest.fixture(scope="session")

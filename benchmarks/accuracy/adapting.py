@@ -75,7 +75,7 @@ def make_threefold_tasks(
 
 
 def generate_cfp_tasks(max_identities: int | None) -> Iterator[tuple[str, str, list[Task]]]:
-    neural_engine = datasets.get_neural_engine_path()
+    neural_engine = datasets.get_engine_reference()
     cfp = load_person_embeddings(neural_engine, datasets.list_dataset("cfp"), max_identities)
     train_identities, test_identities = (
         convert_to_training_set(cfp[: len(cfp) * 2 // 5]),
@@ -104,7 +104,7 @@ def generate_cfp_tasks(max_identities: int | None) -> Iterator[tuple[str, str, l
 
 
 def generate_other_tasks() -> Iterator[tuple[str, str, list[Task]]]:
-    neural_engine = datasets.get_neural_engine_path()
+    neural_engine = datasets.get_engine_reference()
     lfw = load_person_embeddings(neural_engine, datasets.list_dataset("lfw"), None)
     test_identities = [person.embeddings for person in lfw[1::2] if len(person.embeddings) > 1]
     halves = [rows[:1] for rows in test_identities], [rows[1:] for rows in test_identities]

@@ -29,7 +29,7 @@ from facespan.templates import FaceTemplate
 
 def extract_labeled_templates(people):
     """Return the default scoring model, each image's primary face and its person index."""
-    engine = load_engine(datasets.get_neural_engine_path())
+    engine = load_engine(datasets.get_engine_reference())
     extracted_files = TemplateExtractor(FaceAnalyzer(engine)).extract_all(
         SourceList.from_inputs([p for paths in people for p in paths]).sources
     )
@@ -173,7 +173,7 @@ def benchmark_rerun(count=5_000):
             "--gallery",
             Path(directory, "faces.db"),
             "--engine",
-            datasets.get_neural_engine_path(),
+            datasets.get_engine_reference(),
         )
         identify = "identify", collection_directory, "--keep", "--format", "jsonl", *gallery
         run_facespan("enroll", "first", image_paths[0], *gallery)

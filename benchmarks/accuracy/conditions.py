@@ -164,7 +164,7 @@ def measure_cost(engine, entries):
 
 def write_shifted_engine(directory):
     """Write MobileFaceNet with unit-length output, shifted to a non-mated mean of about 0.10."""
-    source = Path(datasets.get_neural_engine_path())
+    source = Path(datasets.get_engine_reference("mobilefacenet"))
     model = onnx.load(source.with_name("MobileFaceNet.onnx"))
     direction = np.random.default_rng(0).normal(size=(1, 128))
     shift = (direction / np.linalg.norm(direction) / 3).astype(np.float32)
@@ -206,18 +206,15 @@ def measure_conditions(engine, entries, trial_count=30):
 
 
 def main():
-    path = Path(datasets.get_neural_engine_path())
-    entries = collect_faces(load_engine(path), person_count=200, clean_count=500)
+    references = [*map(datasets.get_engine_reference, datasets.ENGINE_NAMES)]
+    entries = collect_faces(load_engine(references[0]), person_count=200, clean_count=500)
     with TemporaryDirectory() as directory:
-        for engine_path in (
-            path,
-            path.with_stem("mobileface"),
-            write_shifted_engine(Path(directory)),
-        ):
-            engine = load_engine(engine_path)
+        for reference in (*references, write_shifted_engine(Path(directory))):
+            engine = load_engine(reference)
             rows, groups = measure_conditions(engine, entries)
             print(
-                f"{engine_path.stem}: mean {engine.impostor_mean}, threshold {engine.threshold:.3f}"
+                f"{Path(reference).stem}: mean {engine.impostor_mean}, "
+                f"threshold {engine.threshold:.3f}"
             )
             header = "Condition", "Median quality", "FPIR, 1 of 10", "FPIR, 5 of 100", "FMR"
             print(
@@ -230,10 +227,10 @@ def main():
                     f"10 of {name} among 200: FPIR {fpir:.1f}" for name, fpir in groups.items()
                 )
             )
-    entries = collect_mated_faces(load_engine(path), person_count=1000, degraded_count=200)
-    for engine_path in (path, path.with_stem("mobileface")):
-        header = f"Probes, {engine_path.stem}", "Gallery", "TPIR without", "TPIR with"
-        print(format_table(header, measure_cost(load_engine(engine_path), entries)))
+    entries = collect_mated_faces(load_engine(references[0]), person_count=1000, degraded_count=200)
+    for engine in map(load_engine, references):
+        header = f"Probes, {engine.name}", "Gallery", "TPIR without", "TPIR with"
+        print(format_table(header, measure_cost(engine, entries)))
 
 
 if __name__ == "__main__":

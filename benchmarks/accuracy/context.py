@@ -21,7 +21,6 @@ from facespan import Gallery
 from facespan.matching.neighbor_graph import NEIGHBOR_COUNT, NO_NEIGHBOR, update_neighbors
 from facespan.methods.linalg import normalize_rows
 
-NETWORKS = "mobilefacenet", "mobileface"
 HEADER = "Task", "Network", "TPIR alone", "TPIR, `find`", "FPIR alone", "FPIR, `find`", "Misnamed"
 LFW_CENTER = 125
 
@@ -86,8 +85,8 @@ def list_tasks(directory):
     }
 
 
-def index_collection(path, engine_path, people):
-    with Gallery(path, engine=engine_path) as gallery:
+def index_collection(path, engine_reference, people):
+    with Gallery(path, engine=engine_reference) as gallery:
         gallery.index_files([file for files in people.values() for file in files])
 
 
@@ -131,10 +130,10 @@ def measure_draw(indexed_path, task, rng):
     return outcomes
 
 
-def measure_task(directory, engine_path, task):
+def measure_task(directory, engine_reference, task):
     """Return each measure of `HEADER` in percent, pooled over the draws."""
-    path = directory / f"{task.collection}-{engine_path.stem}.db"
-    index_collection(path, engine_path, task.people)
+    path = directory / f"{task.collection}-{Path(engine_reference).stem}.db"
+    index_collection(path, engine_reference, task.people)
     rng = np.random.default_rng(0)
     draws = [measure_draw(path, task, rng) for _ in range(task.draw_count)]
     return {
@@ -160,9 +159,9 @@ def main():
         directory = Path(sys.argv[1] if len(sys.argv) > 1 else temporary_directory).resolve()
         print(format_table(HEADER, []))
         for title, task in list_tasks(directory).items():
-            for network in NETWORKS:
-                engine_path = Path(datasets.get_neural_engine_path()).with_stem(network)
-                values = measure_task(directory, engine_path, task).values()
+            for network in datasets.ENGINE_NAMES:
+                engine_reference = datasets.get_engine_reference(network)
+                values = measure_task(directory, engine_reference, task).values()
                 row = title, network, *(f"{value:.2f}" for value in values)
                 print(f"| {' | '.join(row)} |", flush=True)
     counts = (30_000, 30_000), (300_000, 3), (300_000, 3_000)

@@ -3,7 +3,6 @@
 import time
 from dataclasses import replace
 from itertools import count
-from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import numpy as np
@@ -126,8 +125,7 @@ def measure_track_merging(engine, track_count, person_count, observation_count=4
 
 
 def main():
-    path = Path(datasets.get_neural_engine_path())
-    engines = [load_engine(path), load_engine(path.with_stem("mobileface"))]
+    engines = [load_engine(datasets.get_engine_reference(name)) for name in datasets.ENGINE_NAMES]
     # From the end of each dataset: the constants were chosen on people from the start.
     lfw = [*datasets.list_dataset("lfw").values()][::-1]
     cfp = [*datasets.list_dataset("cfp").values()][:-41:-1]

@@ -19,7 +19,7 @@ def benchmark_face_sizes(widths=(32, 48, 64, 80), person_count=20):
     """Paste one LFW photo at full detail into each 12-megapixel photo without faces."""
     scenes = [s for s in camera_photos.list_scenes(2) if s.parent.name == "no-faces"]
     backgrounds = camera_photos.generate_photos(scenes[:person_count], ".jpg")[0]
-    default = FaceAnalyzer(datasets.get_neural_engine_path())
+    default = FaceAnalyzer(datasets.get_engine_reference())
     analyzers = default, FaceAnalyzer(default.engine, min_face_size=20)
     similarities = {width: ([], []) for width in widths}
     pairs = zip(list_lfw_pairs(person_count).values(), backgrounds, strict=True)

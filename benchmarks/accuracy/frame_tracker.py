@@ -172,7 +172,7 @@ def measure_update_speed(engine: str, frame_count: int = 60) -> list[tuple]:
     cv2.setNumThreads(1)
     models = datasets.get_data_directory() / "models"
     detector = cv2.FaceDetectorYN.create(str(models / peer.DETECTOR_FILE), "", (640, 480))
-    recognizer = cv2.FaceRecognizerSF.create(str(models / "MobileFaceNet.onnx"), "")
+    recognizer = cv2.FaceRecognizerSF.create(str(models / datasets.SFACE_FILE), "")
     seconds, total_count = np.zeros(2), 0
     with Gallery(":memory:", engine) as gallery:
         for name, paths in datasets.list_dataset("clips").items():
@@ -194,9 +194,9 @@ def measure_update_speed(engine: str, frame_count: int = 60) -> list[tuple]:
 
 def main(parts: Sequence[str]) -> None:
     """Run the named benchmark parts and print their tables."""
-    engine = datasets.get_neural_engine_path()
+    engine = datasets.get_engine_reference()
     if "clips" in parts:
-        print(format_table(["", "MobileFaceNet"], compare_clips(engine)), end="\n\n")
+        print(format_table(["", Path(engine).stem], compare_clips(engine)), end="\n\n")
     if "speed" in parts:
         header = ["Frames", "OpenCV, ms", "update, ms", "Ratio"]
         print(format_table(header, measure_update_speed(engine)), end="\n\n")

@@ -17,13 +17,11 @@ from benchmarks.tables import format_table
 from facespan import FaceAnalyzer, Gallery
 from facespan.methods.linalg import normalize_rows
 
-ENGINE_NAMES = "mobilefacenet", "mobileface"
-
 
 def open_lfw_gallery(engine_name, person_count):
     """Enroll every second of `person_count` LFW people; return the gallery and (name, probe)s."""
     people = [item for item in datasets.list_dataset("lfw").items() if len(item[1]) > 1]
-    gallery = Gallery(":memory:", datasets.get_data_directory() / "models" / f"{engine_name}.toml")
+    gallery = Gallery(":memory:", datasets.get_engine_reference(engine_name))
     for name, paths in people[:person_count:2]:
         gallery.enroll(name, paths[:1])
     return gallery, [(name, paths[1]) for name, paths in people[:person_count]]
@@ -38,7 +36,7 @@ def measure_call(function, *arguments, **options):
 def benchmark_agreement(person_count=200):
     """Compare `search` with `identify`, on photos and on collages that repeat a person."""
     rows = []
-    for engine_name in ENGINE_NAMES:
+    for engine_name in datasets.ENGINE_NAMES:
         gallery, probes = open_lfw_gallery(engine_name, person_count)
         images = [cv2.imread(str(path)) for _, path in probes]
         images += [np.hstack([each, cv2.blur(each, (7, 7))]) for each in images[::4]]
@@ -59,7 +57,7 @@ def benchmark_agreement(person_count=200):
 def benchmark_boxes(person_count=200):
     """Identify from boxes that are scaled, and shifted by up to a tenth of their size."""
     rows, generator = [], np.random.default_rng(0)
-    for engine_name in ENGINE_NAMES:
+    for engine_name in datasets.ENGINE_NAMES:
         gallery, probes = open_lfw_gallery(engine_name, person_count)
         with gallery:
             analyzer, enrolled = FaceAnalyzer(gallery.engine), {p.name for p in gallery.people()}
@@ -85,7 +83,7 @@ def benchmark_candidates(person_counts=(1000, 60_000), probe_count=100):
     """Measure the recall and the cost of `top_k` on random embeddings."""
     rows, generator = [], np.random.default_rng(0)
     for person_count in person_counts:
-        with Gallery(":memory:", datasets.get_neural_engine_path()) as gallery:
+        with Gallery(":memory:", datasets.get_engine_reference()) as gallery:
             shape = person_count + probe_count, gallery.engine.dimensions
             vectors = normalize_rows(generator.standard_normal(shape, np.float32))
             embeddings, probes = vectors[:person_count], vectors[person_count:]
@@ -105,7 +103,7 @@ def benchmark_candidates(person_counts=(1000, 60_000), probe_count=100):
 
 def benchmark_stream(frame_count=200):
     """Stream an endless generator of 640x480 frames, and compare its cost with a list's."""
-    gallery, probes = open_lfw_gallery(ENGINE_NAMES[0], 2)
+    gallery, probes = open_lfw_gallery(datasets.ENGINE_NAMES[0], 2)
     frame = np.zeros((480, 640, 3), np.uint8)
     frame[100:350, 200:450] = cv2.resize(cv2.imread(str(probes[0][1])), (250, 250))
     frames, start = (frame.copy() for _ in count()), time.perf_counter()

@@ -10,18 +10,14 @@ import sys
 import tempfile
 import time
 from collections import Counter
-from pathlib import Path
 
 import cv2
 import numpy as np
-import onnx
-from onnx import helper, numpy_helper
 
 import facespan
 from benchmarks import datasets
 from benchmarks.tables import format_table
 from facespan.engines import load_engine
-from facespan.engines.config import read_engine_file
 from facespan.media.image.decoding import read_image
 
 PRECISIONS = {"float32": "", "int8": "+int8"}
@@ -29,7 +25,7 @@ VIDEO_SUFFIXES = {".mp4", ".mov", ".webm", ".avi"}
 
 
 def list_engine_references():
-    return [datasets.get_neural_engine_path() + suffix for suffix in PRECISIONS.values()]
+    return [datasets.get_engine_reference() + suffix for suffix in PRECISIONS.values()]
 
 
 def benchmark_images():
@@ -76,30 +72,13 @@ def benchmark_enrollment_failures(person_count=None):
     return ["Failure to enroll", "Photos", "%"], rows
 
 
-def build_scaled_network():
-    """Prepend the input scaling to the embedding network, so that it takes input like SFace."""
-    embedder = read_engine_file(Path(datasets.get_neural_engine_path())).embedder
-    model_file, preprocessing = embedder.model_file, embedder.preprocessing
-    model = onnx.load(model_file.directory / model_file.file)
-    graph = model.graph
-    graph.node.insert(0, helper.make_node("Div", ["centered", "std"], [graph.input[0].name]))
-    graph.node.insert(0, helper.make_node("Sub", ["data", "mean"], ["centered"]))
-    graph.input[0].name = "data"
-    for name, values in (("mean", preprocessing.mean), ("std", preprocessing.std)):
-        graph.initializer.append(
-            numpy_helper.from_array(np.float32(values).reshape(1, 3, 1, 1), name)
-        )
-    return model
-
-
 def load_opencv_models():
-    """Load OpenCV's detector and recognizer from the engine's model files."""
-    file = read_engine_file(Path(datasets.get_neural_engine_path()))
-    with tempfile.TemporaryDirectory() as directory:
-        onnx.save(build_scaled_network(), f"{directory}/scaled.onnx")
-        recognizer = cv2.FaceRecognizerSF.create(f"{directory}/scaled.onnx", "")
-    detector = file.detector.model_file.directory / file.detector.model_file.file
-    return cv2.FaceDetectorYN.create(str(detector), "", (320, 320)), recognizer
+    """Load OpenCV's detector and recognizer from the model files of `sface`."""
+    models = datasets.get_data_directory() / "models"
+    return (
+        cv2.FaceDetectorYN.create(str(models / datasets.YUNET_FILE), "", (320, 320)),
+        cv2.FaceRecognizerSF.create(str(models / datasets.SFACE_FILE), ""),
+    )
 
 
 def benchmark_opencv(small_count=400, large_count=3):
@@ -172,7 +151,7 @@ def benchmark_process(precisions=PRECISIONS):
     rows = []
     for name in precisions:
         with tempfile.TemporaryDirectory() as directory:
-            engine = datasets.get_neural_engine_path() + PRECISIONS[name]
+            engine = datasets.get_engine_reference() + PRECISIONS[name]
             command = [
                 sys.executable,
                 "-c",

@@ -54,9 +54,7 @@ def benchmark_identification(person_count=300, angles=ANGLES, engine=None):
     people, rows = list_lfw_pairs(person_count), []
     with (
         tempfile.TemporaryDirectory() as directory,
-        Gallery(
-            Path(directory, "faces.db"), engine or datasets.get_neural_engine_path()
-        ) as gallery,
+        Gallery(Path(directory, "faces.db"), engine or datasets.get_engine_reference()) as gallery,
     ):
         for name, paths in people.items():
             # The center of an LFW photo holds only the named person.
@@ -84,8 +82,8 @@ def benchmark_pairs(person_count=120, sigmas=(0, 1.5, 3)):
 
     images = [read_pixels(paths[0]) for paths in list_lfw_pairs(person_count).values()]
     rows = []
-    for name, sigma in itertools.product(("mobilefacenet", "mobileface"), sigmas):
-        engine = load_engine(datasets.get_data_directory() / "models" / f"{name}.toml")
+    for name, sigma in itertools.product(datasets.ENGINE_NAMES, sigmas):
+        engine = load_engine(datasets.get_engine_reference(name))
         row = [name, f"{sigma:g}"]
         for degrees in (0, 180):
             faces = []
@@ -104,7 +102,7 @@ def benchmark_pairs(person_count=120, sigmas=(0, 1.5, 3)):
 
 def benchmark_scenes(stride=2):
     """Return recall and false detections on WIDER scenes that are rotated as a whole."""
-    engine, rows = load_engine(datasets.get_neural_engine_path()), []
+    engine, rows = load_engine(datasets.get_engine_reference()), []
     for degrees in (0, 90, 180, 270):
         rows.append([degrees, *_measure_wider(engine.detect_faces, degrees, stride)[1:]])
     return ["Rotation, degrees", "Recall from 24 px, %", "False detections"], rows
@@ -124,7 +122,7 @@ def benchmark_upright(stride=1):
 
 
 def _measure_upright(stride):
-    engine = load_engine(datasets.get_neural_engine_path())
+    engine = load_engine(datasets.get_engine_reference())
     detect = getattr(engine, "detect_faces", None) or engine.detect  # the name in 0.1.0
     lfw = [read_pixels(paths[0]) for paths in list_lfw_pairs(500 // stride).values()]
     paths = sorted((datasets.get_data_directory() / "data" / "no-faces").iterdir())[::stride]

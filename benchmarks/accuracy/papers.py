@@ -97,7 +97,7 @@ def plot_spectrum(people, output_directory=FIGURE_DIRECTORY):
     paths, labels = flatten_with_labels(people)
     images = [
         cv2.cvtColor(max(faces, key=lambda face: face.box.width).aligned_crop, cv2.COLOR_RGB2GRAY)
-        for faces in FaceAnalyzer(datasets.get_neural_engine_path()).analyze_images(paths)
+        for faces in FaceAnalyzer(datasets.get_engine_reference()).analyze_images(paths)
     ]
     rows = compute_pixel_features(crop_faces(np.stack(images))).astype(float)
     chain = RepresentativeFeatureChain().fit(rows, labels)

@@ -288,7 +288,7 @@ REPORTS = {
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", help=f"any of {', '.join(REPORTS)}; all by default")
-    parser.add_argument("--engine", default=datasets.get_neural_engine_path())
+    parser.add_argument("--engine", default=datasets.get_engine_reference())
     parser.add_argument("--deface", type=Path, help="the interpreter that has deface")
     parser.add_argument("--deface-masks", type=Path, help="a directory that caches its masks")
     parser.add_argument("--repeats", type=int, default=1, help="the number of casts per scene")

@@ -214,9 +214,9 @@ def benchmark_lfw(sizes: Sequence[int], max_people: int | None, probe_count: int
     """Use each person's first image for enrollment or as a non-mated probe, the rest as mated."""
     people, scoring_model = (
         load_person_embeddings(
-            datasets.get_neural_engine_path(), datasets.list_dataset("lfw"), max_people
+            datasets.get_engine_reference(), datasets.list_dataset("lfw"), max_people
         ),
-        load_default_scoring_model(datasets.get_neural_engine_path()),
+        load_default_scoring_model(datasets.get_engine_reference()),
     )
     enrolled, probes = (
         [p.faces[:1] for p in people],
@@ -244,7 +244,7 @@ def benchmark_lfw(sizes: Sequence[int], max_people: int | None, probe_count: int
 
 def benchmark_other_datasets(max_people: int | None, probe_count: int) -> str:
     def iterate_tasks() -> Iterator[tuple[str, str, Templates, Sequence[Templates]]]:
-        engine_file = datasets.get_neural_engine_path()
+        engine_file = datasets.get_engine_reference()
         cfp = [
             p.select_faces(is_frontal)
             for p in load_person_embeddings(engine_file, datasets.list_dataset("cfp"), max_people)
@@ -311,7 +311,7 @@ def benchmark_other_datasets(max_people: int | None, probe_count: int) -> str:
 
 def benchmark_shared_conditions(max_people: int | None) -> str:
     """Count matches among people recorded with the same camera and background."""
-    engine_file = datasets.get_neural_engine_path()
+    engine_file = datasets.get_engine_reference()
     known = {
         p.name: sorted(p.iterdir())
         for p in (datasets.get_data_directory() / "inputs/known").iterdir()
@@ -370,7 +370,7 @@ def benchmark_shared_conditions(max_people: int | None) -> str:
 
 def benchmark_pooling(max_people: int | None) -> str:
     """Compare the rank-1 accuracy of the default template score with common alternatives."""
-    engine_file = datasets.get_neural_engine_path()
+    engine_file = datasets.get_engine_reference()
     cfp = load_person_embeddings(engine_file, datasets.list_dataset("cfp"), max_people)
     pointing_people = load_person_embeddings(
         engine_file, datasets.list_dataset("pointing04"), max_people and 2

@@ -13,7 +13,7 @@ import opentimelineio as otio
 
 import facespan
 from benchmarks import scenes
-from benchmarks.datasets import get_neural_engine_path
+from benchmarks.datasets import get_engine_reference
 from benchmarks.tables import format_table
 from facespan.output.timeline import TIMELINE_FORMATS
 
@@ -71,7 +71,7 @@ def main() -> None:
     subjects, rng, rows = scenes.load_pointing_subjects()[:4], np.random.default_rng(0), []
     with (
         tempfile.TemporaryDirectory() as directory,
-        facespan.Gallery(Path(directory, "faces.db"), get_neural_engine_path()) as gallery,
+        facespan.Gallery(Path(directory, "faces.db"), get_engine_reference()) as gallery,
     ):
         for subject in subjects:
             gallery.enroll(subject.name, subject.portrait)

@@ -219,10 +219,12 @@ def _measure_identify_process(gallery: Path, inputs: Sequence[Path]) -> tuple[fl
 
 def main(parts: Sequence[str]) -> None:
     """Run the named benchmark parts and print their tables."""
-    neural = datasets.get_neural_engine_path()
+    neural = datasets.get_engine_reference()
     if "clips" in parts:
-        mobileface = str(datasets.get_data_directory() / "models" / "mobileface.toml")
-        engines = {"MobileFaceNet": neural, "MobileFace": mobileface, "classic": "classic"}
+        engines = {
+            name: datasets.get_engine_reference(name)
+            for name in (*datasets.ENGINE_NAMES, "classic")
+        }
         columns = []
         for engine in engines.values():
             with TemporaryDirectory() as name:

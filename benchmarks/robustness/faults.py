@@ -28,7 +28,7 @@ OPERATIONS = {
     "enroll": lambda gallery, _: gallery.enroll("s40", datasets.list_orl()["s40"], cropped=True),
     "remove": lambda gallery, _: gallery.remove("s2"),
     "adapt": lambda gallery, _: gallery.adapt(method="whitening"),
-    "reindex": lambda gallery, _: gallery.reindex(datasets.get_neural_engine_path()),
+    "reindex": lambda gallery, _: gallery.reindex(datasets.get_engine_reference()),
     "import": lambda gallery, backup_path: gallery.import_(backup_path),
 }
 
@@ -157,7 +157,7 @@ def run_concurrent_workers(kind, seconds=60):
     """Run four writers and four readers; return the counts of writes, reads and lost writes."""
     with (
         TemporaryDirectory() as directory,
-        Gallery(Path(directory, "faces.db"), datasets.get_neural_engine_path()) as shared_gallery,
+        Gallery(Path(directory, "faces.db"), datasets.get_engine_reference()) as shared_gallery,
     ):
         expected = _run_writer(shared_gallery, "first", 0)
         use_threads = kind == "threads"

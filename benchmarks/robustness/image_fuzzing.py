@@ -122,7 +122,7 @@ def main() -> None:
     mutation_count = int(sys.argv[1]) if sys.argv[1:] else 3000
     with TemporaryDirectory() as name:
         directory = Path(name)
-        with Gallery(directory / "faces.db", datasets.get_neural_engine_path()) as gallery:
+        with Gallery(directory / "faces.db", datasets.get_engine_reference()) as gallery:
             gallery.enroll_folder(datasets.get_data_directory() / "inputs/known")
             print(f"Oversized photo refused in {time_oversized_refusal(gallery, directory):.3f} s")
             counts = run_fuzz(gallery, directory, mutation_count)

@@ -60,7 +60,7 @@ def check_installation(url):
             "PATH": f"{directory}/venv/bin{os.pathsep}{os.environ['PATH']}",
             "PYTHONPATH": "",
             "VIRTUAL_ENV": f"{directory}/venv",
-            "FACESPAN_ENGINE": datasets.get_neural_engine_path(),
+            "FACESPAN_ENGINE": datasets.get_engine_reference(),
         }
 
         def run_command(*command):

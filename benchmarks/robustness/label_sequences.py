@@ -56,8 +56,7 @@ class LabelSequence:
                 (image := Image.open(files[photo])).thumbnail((170, 170))
                 canvas.paste(image, (position * TILE_PIXELS + 30, 30))
             canvas.save(path, quality=95)
-        models = datasets.get_data_directory() / "models"
-        self.engines = [models / "mobilefacenet.toml", models / "mobileface.toml"]
+        self.engines = [*map(datasets.get_engine_reference, datasets.ENGINE_NAMES)]
         self.gallery, self.expected = Gallery(self.location, self.engines[0]), {}
         self.gallery.index_files(self.root)
 

@@ -56,7 +56,7 @@ def fuzz_videos(mutants_per_file: int = 25, seed: int = 0) -> Counter[str]:
     generator, counts = np.random.default_rng(seed), Counter[str]()
     with (
         TemporaryDirectory() as directory,
-        Gallery(Path(directory, "faces.db"), datasets.get_neural_engine_path()) as gallery,
+        Gallery(Path(directory, "faces.db"), datasets.get_engine_reference()) as gallery,
     ):
         gallery.enroll_folder(inputs_directory / "known")
         for _ in range(mutants_per_file):

@@ -39,7 +39,7 @@ def encode_blank_image(size, image_format):
 def build_collection(directory, file_count, faces_per_file=3, person_count=2000):
     """Index synthetic files whose people follow Zipf's law. The most frequent are enrolled."""
     generator = np.random.default_rng(0)
-    with Gallery(directory / "faces.db", datasets.get_neural_engine_path()) as gallery:
+    with Gallery(directory / "faces.db", datasets.get_engine_reference()) as gallery:
         enrolled_path = next(iter(datasets.list_dataset("cfp").values()))[0]
         gallery.enroll("real", enrolled_path)
         store, image = gallery._store, encode_blank_image((2000, 1100), "PNG")

@@ -191,7 +191,7 @@ if __name__ == "__main__":
     with TemporaryDirectory() as temporary_directory:
         directory = Path(sys.argv[1] if sys.argv[1:] else temporary_directory)
         directory.mkdir(parents=True, exist_ok=True)
-        engine_path = datasets.get_neural_engine_path()
+        engine_path = datasets.get_engine_reference()
         results = [
             measure_edited_video(VIDEOS[name], directory / f"{name}.mp4", engine_path)
             for name in sys.argv[2:] or VIDEOS

@@ -32,7 +32,7 @@ class Workload(NamedTuple):
 
 
 def create_gallery(directory):
-    return Gallery(directory / "faces.db", datasets.get_neural_engine_path())
+    return Gallery(directory / "faces.db", datasets.get_engine_reference())
 
 
 def build_uploads(paths, field="file"):
@@ -53,7 +53,7 @@ def write_photos(directory, photo_count):
 
 def list_photo_operations(directory):
     known, photos, output = (directory / name for name in ("known", "photos", "output"))
-    paths, engine = sorted(photos.glob("*/*")), datasets.get_neural_engine_path()
+    paths, engine = sorted(photos.glob("*/*")), datasets.get_engine_reference()
     redaction_options = "--output-directory", output / "redacted", "--except", "first"
 
     def enroll_people(client):

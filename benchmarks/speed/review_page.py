@@ -87,7 +87,7 @@ def build_synthetic_gallery(path, face_count, cluster_count, person_count):
     photo = datasets.get_data_directory() / "data" / "solvay-1927.jpg"
     (links := path.with_suffix("")).mkdir()
     random = np.random.default_rng(0)
-    with Gallery(path, datasets.get_neural_engine_path()) as gallery:
+    with Gallery(path, datasets.get_engine_reference()) as gallery:
         gallery.index_files(photo)
         store = gallery._resources.store
         template = store.collection.load_template_with_crops(store.collection.list_faces()[0])
@@ -183,7 +183,7 @@ def measure_naming(directory, person_count=30, photo_count=400):
     people = list(datasets.list_dataset("cfp").values())[:person_count]
     photos = sorted(chain.from_iterable(people), key=lambda photo: photo.name)[:photo_count]
     if not (path := directory / "naming.db").exists():
-        with Gallery(path, datasets.get_neural_engine_path()) as gallery:
+        with Gallery(path, datasets.get_engine_reference()) as gallery:
             gallery.index_files(photos)
     with Gallery(shutil.copy(path, directory / "copy.db")) as gallery, open_page(gallery) as page:
         owners = {row.face_id: Path(row.file).parent.name for row in gallery.find_faces()}

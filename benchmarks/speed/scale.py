@@ -56,7 +56,7 @@ class LfwEmbeddings:
     def load_cached(cls, directory: Path, max_people: int | None) -> "LfwEmbeddings":
         if not (cache := directory / "lfw.npz").exists():
             people = load_person_embeddings(
-                datasets.get_neural_engine_path(), datasets.list_dataset("lfw"), max_people
+                datasets.get_engine_reference(), datasets.list_dataset("lfw"), max_people
             )
             files = [str(file) for person in people for file in person.files]
             np.savez(
@@ -110,7 +110,7 @@ class ScaleBenchmark:
             embeddings = np.vstack([self.lfw.enrolled, self.lfw.generate_embeddings(size, 0)])[
                 :size
             ]
-            with Gallery(path, datasets.get_neural_engine_path()) as gallery:
+            with Gallery(path, datasets.get_engine_reference()) as gallery:
                 durations = self.measure_seconds(
                     gallery.enroll_descriptors, map(str, range(size)), embeddings
                 )

@@ -222,7 +222,7 @@ def run_benchmark(image_count: int, request_count: int, interval_count: int = 10
     video = datasets.list_dataset("clips")["signer-a"][0]
     with tempfile.TemporaryDirectory() as directory:
         with facespan.Gallery(
-            location := Path(directory, "faces.db"), datasets.get_neural_engine_path()
+            location := Path(directory, "faces.db"), datasets.get_engine_reference()
         ) as gallery:
             for name in list(people)[: min(max(image_count, request_count) // 4, 100)]:
                 gallery.enroll(name, people[name][:1])

@@ -7,10 +7,7 @@ from dataclasses import dataclass, field
 from operator import attrgetter
 from pathlib import Path
 
-import onnx
-
 from benchmarks import datasets
-from benchmarks.accuracy import neural
 from benchmarks.processes import run_facespan, time_process
 from benchmarks.speed import peer
 
@@ -52,13 +49,13 @@ class SpeedComparison:
     interpreters: dict[str, str] = field(default_factory=dict)
     """The Python interpreter of each library that has its own environment."""
     rounds: int = 1
-    engine: str = field(default_factory=datasets.get_neural_engine_path)
+    engine: str = field(default_factory=datasets.get_engine_reference)
 
     def __post_init__(self):
         self.models = self.directory / ".deepface" / "weights"
         self.models.mkdir(parents=True)
         shutil.copy(datasets.get_data_directory() / "models" / peer.DETECTOR_FILE, self.models)
-        onnx.save(neural.build_scaled_network(), self.models / peer.EMBEDDER_FILE)
+        shutil.copy(datasets.get_data_directory() / "models" / peer.EMBEDDER_FILE, self.models)
 
     def copy_dataset(self, name, people):
         for person, paths in people.items():

@@ -9,9 +9,8 @@ def entries(engine):
     return conditions.collect_faces(engine, person_count=12, clean_count=10)
 
 
-@pytest.mark.parametrize("network", ["mobilefacenet", "mobileface"])
-def test_faces_that_share_a_condition_rarely_match(entries, engine_file, network):
-    engine = load_engine(engine_file.with_stem(network))
+def test_faces_that_share_a_condition_rarely_match(entries, each_engine_reference):
+    engine = load_engine(each_engine_reference)
     cohort = conditions.embed_entries(engine, entries["Cohort"])
     for name in (*conditions.CONDITIONS, conditions.SIDE_LIGHT):
         faces = conditions.embed_entries(engine, entries[name])

@@ -128,7 +128,7 @@ def test_labeled_face_wins_the_competition_for_its_name(empty_gallery, tmp_path,
     assert [row.name for row in empty_gallery.identify(path, **options)] == [None, "Ada"]
 
 
-def test_track_label_survives_another_engine(empty_gallery, input_cases_directory, data_directory):
+def test_track_label_survives_another_engine(empty_gallery, input_cases_directory, sface_reference):
     path = input_cases_directory / "hard_cut.mp4"
     empty_gallery.index_files(path)
     first, second = empty_gallery.find_faces()
@@ -136,7 +136,7 @@ def test_track_label_survives_another_engine(empty_gallery, input_cases_director
     empty_gallery.label_face(second.face_id, "Bob")
     assert empty_gallery.find_faces(people=["Ada", "Bob"]) == []  # never at the same time
     empty_gallery.ignore_face(second.face_id)
-    empty_gallery.reindex(data_directory / "models" / "mobileface.toml")
+    empty_gallery.reindex(sface_reference)
     rows = empty_gallery.identify(path)
     assert [(row.name, row.source) for row in rows] == [("Ada", "label"), (None, "label")]
 

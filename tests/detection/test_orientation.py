@@ -133,10 +133,12 @@ def test_crop_shows_the_face_upright(engine, image, degrees):
     assert face.box.overlap(crop.box) > 0.7
 
 
-def test_reindex_embeds_a_sample_that_was_enrolled_upside_down(image, engine_file, tmp_path):
+def test_reindex_embeds_a_sample_that_was_enrolled_upside_down(
+    image, engine_file, sface_reference, tmp_path
+):
     with Gallery(tmp_path / "faces.db", engine_file) as gallery:
         gallery.enroll("member", [rotate_pixels(image, 180)])
-        gallery.reindex(engine_file.with_name("mobileface.toml"))
+        gallery.reindex(sface_reference)
         assert [sighting.name for sighting in gallery.identify([image])] == ["member"]
 
 
@@ -158,16 +160,14 @@ def test_untagged_rotation_is_identified(
         assert (sighting.start, sighting.end) == pytest.approx((0, 1.2), abs=0.15)
 
 
-@pytest.mark.parametrize("engine_name", ["mobilefacenet", "mobileface"])
 def test_upside_down_faces_are_clustered_by_person(
-    engine_file, regression_cases_directory, tmp_path, engine_name
+    each_engine_reference, regression_cases_directory, tmp_path
 ):
-    with Gallery(tmp_path / "faces.db", engine_file.with_stem(engine_name)) as gallery:
+    with Gallery(tmp_path / "faces.db", each_engine_reference) as gallery:
         clusters = gallery.cluster(regression_cases_directory / "cluster_rotated_180")
     people = [{Path(face.file).name[:8] for face in cluster.faces} for cluster in clusters]
     assert {len(names) for names in people} == {1}
-    if engine_name == "mobilefacenet":
-        assert [len(cluster.faces) for cluster in clusters] == [3] * 6
+    assert [len(cluster.faces) for cluster in clusters] == [3] * 6
 
 
 @pytest.mark.parametrize("quarter_turns", [1, 2, 3])

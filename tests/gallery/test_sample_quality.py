@@ -55,7 +55,7 @@ def test_low_quality_reference_raises_exact_and_ann_thresholds(
         assert threshold > get_threshold(reopened) + 0.1
 
 
-def test_backup_preserves_quality_and_reindex_recomputes_it(gallery, tmp_path, engine_file):
+def test_backup_preserves_quality_and_reindex_recomputes_it(gallery, tmp_path, sface_reference):
     qualities = list_qualities(gallery)
     assert qualities[0] < 0.5 < qualities[1]
     gallery.export(tmp_path / "backup.zip")
@@ -63,7 +63,7 @@ def test_backup_preserves_quality_and_reindex_recomputes_it(gallery, tmp_path, e
         restored.import_(tmp_path / "backup.zip")
         assert list_qualities(restored) == qualities
     set_qualities(tmp_path / "faces.db", 0.5)
-    gallery.reindex(engine_file.with_stem("mobileface"))
+    gallery.reindex(sface_reference)
     assert list_qualities(gallery)[0] < 0.5 < list_qualities(gallery)[1]
 
 

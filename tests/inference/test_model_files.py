@@ -17,7 +17,11 @@ from facespan.inference.model_files import ModelFile, resolve_model_files
 from tests.embedding.networks import build_small_network
 
 REVISION = "a" * 40
-pytestmark = pytest.mark.usefixtures("cache_directory")
+
+
+@pytest.fixture(autouse=True)
+def _enable_downloads(cache_directory, monkeypatch):
+    monkeypatch.delenv("FACESPAN_MODELS", raising=False)
 
 
 class MockHubHandler(BaseHTTPRequestHandler):
@@ -168,9 +172,10 @@ def test_offline_error_lists_urls_and_alternatives(monkeypatch):
 
 
 @pytest.mark.real_data("YuNet")
-def test_missing_model_error_lists_only_missing_files(data_directory):
+def test_missing_model_error_lists_only_missing_files(data_directory, tmp_path):
+    shutil.copy(data_directory / "models" / "face_detection_yunet_2023mar.onnx", tmp_path)
     with pytest.raises(EngineError, match="sface_2021dec") as caught:
-        load_engine("sface", models=data_directory / "models")
+        load_engine("sface", models=tmp_path)
     assert "yunet" not in str(caught.value)
 
 

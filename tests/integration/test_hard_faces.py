@@ -10,9 +10,9 @@ import facespan
 from facespan import Gallery
 
 
-@pytest.fixture(params=["mobilefacenet", "mobileface"])
-def gallery(request, engine_file, tmp_path):
-    with Gallery(tmp_path / "faces.db", engine_file.with_stem(request.param)) as gallery:
+@pytest.fixture
+def gallery(each_engine_reference, tmp_path):
+    with Gallery(tmp_path / "faces.db", each_engine_reference) as gallery:
         yield gallery
 
 

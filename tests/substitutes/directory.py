@@ -52,7 +52,7 @@ def write_substitutes(directory):
         photo.save(directory / name, quality=92)
     write_input_cases(directory / "inputs" / "cases", get_pointing_photo)
     (directory / "models").mkdir()
-    write_engines(directory / "models", people, {"mobilefacenet": 128, "mobileface": 256})
+    write_engines(directory / "models", people, {"mobilefacenet": 128, "sface": 256})
     (regressions := directory / "inputs" / "regressions" / "cases").mkdir(parents=True)
     first_page, second_page = get_pointing_photo(3, 1), get_pointing_photo(7, 1)
     first_page.save(regressions / "multi_page.tif", save_all=True, append_images=[second_page])

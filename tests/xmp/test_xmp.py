@@ -97,7 +97,9 @@ def test_rename_clear_and_remove_survive_export_and_rewritten_sidecars(gallery, 
 
 
 @pytest.mark.parametrize("change", ["rescan", "clear", "retag", "reindex", "restore"])
-def test_removed_person_does_not_return_from_xmp(gallery, photo, engine_file, tmp_path, change):
+def test_removed_person_does_not_return_from_xmp(
+    gallery, photo, engine_file, sface_reference, tmp_path, change
+):
     gallery.index_files(photo)
     gallery.export_xmp()
     gallery.remove("Bob")
@@ -106,7 +108,7 @@ def test_removed_person_does_not_return_from_xmp(gallery, photo, engine_file, tm
     elif change == "retag":
         photo.write_bytes(photo.read_bytes() + b"\0")
     elif change == "reindex":
-        gallery.reindex(engine_file.with_stem("mobileface"))
+        gallery.reindex(sface_reference)
     elif change == "restore":
         gallery.export(tmp_path / "backup.zip")
         gallery.kept.clear(labels=True)

@@ -22,7 +22,7 @@ _ZERO_MEAN_THRESHOLD = 0.33  # of an accurate network whose non-mated mean is 0
 def load_engine(
     reference: str | os.PathLike[str],
     *,
-    models: Path | None = None,
+    models: str | os.PathLike[str] | None = None,
     provider: str | None = None,
     progress: DownloadCallback | None = None,
 ) -> Engine:
@@ -33,8 +33,8 @@ def load_engine(
     reference : str or path-like
         ``"sface"``, ``"classic"`` or the path of an engine file. The suffix ``+int8`` quantizes the
         embedding network.
-    models : Path, optional
-        Directory of model files. Disables downloads.
+    models : str or path-like, optional
+        Directory of model files, by default ``FACESPAN_MODELS``. Disables downloads.
     provider : str, optional
         ONNX Runtime execution provider. The default is the CPU.
     progress : callable, optional
@@ -57,7 +57,9 @@ def load_engine(
     if int8 and not EMBEDDER_KINDS[config.embedder.kind].supports_int8:
         raise EngineError(f"the engine {config.name} has no network to quantize; remove {suffix}")
     model_files = [c.model_file for c in (config.detector, config.embedder) if c.model_file]
-    resolved = resolve_model_files(model_files, models, progress)
+    models = models or os.environ.get("FACESPAN_MODELS")
+    models_directory = Path(models).expanduser().absolute() if models else None
+    resolved = resolve_model_files(model_files, models_directory, progress)
     detector = ComponentSpec(config.detector.kind, resolved.get("detector"), provider)
     embedder = ComponentSpec(
         config.embedder.kind,
@@ -76,7 +78,7 @@ def load_engine(
         threshold=threshold,
         impostor_mean=impostor_mean,
         set_weight=config.set_weight,
-        models=models and models.absolute(),
+        models=models_directory,
         provider=provider,
     )
 
