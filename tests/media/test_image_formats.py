@@ -7,12 +7,14 @@ import zlib
 import cv2
 import imagecodecs
 import numpy as np
+import pillow_heif
 import pytest
 from PIL import Image, ImageOps, PngImagePlugin
 
 from benchmarks.robustness.image_fuzzing import encode_dng, encode_image
 from facespan import LimitError, MediaError, verify
 from facespan.media.image.decoding import list_pages, read_image
+from facespan.media.image.header import read_image_header
 
 pytestmark = pytest.mark.filterwarnings("error::PIL.Image.DecompressionBombWarning")
 
@@ -192,3 +194,24 @@ def test_missing_extra_is_named(image, monkeypatch):
         with pytest.raises(MediaError) as raised:
             verify(content, content, "classic")
         assert raised.value.reason_code == "missing_extra"
+
+
+@pytest.mark.parametrize("exif_orientation", [1, 3])
+@pytest.mark.parametrize("orientation", range(1, 9))
+def test_heic_header_follows_the_container_instead_of_exif(tmp_path, orientation, exif_orientation):
+    stored = Image.fromarray(
+        np.kron([[0, 50], [100, 150], [200, 250]], np.ones((32, 32), "u1")).astype("u1")
+    )
+    stored.info["exif"] = create_exif(orientation)
+    pillow_heif.from_bytes("L", stored.size, stored.tobytes()).save(
+        file := io.BytesIO(), exif=create_exif(orientation)
+    )
+    content = file.getvalue().replace(
+        create_exif(orientation)[6:], create_exif(exif_orientation)[6:]
+    )
+    (path := tmp_path / "photo.heic").write_bytes(content)
+    expected = ImageOps.exif_transpose(stored).convert("RGB")
+    assert_similar(path, expected)
+    header = read_image_header(path)
+    assert (header.orientation, header.size) == (orientation, expected.size)
+    assert header.stored_size == stored.size

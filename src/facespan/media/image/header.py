@@ -18,6 +18,7 @@ from facespan.media.image.decoding import (
     translate_decoder_errors,
 )
 from facespan.media.image.formats.camera_raw import read_raw_geometry
+from facespan.media.image.formats.heif import read_heif_orientation
 from facespan.media.image.formats.jpeg import XMP_SEGMENT_PREFIX, read_jpeg_header
 from facespan.media.image.formats.orientation import is_transposed, read_orientation
 from facespan.media.image.formats.pillow_formats import open_with_plugin
@@ -107,8 +108,8 @@ def _read_heif_header(content: bytes) -> ImageHeader:
     import pillow_heif
 
     file = pillow_heif.open_heif(io.BytesIO(content))
-    # libheif reports the size after the container's rotation, which the tag repeats.
-    orientation = read_orientation(file.info)
+    # libheif reports the size after the container's rotation, which EXIF may not repeat.
+    orientation = read_heif_orientation(content)
     stored_size = file.size[::-1] if is_transposed(orientation) else file.size
     return _create_header(stored_size, orientation, _list_packets(file.info))
 

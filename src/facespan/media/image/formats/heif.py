@@ -2,12 +2,14 @@
 
 import io
 import re
+import struct
 
 import numpy as np
 from PIL import Image
 
+from facespan.media.image.formats.orientation import apply_orientation
 from facespan.media.image.formats.pillow_formats import decode_with_plugin
-from facespan.media.iso_boxes import read_box
+from facespan.media.iso_boxes import iterate_boxes, read_box
 from facespan.media.pixels import Samples, check_image_size, load_samples
 
 _EXIF_ITEM_TYPE = re.compile(rb"(?<=infe\x02.{7})Exif", re.DOTALL)
@@ -15,7 +17,7 @@ _EXIF_ITEM_TYPE = re.compile(rb"(?<=infe\x02.{7})Exif", re.DOTALL)
 
 def decode_heif(content: bytes) -> Samples:
     """Return the upright samples of `content`. The container, not EXIF, has the orientation."""
-    if re.search(rb"avi[fs]", read_box(io.BytesIO(content), {b"ftyp"}, 256)):
+    if re.search(rb"avi[fs]", read_box(content, {b"ftyp"}, 256)):
         # libavif refuses a file with malformed EXIF, but ignores an item of unknown type.
         return decode_with_plugin("Avif", _EXIF_ITEM_TYPE.sub(b"skip", content, count=1))
     import pillow_heif
@@ -26,3 +28,36 @@ def decode_heif(content: bytes) -> Samples:
     if file.mode == "RGB":  # Pillow would make three copies while it holds the GIL
         return np.asarray(file)[:, : file.size[0]].copy()  # `file` owns the buffer
     return load_samples(Image.frombytes(file.mode, file.size, data, "raw", file.mode, file.stride))
+
+
+def read_heif_orientation(content: bytes) -> int:
+    """Return the EXIF orientation that equals the `irot` and `imir` of the primary image."""
+    stored = upright = np.arange(6, dtype=np.uint8).reshape(2, 3)
+    for box_type, value in _list_primary_properties(content):
+        if box_type == b"irot":  # counterclockwise quarter turns
+            upright = np.rot90(upright, value & 3)
+        elif box_type == b"imir":
+            upright = np.flip(upright, axis=value & 1)
+    return next(
+        tag for tag in range(1, 9) if np.array_equal(apply_orientation(stored, tag), upright)
+    )
+
+
+def _list_primary_properties(content: bytes) -> list[tuple[bytes, int]]:
+    """Return the type and first byte of each property of the primary item, in applied order."""
+    max_bytes = len(content)
+    meta = read_box(content, {b"meta"}, max_bytes)[4:]  # after the version and the flags
+    primary_id = int.from_bytes(read_box(meta, {b"pitm"}, max_bytes)[4:])
+    item_properties = read_box(meta, {b"iprp"}, max_bytes)
+    container = io.BytesIO(read_box(item_properties, {b"ipco"}, max_bytes))
+    properties = [(kind, int.from_bytes(container.read(1))) for kind, _ in iterate_boxes(container)]
+    associations = io.BytesIO(read_box(item_properties, {b"ipma"}, max_bytes))
+    version, flags, _ = struct.unpack(">BxxBI", associations.read(8))
+    while item_id := associations.read(4 if version else 2):
+        # An index starts at 1. Its highest bit marks an essential property.
+        index_bytes, mask = (2, 0x7FFF) if flags & 1 else (1, 0x7F)
+        count = int.from_bytes(associations.read(1))
+        indices = [int.from_bytes(associations.read(index_bytes)) & mask for _ in range(count)]
+        if int.from_bytes(item_id) == primary_id:
+            return [properties[index - 1] for index in indices if index]
+    return []
