@@ -17,13 +17,13 @@ from collections import Counter, defaultdict
 from pathlib import Path
 
 import numpy as np
+from facespan.gallery.media_redaction import create_redactor
 
 import facespan
 from benchmarks import datasets, scenes
 from benchmarks.tables import format_table
 from facespan.analysis.analyzer import FaceAnalyzer
 from facespan.concurrency import parallel_map
-from facespan.gallery.media_redaction import create_redactor
 from facespan.media.image.decoding import read_image
 from facespan.media.sources.source import Source
 from facespan.redaction import Redactor

@@ -5,7 +5,8 @@ import pytest
 
 from benchmarks import datasets
 from facespan import Gallery
-from facespan.collection import context_matching, neighbors, search
+from facespan.collection import neighbors, search
+from facespan.identification import context_matching
 
 ENROLLED_NAMES = "001", "002", "003", "004"
 

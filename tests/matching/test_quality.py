@@ -1,11 +1,8 @@
 import numpy as np
 import pytest
 
-from facespan.matching import MatchDecision, Matcher, ScoringModel
-from facespan.matching.competition import resolve_competition
+from facespan.matching import Matcher, ScoringModel
 from facespan.methods.linalg import normalize_rows
-from facespan.records import Box
-from facespan.templates import FaceObservation, FaceQuality, FaceTemplate
 
 MODEL = ScoringModel.create_default(0.39)
 
@@ -30,17 +27,3 @@ def test_non_mated_probes_of_a_dense_group_stay_unknown(make_templates):
     people = [*make_templates(200), *group[:20]]
     decisions = Matcher(MODEL, dict(enumerate(people))).match_probes(group[20:])
     assert np.mean([decision.matched for decision in decisions]) <= 0.02
-
-
-@pytest.mark.parametrize(
-    ("second_score", "spans", "expected"),
-    [(0.45, [(), ()], False), (0.8, [(), ()], True), (0.45, [(0, 1), (1, 2)], True)],
-)
-def test_second_face_needs_a_wide_margin_while_the_first_is_visible(second_score, spans, expected):
-    templates = [
-        FaceTemplate((FaceObservation(Box(0, 0, 9, 9), row, FaceQuality(80, 1, 1, 1)),), 1, *span)
-        for row, span in zip(np.eye(2, dtype=np.float32), spans, strict=True)
-    ]
-    decisions = [MatchDecision(1, score, 0.4, True) for score in (second_score, 0.9)]
-    resolved = resolve_competition(MODEL, templates, decisions)
-    assert [decision.matched for decision in resolved] == [expected, True]

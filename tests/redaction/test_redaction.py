@@ -10,7 +10,6 @@ from PIL import Image, ImageSequence
 import facespan
 from benchmarks import scenes
 from benchmarks.accuracy import redaction as benchmark
-from facespan.gallery.media_redaction import create_redactor
 from facespan.matching.thresholds import IdentityThresholds
 from facespan.media.image.decoding import read_image
 from facespan.media.sources.source import Source
@@ -18,6 +17,7 @@ from facespan.media.video.reader import read_video
 from facespan.redaction import Redactor
 from facespan.redaction.association import associate_faces
 from facespan.redaction.masks import plan_masks
+from facespan.redaction.named_people import create_redactor
 from facespan.redaction.scanning import ScannedFace, ScannedFrame, split_shots
 from facespan.redaction.selection import PersonSelection
 from facespan.templates import FaceObservation, FaceQuality

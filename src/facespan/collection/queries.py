@@ -3,21 +3,17 @@
 import os
 import re
 from collections.abc import Collection, Iterable, Iterator, Sequence
+from dataclasses import replace
 from itertools import islice
 
-import numpy as np
-
-from facespan.array_types import FloatArray
 from facespan.collection.clusters import build_cluster, load_cluster_faces
-from facespan.collection.context_matching import ContextMatcher
 from facespan.collection.records import FacePage
 from facespan.collection.search import CollectionSearch, FaceQuery
 from facespan.engines.settings import PathLike
 from facespan.errors import UsageError
 from facespan.identification.identifier import Identifier
+from facespan.identification.probe import create_indexed_probes, pool_probes
 from facespan.identification.resources import GalleryResources
-from facespan.matching import MatchDecision
-from facespan.matching.thresholds import IdentityThresholds
 from facespan.media.sources.paths import resolve_root
 from facespan.records import Cluster, Sighting
 from facespan.storage.collection_store import IndexedFaceRecord
@@ -35,25 +31,7 @@ def create_search(
     resources: GalleryResources, stranger_rate: float = 0.01, top_k: int | None = None
 ) -> CollectionSearch:
     """Return a search of `resources` at the FPIR `stranger_rate`, with `top_k` candidates."""
-    identifier = Identifier(resources, stranger_rate, top_k)
-    engine = identifier.engine
-
-    def identify_faces(faces: Sequence[IndexedFaceRecord]) -> list[Sighting]:
-        origins = [(face.file, face.file_id) for face in faces]
-        return identifier.identify_templates([face.template for face in faces], origins, faces)
-
-    def match_probes(
-        probes: Sequence[FloatArray], qualities: Sequence[float]
-    ) -> list[MatchDecision]:
-        matches = resources.matcher_cache.match_probes(engine, probes, stranger_rate, qualities)
-        return [decision for decision, _ in matches]
-
-    scoring_model = resources.engine_resolver.load_scoring_model(engine)
-    thresholds = IdentityThresholds.from_engine(engine)
-    context_matcher = ContextMatcher(resources.store, scoring_model, thresholds, match_probes)
-    return CollectionSearch(
-        resources.store, scoring_model, identify_faces, context_matcher, resources.face_screener
-    )
+    return CollectionSearch(Identifier(resources, stranger_rate, top_k), resources.face_screener)
 
 
 def list_paths(paths: Paths) -> list[PathLike]:
@@ -76,27 +54,7 @@ def build_query(
     ignored: bool = False,
     uploads: bool = False,
 ) -> FaceQuery:
-    """Resolve the filters of a search.
-
-    Parameters
-    ----------
-    resources : GalleryResources
-        The components of the gallery.
-    paths, people, unknown, ignored, uploads
-        As the corresponding arguments of `Gallery.iterate_faces`.
-
-    Returns
-    -------
-    FaceQuery
-        The query, with person IDs and canonical paths.
-
-    Raises
-    ------
-    NotFoundError
-        If one of `people` is not enrolled.
-    UsageError
-        If one of `paths` neither exists nor is indexed.
-    """
+    """Resolve the filters of a search."""
     person_ids = resources.get_person_ids(people)
     path_list = [] if paths is None else [os.fspath(path) for path in list_paths(paths)]
     roots = [*map(resolve_root, path_list)]
@@ -113,13 +71,7 @@ def build_query(
 def iterate_rows(
     search: CollectionSearch, query: FaceQuery, cursor: str | None = None
 ) -> Iterator[tuple[str, Sighting]]:
-    """Yield the results of `query` in `search` from `cursor` on, each with its own cursor.
-
-    Raises
-    ------
-    UsageError
-        If `cursor` is malformed.
-    """
+    """Yield the results of `query` in `search` from `cursor` on, each with its own cursor."""
     if not (match := _CURSOR_PATTERN.fullmatch(cursor or "0-0")):
         raise UsageError(f"cursor must be the next_cursor of a page, got {cursor!r:.50}")
     first_file_id, first_row = map(int, match.groups())
@@ -148,24 +100,9 @@ def validate_limit(limit: int) -> None:
 def list_clusters(
     resources: GalleryResources, search: CollectionSearch, cluster_ids: Collection[int]
 ) -> list[Cluster]:
-    """List the clusters that have unknown faces.
-
-    Parameters
-    ----------
-    resources : GalleryResources
-        The components of the gallery.
-    search : CollectionSearch
-        The search that computes the current names.
-    cluster_ids : Collection[int]
-        The clusters to load.
-
-    Returns
-    -------
-    list[Cluster]
-        The clusters with their suggested names, largest first.
-    """
+    """List the clusters that have unknown faces."""
     contents = load_cluster_faces(search, cluster_ids)
-    suggestions = _suggest_names(resources, [faces for faces, _ in contents.values()])
+    suggestions = _suggest_names(Identifier(resources), [faces for faces, _ in contents.values()])
     clusters = [
         build_cluster(cluster_id, faces, revision, name)
         for (cluster_id, (faces, revision)), name in zip(contents.items(), suggestions, strict=True)
@@ -174,33 +111,26 @@ def list_clusters(
 
 
 def _suggest_names(
-    resources: GalleryResources, clusters: Sequence[Sequence[IndexedFaceRecord]]
+    identifier: Identifier, clusters: Sequence[Sequence[IndexedFaceRecord]]
 ) -> list[str | None]:
     """Identify the best faces of each cluster as one probe, excluding rejected people."""
-    selections = [
-        [face.template.observations[0] for face in faces[:_SUGGESTION_FACE_COUNT]]
+    probes = [
+        pool_probes(
+            (
+                replace(face.template, observations=face.template.observations[:1])
+                for face in faces[:_SUGGESTION_FACE_COUNT]
+            ),
+            create_indexed_probes(face for face in faces if face.labeled_face_id is not None),
+        )
         for faces in clusters
     ]
-    identifier = Identifier(resources, 0.01)
-    sightings = identifier.identify_embeddings(
-        [np.stack([each.embedding for each in selection]) for selection in selections],
-        [float(np.mean([each.quality.utility for each in selection])) for selection in selections],
-    )
-    mean = resources.engine_resolver.load_scoring_model(identifier.engine).calibration.mean
-    states = resources.store.labels.load_states(
-        {face.labeled_face_id for faces in clusters for face in faces if face.labeled_face_id}
-    )
-    names: list[str | None] = []
-    for faces, sighting in zip(clusters, sightings, strict=True):
-        rejected_ids = {
-            person_id
-            for face in faces
-            if (state := states.get(face.labeled_face_id or 0))
-            for person_id in state.rejected_ids
-        }
-        name, score, threshold = sighting.nearest, sighting.score or -1, sighting.threshold or 1
-        is_plausible = score - mean >= _SUGGESTION_MARGIN * (threshold - mean)
-        if name and rejected_ids and resources.store.find_person_id(name) in rejected_ids:
-            is_plausible = False
-        names.append(name if is_plausible else None)
-    return names
+    mean = identifier.scoring_model.calibration.mean
+    return [
+        row.nearest
+        if row.source != "label"
+        and row.score is not None
+        and row.threshold is not None
+        and row.score - mean >= _SUGGESTION_MARGIN * (row.threshold - mean)
+        else None
+        for row in identifier.identify_probes(probes)
+    ]

@@ -4,7 +4,7 @@ Matches are never stored: each query computes them for the files that it returns
 always reflect the current people and labels.
 """
 
-from collections.abc import Callable, Collection, Container, Iterator, Sequence
+from collections.abc import Collection, Container, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import groupby
 from typing import NamedTuple
@@ -12,7 +12,9 @@ from typing import NamedTuple
 import numpy as np
 
 from facespan.batching import split_batches
-from facespan.collection.context_matching import ContextMatcher
+from facespan.identification.context_matching import find_candidates
+from facespan.identification.identifier import Identifier
+from facespan.identification.probe import create_indexed_probes
 from facespan.identification.screening import FaceScreener, compute_best_scores, compute_min_score
 from facespan.matching import ScoringModel
 from facespan.media.sources.paths import is_under
@@ -28,15 +30,7 @@ _UNKNOWN_FACE_MARGIN, _NAMED_FACE_MARGIN = 0.25, 0.5
 
 
 class MatchedFace(NamedTuple):
-    """An indexed face with its current result.
-
-    Attributes
-    ----------
-    record : IndexedFaceRecord
-        The stored face.
-    sighting : Sighting
-        Its result.
-    """
+    """An indexed face with its current result."""
 
     record: IndexedFaceRecord
     sighting: Sighting
@@ -54,21 +48,7 @@ class MatchedFace(NamedTuple):
 
 @dataclass(frozen=True)
 class FaceQuery:
-    """The conditions of a search, all of which must hold.
-
-    Parameters
-    ----------
-    person_ids : frozenset of int, optional
-        People who are visible at the same time.
-    unknown : bool, default False
-        Whether an unknown face is visible, at the same time as those people.
-    ignored : bool, default False
-        Whether to search the ignored faces instead of the others.
-    roots : sequence of str, optional
-        Canonical paths, at or below one of which the file must be.
-    include_uploads : bool, default False
-        Whether to search temporary files too.
-    """
+    """The conditions of a search, all of which must hold."""
 
     person_ids: frozenset[int] = frozenset()
     unknown: bool = False
@@ -79,45 +59,23 @@ class FaceQuery:
 
 @dataclass(frozen=True)
 class CollectionSearch:
-    """Matches and selects indexed faces.
+    """Matches and selects indexed faces."""
 
-    Parameters
-    ----------
-    store : GalleryStore
-        The gallery.
-    scoring_model : ScoringModel
-        The active scoring model.
-    identify_faces : callable
-        Returns the results for all faces of some files, which are grouped by file.
-    context_matcher : ContextMatcher
-        Names the faces that `identify_faces` leaves unknown.
-    screener : FaceScreener
-        Rules out the faces that cannot match a person.
-    """
-
-    store: GalleryStore
-    scoring_model: ScoringModel
-    identify_faces: Callable[[Sequence[IndexedFaceRecord]], Sequence[Sighting]]
-    context_matcher: ContextMatcher
+    identifier: Identifier
     screener: FaceScreener
+
+    @property
+    def store(self) -> GalleryStore:
+        return self.identifier.store
+
+    @property
+    def scoring_model(self) -> ScoringModel:
+        return self.identifier.scoring_model
 
     def match_files(
         self, file_ids: Collection[int], context_ids: Container[int] | None = None
     ) -> Iterator[list[MatchedFace]]:
-        """Compute the current results of indexed faces. Every query gets its results here.
-
-        Parameters
-        ----------
-        file_ids : collection of int
-            The files.
-        context_ids : container of int, optional
-            The only faces for which context is tried; by default, all.
-
-        Yields
-        ------
-        list of MatchedFace
-            The faces of each file that has any, in file ID order.
-        """
+        """Compute the current results of indexed faces. Every query gets its results here."""
         for batch in split_batches(sorted(file_ids), _MATCHING_BATCH_FILES):
             matched = self._match_records(self.store.collection.list_faces(batch), context_ids)
             for _, file_faces in groupby(matched, lambda face: face.record.file_id):
@@ -141,9 +99,7 @@ class CollectionSearch:
         context_ids: set[int] | None = None
         if query.person_ids and len(file_ids) > _MIN_BATCH_FILES:
             similar_faces = self.screener.find_similar_faces(self.scoring_model, query.person_ids)
-            candidates = [
-                self.context_matcher.find_candidates(*item) for item in similar_faces.items()
-            ]
+            candidates = [find_candidates(self.identifier, *item) for item in similar_faces.items()]
             file_ids = sorted(set(file_ids).intersection(*(each.file_ids for each in candidates)))
             if not query.unknown:  # the names that context gives to other faces do not matter
                 context_ids = set[int]().union(*(each.face_ids for each in candidates))
@@ -160,29 +116,16 @@ class CollectionSearch:
         """Return the results of one file's `faces` for each of its paths at or below `roots`."""
         file_id = faces[0].record.file_id
         if not (paths := self.store.paths.list_file_paths([file_id]).get(file_id)):
-            return [replace(face.sighting, index=0) for face in faces]
+            return [face.sighting for face in faces]
         return [
-            replace(face.sighting, file=path, index=0)
+            replace(face.sighting, file=path)
             for path in paths
             if roots is None or is_under(path, roots)
             for face in faces
         ]
 
     def list_uncertain_faces(self, query: FaceQuery, limit: int) -> list[MatchedFace]:
-        """List the unlabeled faces whose score is near their threshold, on either side.
-
-        Parameters
-        ----------
-        query : FaceQuery
-            Selects the files. With `person_ids`, only candidates for those people are listed.
-        limit : int
-            The maximum number of faces.
-
-        Returns
-        -------
-        list of MatchedFace
-            The faces, the most uncertain first.
-        """
+        """List the unlabeled faces whose score is near their threshold, on either side."""
         people = [*self.store.samples.load_embeddings(query.person_ids or None).values()]
         file_ids = self.list_file_ids(query)
         if not people or not file_ids:
@@ -225,8 +168,8 @@ class CollectionSearch:
     def _match_records(
         self, faces: Sequence[IndexedFaceRecord], context_ids: Container[int] | None = None
     ) -> list[MatchedFace]:
-        sightings = self.identify_faces(faces)
-        sightings = self.context_matcher.complete_sightings(faces, sightings, context_ids)
+        face_ids = {face.id for face in faces if context_ids is None or face.id in context_ids}
+        sightings = self.identifier.identify_probes(create_indexed_probes(faces), face_ids)
         return [*map(MatchedFace, faces, sightings)]
 
     def list_file_ids(self, query: FaceQuery) -> list[int]:

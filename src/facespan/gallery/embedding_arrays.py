@@ -11,10 +11,11 @@ from facespan.array_types import FloatArray
 from facespan.engines import Engine
 from facespan.errors import ConflictError, DataError, UsageError
 from facespan.identification.identifier import Identifier
+from facespan.identification.probe import FaceReference, Origin, Probe
 from facespan.identification.resources import GalleryResources
 from facespan.methods.linalg import iterate_blocks
 from facespan.person_names import normalize_name
-from facespan.records import AnalyzedFace, FaceDetection, Sighting
+from facespan.records import AnalyzedFace, Box, FaceDetection, Sighting
 from facespan.templates import FaceObservation, FaceQuality, FaceTemplate
 
 Embeddings = ArrayLike | Sequence[AnalyzedFace] | AnalyzedFace
@@ -24,25 +25,7 @@ _UNIT_NORM_TOLERANCE = 1e-6
 
 
 def enroll_embeddings(resources: GalleryResources, names: Iterable[str], array: Embeddings) -> int:
-    """Enroll row i of `array` as a sample of `names[i]`.
-
-    Parameters
-    ----------
-    resources : GalleryResources
-        The components of the gallery.
-    names, array
-        As the corresponding arguments of `Gallery.enroll_descriptors`.
-
-    Returns
-    -------
-    int
-        The number of samples added.
-
-    Raises
-    ------
-    DataError
-        If `array` is malformed, or its row count differs from the length of `names`.
-    """
+    """Enroll row i of `array` as a sample of `names[i]`."""
     engine = resources.engine_resolver.resolve_engine()
     (embeddings, faces), names = _read_embeddings(array, engine), _validate_names(names)
     if len(names) != len(embeddings):
@@ -60,38 +43,24 @@ def enroll_embeddings(resources: GalleryResources, names: Iterable[str], array: 
 def search_embeddings(
     resources: GalleryResources, array: Embeddings, stranger_rate: float, top_k: int | None
 ) -> list[Sighting]:
-    """Identify each row of `array`.
-
-    Parameters
-    ----------
-    resources : GalleryResources
-        The components of the gallery.
-    array, stranger_rate, top_k
-        As the corresponding arguments of `Gallery.search`.
-
-    Returns
-    -------
-    list[Sighting]
-        One result per row.
-
-    Raises
-    ------
-    DataError
-        If `array` is malformed.
-    """
+    """Identify each row of `array`."""
     identifier = Identifier(resources, stranger_rate, top_k)
     matrix, faces = _read_embeddings(array, identifier.engine)
     embeddings = _normalize_embeddings(matrix)
     if not faces:
-        return identifier.identify_embeddings(list(embeddings[:, None]))
-    # The faces of one image compete for names, for which they must be adjacent.
-    rows = sorted(range(len(faces)), key=lambda row: faces[row].image_id)
-    sightings = identifier.identify_templates(
-        [_create_template(faces[row], embeddings[row]) for row in rows],
-        [(faces[row].image_id, 0) for row in rows],
+        probes = [
+            Probe(_create_bare_template(row), Origin(index=index), FaceReference())
+            for index, row in enumerate(embeddings)
+        ]
+        return [replace(row, box=None, quality=None) for row in identifier.identify_probes(probes)]
+    origins = {face.image_id: Origin() for face in faces}
+    sightings = identifier.identify_probes(
+        [
+            Probe(_create_template(face, row), origins[face.image_id])
+            for face, row in zip(faces, embeddings, strict=True)
+        ]
     )
-    sightings_by_row = dict(zip(rows, sightings, strict=True))
-    return [replace(sightings_by_row[row], file=None, index=row) for row in range(len(faces))]
+    return [replace(row, index=index) for index, row in enumerate(sightings)]
 
 
 def _read_embeddings(array: Embeddings, engine: Engine) -> tuple[FloatArray, list[AnalyzedFace]]:
@@ -120,6 +89,11 @@ def _create_template(face: AnalyzedFace, embedding: FloatArray) -> FaceTemplate:
     # Matching uses only the utility; the other measures rank the frames of a track.
     quality = FaceQuality(min(face.box[2:]), 0.0, 0.0, face.confidence, face.quality)
     return FaceTemplate((FaceObservation(face.box, embedding, quality),), 0.0, page=face.page)
+
+
+def _create_bare_template(embedding: FloatArray) -> FaceTemplate:
+    observation = FaceObservation(Box(0, 0, 0, 0), embedding, FaceQuality(0, 0.0, 0.0, 0.0))
+    return FaceTemplate((observation,), 0.0)
 
 
 def _validate_names(names: Iterable[str]) -> list[str]:

@@ -4,20 +4,20 @@ from __future__ import annotations
 
 from collections.abc import Callable, Collection, Iterable, Iterator
 from functools import cached_property
-from threading import Event
 from typing import TYPE_CHECKING, Self, Unpack
 
 from facespan.collection.face_collection import FaceCollection
-from facespan.collection.template_cache import Retention
+from facespan.collection.template_cache import TemplateCache
 from facespan.engines import Engine
 from facespan.engines.settings import EngineSettings, PathLike
 from facespan.errors import UsageError
 from facespan.extraction.extractor import ProgressCallback
 from facespan.gallery import operations
 from facespan.gallery.collection_methods import CollectionMethods
-from facespan.gallery.media_identification import IdentifyOptions, stream_sightings
 from facespan.identification.identifier import Identifier
+from facespan.identification.options import IdentifyKeywords, IdentifyOptions
 from facespan.identification.resources import GalleryResources
+from facespan.identification.streaming import stream_sightings
 from facespan.inference.model_files import DownloadCallback
 from facespan.media.pixels import ChannelOrder
 from facespan.media.sources.discovery import Inputs, SourceList, list_labeled_directory
@@ -361,7 +361,7 @@ class Gallery(CollectionMethods):
             self._resources, array, stranger_rate, top_k
         )
 
-    def identify(self, inputs: Inputs, **options: Unpack[IdentifyOptions]) -> list[Sighting]:
+    def identify(self, inputs: Inputs, **options: Unpack[IdentifyKeywords]) -> list[Sighting]:
         """Identify the faces in images and videos.
 
         Parameters
@@ -393,26 +393,7 @@ class Gallery(CollectionMethods):
             raise UsageError("inputs contains a live source, which requires Gallery.stream")
         return list(self.stream(source_list, **options))
 
-    def stream(
-        self,
-        inputs: Inputs,
-        *,
-        cropped: bool = False,
-        stranger_rate: float = 0.01,
-        person: str | Iterable[str] | None = None,
-        keep: Retention = False,
-        annotate: PathLike | None = None,
-        snapshots: PathLike | None = None,
-        ray: str | None = None,
-        progress: ProgressCallback | None = None,
-        stop: Event | None = None,
-        exclude: Globs = (),
-        channel_order: ChannelOrder = "rgb",
-        top_k: int | None = None,
-        prefetch: bool = True,
-        first_cluster: int = 1,
-        min_face_size: int = 0,
-    ) -> Iterator[Sighting]:
+    def stream(self, inputs: Inputs, **options: Unpack[IdentifyKeywords]) -> Iterator[Sighting]:
         """Identify the faces in files and live sources, yielding results incrementally.
 
         Parameters
@@ -420,6 +401,9 @@ class Gallery(CollectionMethods):
         inputs : input or iterable of inputs
             Images, videos, directories, stream URLs or cameras such as `camera:0`. An iterator is
             consumed lazily and may be endless, unless `annotate` or `ray` is set.
+
+        Other Parameters
+        ----------------
         cropped : bool, default False
             Whether each image is already a face crop.
         stranger_rate : float, default 0.01
@@ -469,25 +453,8 @@ class Gallery(CollectionMethods):
         MediaError
             If `inputs` is a single unreadable input.
         """
-        yield from stream_sightings(
-            self._resources,
-            inputs,
-            cropped=cropped,
-            stranger_rate=stranger_rate,
-            person=person,
-            retention=keep,
-            annotation_directory=annotate,
-            snapshot_directory=snapshots,
-            ray_address=ray,
-            progress=progress,
-            stop=stop,
-            exclude=exclude,
-            channel_order=channel_order,
-            top_k=top_k,
-            prefetch=prefetch,
-            first_cluster=first_cluster,
-            min_face_size=min_face_size,
-        )
+        cache = TemplateCache(self._store, self._resources.engine_resolver)
+        return stream_sightings(self._resources, cache, inputs, IdentifyOptions(**options))
 
     def create_tracker(
         self,
@@ -570,14 +537,16 @@ class Gallery(CollectionMethods):
         MediaError
             If `inputs` is a single unreadable input.
         """
-        return operations.set_identification.identify_set(
-            self._resources,
-            SourceList.from_inputs(inputs, exclude, channel_order),
+        options = IdentifyOptions(
             cropped=cropped,
             stranger_rate=stranger_rate,
             progress=progress,
-            on_skipped=left_out,
+            exclude=exclude,
+            channel_order=channel_order,
             top_k=top_k,
+        )
+        return operations.set_identification.identify_set(
+            self._resources, inputs, options, left_out
         )
 
     def identify_set_with_errors(
@@ -705,7 +674,7 @@ class Gallery(CollectionMethods):
         UsageError
             If both lists are given, `only_people` is empty, or an output would replace an input.
         """
-        redactor = operations.media_redaction.create_redactor(
+        redactor = operations.named_people.create_redactor(
             self._resources, except_people, only_people, style, stranger_rate
         )
         return redactor.redact_files(paths, output_directory, exclude, overwrite, progress)

@@ -15,10 +15,8 @@ if TYPE_CHECKING:
     from facespan.gallery import deletion as deletion
     from facespan.gallery import embedding_arrays as embedding_arrays
     from facespan.gallery import fingerprint as fingerprint
-    from facespan.gallery import media_redaction as media_redaction
     from facespan.gallery import reembedding as reembedding
     from facespan.gallery import review as review
-    from facespan.gallery import set_identification as set_identification
     from facespan.gallery import training as training
     from facespan.gallery import verification as verification
     from facespan.identification import face_tracker as face_tracker
@@ -28,10 +26,10 @@ MODULE_PATHS = {
     "deletion": "facespan.gallery.deletion",
     "embedding_arrays": "facespan.gallery.embedding_arrays",
     "fingerprint": "facespan.gallery.fingerprint",
-    "media_redaction": "facespan.gallery.media_redaction",
+    "named_people": "facespan.redaction.named_people",
     "reembedding": "facespan.gallery.reembedding",
     "review": "facespan.gallery.review",
-    "set_identification": "facespan.gallery.set_identification",
+    "set_identification": "facespan.identification.set_identification",
     "training": "facespan.gallery.training",
     "verification": "facespan.gallery.verification",
     "cluster_labeling": "facespan.collection.cluster_labeling",

@@ -1,27 +1,24 @@
 """The per-file and per-face operations of the HTTP service, exposed as `Gallery.review`."""
 
 from collections.abc import Collection, Sequence
-from dataclasses import replace
 from datetime import timedelta
 from itertools import chain
 from threading import Event
 from typing import NamedTuple
 
-from facespan.analysis.analyzer import FaceAnalyzer
 from facespan.collection.clusters import update_clusters
 from facespan.collection.labeling import create_naming_update, select_update, update_labels
 from facespan.collection.queries import create_search
 from facespan.collection.records import LabelChange
 from facespan.collection.template_cache import Retention, TemplateCache
 from facespan.errors import LimitError, NotFoundError
-from facespan.extraction.extractor import ProgressCallback, TemplateExtractor
-from facespan.gallery.media_identification import identify_results
-from facespan.identification.identifier import Identifier
+from facespan.extraction.extractor import ProgressCallback
+from facespan.identification.options import IdentifyOptions
 from facespan.identification.resources import GalleryResources
+from facespan.identification.source_identifier import SourceIdentifier
 from facespan.identification.unknown_people import UnknownPeople
 from facespan.media.sources.source import Source
 from facespan.records import Box, EnrollmentResult, Sighting
-from facespan.tracking import TrackerConfig
 
 
 class ReviewResult(NamedTuple):
@@ -79,16 +76,19 @@ class ReviewService:
         ReviewResult or None
             None if `stop` was set before the end.
         """
-        identifier = Identifier(self._resources, stranger_rate, top_k)
-        extractor = TemplateExtractor(
-            FaceAnalyzer(identifier.engine, cropped),
-            TrackerConfig(record_trajectories=bool(keep) and source.detect_kind() == "video"),
+        options = IdentifyOptions(
+            cropped=cropped, stranger_rate=stranger_rate, top_k=top_k, keep=keep, stop=stop
         )
         cache = TemplateCache(self._resources.store, self._resources.engine_resolver)
-        batches = cache.iterate_batches(extractor, [source], keep, progress, stop)
-        if not (results := list(chain.from_iterable(batches))):
+        source_identifier = SourceIdentifier(
+            self._resources,
+            options,
+            cache,
+            record_trajectories=bool(keep) and source.detect_kind() == "video",
+        )
+        if not (identified := [*chain(*source_identifier.identify_files([source], progress))]):
             return None
-        [result], [sightings] = results, identify_results(identifier, results, cropped)
+        [(result, _, sightings)] = identified
         trajectories = {
             template.track: template.trajectory
             for template in result.templates
@@ -96,7 +96,7 @@ class ReviewService:
         }
         digest = result.digest
         if result.error and result.templates and isinstance(keep, timedelta):
-            digest = cache.save_partial_result(extractor.analyzer, result, keep)
+            digest = cache.save_partial_result(source_identifier.extractor.analyzer, result, keep)
         files = self._store.collection.find_files([digest], cropped) if keep else []
         file_id = next((file.id for file in files if not file.has_erased_faces), None)
         return ReviewResult(sightings, trajectories, file_id)
@@ -118,17 +118,14 @@ class ReviewService:
         list of (list of Sighting or LimitError)
             For each input, its sightings, or the error if it exceeds a limit.
         """
-        identifier = Identifier(self._resources, stranger_rate)
-        analyzer = FaceAnalyzer(identifier.engine, cropped)
-        results = TemplateExtractor(analyzer, compute_digests=True).extract_batch(sources)
+        options = IdentifyOptions(cropped=cropped, stranger_rate=stranger_rate)
+        source_identifier = SourceIdentifier(self._resources, options)
         return [
-            result.error
-            if isinstance(result.error, LimitError)
+            each.result.error
+            if isinstance(each.result.error, LimitError)
             # The inputs may come from different clients, so each is a run of its own.
-            else UnknownPeople(self._resources, identifier.engine, 1).number_rows(result, sightings)
-            for result, sightings in zip(
-                results, identify_results(identifier, results, cropped), strict=True
-            )
+            else UnknownPeople(source_identifier.identifier).number_rows(each)
+            for each in source_identifier.identify_batch(sources)
         ]
 
     def identify_indexed_file(
@@ -159,7 +156,7 @@ class ReviewService:
         faces = next(search.match_files([file_id]), [])
         if not faces and not self._store.collection.list_files([file_id]):
             raise NotFoundError(f"there is no indexed file {file_id}")
-        return {face.record.id: replace(face.sighting, index=0) for face in faces}
+        return {face.record.id: face.sighting for face in faces}
 
     def identify_face(self, face_id: int) -> Sighting:
         """Return the current result of an indexed face.

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from facespan.analysis.analyzer import FaceAnalyzer
 from facespan.errors import UsageError
 from facespan.identification.identifier import Identifier
+from facespan.identification.probe import Origin, Probe
 from facespan.media.pixels import ChannelOrder, convert_to_rgb
 from facespan.records import Sighting
 from facespan.templates import FaceTemplate
@@ -82,7 +83,8 @@ class FaceTracker:
         tracks = sorted(associator.visible_tracks, key=lambda track: track.last_detection.box)
         if has_detected or any(track not in self._sightings for track in tracks):
             templates = [track.build_template(final=False) for track in tracks]
-            rows = self._identifier.identify_templates(templates, [(None, 0)] * len(templates))
+            origin = Origin()
+            rows = self._identifier.identify_probes([Probe(each, origin) for each in templates])
             self._sightings = dict(zip(tracks, rows, strict=True))
         for template in list(associator.pop_closed_templates()):
             if self._on_track_end:
@@ -114,7 +116,7 @@ class FaceTracker:
         # No player seeks in pushed frames, so `time` is the caller's own timestamp.
         return [
             replace(
-                self._identifier.identify_templates([template])[0],
+                self._identifier.identify_probes([Probe(template, Origin())])[0],
                 time=round(template.observations[0].time or 0.0, 3),
             )
             for template in templates

@@ -1,223 +1,203 @@
-"""One-to-many identification of templates and embeddings."""
+"""The one place that decides a name. Every command, route and method identifies through it."""
 
-import math
-from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from datetime import datetime
-from itertools import groupby
-from typing import Any
+from functools import cached_property
+from itertools import accumulate
+from typing import NamedTuple, cast
 
 from facespan.array_types import FloatArray
-from facespan.identification.correspondence import FileVersion
-from facespan.identification.label_resolution import (
-    AnyReference,
-    FaceReference,
-    Override,
-    find_overrides,
-    find_references,
-)
+from facespan.identification.label_resolution import Override, find_overrides, link_probes
+from facespan.identification.probe import FaceReference, Origin, Probe
 from facespan.identification.resources import GalleryResources
-from facespan.matching import MatchDecision, validate_stranger_rate
-from facespan.matching.competition import resolve_competition
+from facespan.matching import MatchDecision, ScoringModel, validate_stranger_rate
+from facespan.matching.cooccurrence import compute_contested_threshold, differs_from_any
 from facespan.matching.matcher import validate_top_k
 from facespan.matching.thresholds import IdentityThresholds
-from facespan.records import Sighting
-from facespan.templates import FaceTemplate
+from facespan.records import NameSource, Sighting
+
+
+class _Decision(NamedTuple):
+    """The comparison to report for a probe, its person if any, and what decided."""
+
+    match: MatchDecision
+    person_id: int | None
+    source: NameSource | None
+    is_overridden: bool = False
 
 
 class Identifier:
-    """Matches probes against a gallery, with its current engine.
-
-    Parameters
-    ----------
-    resources : GalleryResources
-        The gallery to search.
-    stranger_rate : float
-        The target false positive identification rate (FPIR).
-    top_k : int, optional
-        The number of candidates in each result.
-
-    Attributes
-    ----------
-    engine : Engine
-        The engine that must have produced the probes.
-
-    Raises
-    ------
-    UsageError
-        If `stranger_rate` is not in (0, 1), or `top_k` is out of range.
-    """
+    """Names probes from the people, samples and labels of a gallery."""
 
     def __init__(
-        self, resources: GalleryResources, stranger_rate: float, top_k: int | None = None
+        self, resources: GalleryResources, stranger_rate: float = 0.01, top_k: int | None = None
     ) -> None:
         validate_top_k(top_k)
-        self._top_k = top_k
         self.engine = resources.engine_resolver.resolve_engine()
-        self._engine_resolver = resources.engine_resolver
-        self._store, self._thresholds = resources.store, IdentityThresholds.from_engine(self.engine)
         validate_stranger_rate(stranger_rate)
-        self._matcher_cache, self._stranger_rate = resources.matcher_cache, stranger_rate
+        self.store, self.thresholds = resources.store, IdentityThresholds.from_engine(self.engine)
+        self._resources, self._stranger_rate, self._top_k = resources, stranger_rate, top_k
 
-    def identify_embeddings(
-        self, probes: Sequence[FloatArray], qualities: Sequence[float] | None = None
+    @cached_property
+    def scoring_model(self) -> ScoringModel:
+        """The gallery's scoring model, as it was at the first use."""
+        return self._resources.engine_resolver.load_scoring_model(self.engine)
+
+    def identify_probes(
+        self, probes: Sequence[Probe], context_ids: Collection[int] = ()
     ) -> list[Sighting]:
-        """Identify probes that have no position in an image or video.
+        """Identify each probe, in four steps.
 
-        Parameters
-        ----------
-        probes : sequence of ndarray of shape (n, dimensions)
-            The unit-length embeddings of each probe.
-        qualities : sequence of float, optional
-            The quality of each probe; `DEFAULT_QUALITY` by default.
-
-        Returns
-        -------
-        list of Sighting
-            One result per probe, whose `index` is the probe's position.
+        1. Its score against the enrolled people proposes a name.
+        2. A label or a sample of the same face outranks the score.
+        3. The faces that are visible together compete for each name.
+        4. An indexed face in `context_ids` that is still undecided can take the name that its
+           neighbors in the collection support, subject to steps 2 and 3.
         """
-        matches = self._matcher_cache.match_probes(
-            self.engine, probes, self._stranger_rate, qualities, self._top_k
+        if any(probe.template.competitors for probe in probes):
+            groups = [_expand_competitors(probe) for probe in probes]
+            sightings = self.identify_probes([each for group in groups for each in group])
+            return [sightings[index] for index in accumulate(map(len, groups[:-1]), initial=0)]
+
+        probes = link_probes(self.store, self.thresholds, probes)
+        results = self._resources.matcher_cache.match_probes(
+            self.engine,
+            [probe.template.embeddings for probe in probes],
+            self._stranger_rate,
+            [probe.template.quality for probe in probes],
+            self._top_k,
         )
-        return [
-            _create_sighting(*match, index=index, quality=qualities[index] if qualities else None)
-            for index, match in enumerate(matches)
-        ]
+        matches = [match for match, _ in results]
+        overrides = find_overrides(self.store, self.thresholds, probes, matches)
+        decisions = [*map(_apply_override, matches, overrides)]
+        self._resolve_competition(probes, decisions)
+        if context_ids:
+            self._apply_context(probes, decisions, context_ids)
+        names = {match.nearest: name for match, name in results}
+        person_ids = {each.person_id for each in decisions if each.person_id is not None}
+        names.update(self.store.get_names(person_ids.difference(names)).items())
+        return [_create_sighting(*pair, names) for pair in zip(probes, decisions, strict=True)]
 
-    def find_references(self, versions: Sequence[FileVersion], cropped: bool) -> list[AnyReference]:
-        """Return the `references` of `identify_templates` for `versions` in mode `cropped`."""
-        return find_references(self._store, self._thresholds, versions, cropped)
-
-    def identify_templates(
-        self,
-        templates: Sequence[FaceTemplate],
-        origins: Sequence[tuple[str | None, int]] | None = None,
-        references: Sequence[AnyReference] | None = None,
-    ) -> list[Sighting]:
-        """Identify faces and tracks. Samples and labels of the same face outrank its score.
-
-        Parameters
-        ----------
-        templates : sequence of FaceTemplate
-            The probes.
-        origins : sequence of (str or None, int), optional
-            The file and the input index to report for each template. Templates with the same
-            origin compete for names.
-        references : sequence of FaceReference or IndexedFaceRecord, optional
-            The content, labels and IDs of each template.
-
-        Returns
-        -------
-        list of Sighting
-            One result per template, with its box and timestamps.
-        """
-        origins_or_default = origins or [(None, 0)] * len(templates)
-        if any(template.competitors for template in templates):
-            return list(map(self._identify_among_competitors, templates, origins_or_default))
-        probes = [template.embeddings for template in templates]
-        qualities = [template.quality for template in templates]
-        matches = self._matcher_cache.match_probes(
-            self.engine, probes, self._stranger_rate, qualities, self._top_k
-        )
-        decisions, names = [match[0] for match in matches], [match[1] for match in matches]
-        references = references or [FaceReference()] * len(templates)
-        overrides = find_overrides(self._store, self._thresholds, templates, references, decisions)
-        if origins:
-            claims = [_apply_override(each, overrides.get(i)) for i, each in enumerate(decisions)]
-            claims = self._resolve_competition(templates, claims, origins)
-            decisions = [decisions[i] if i in overrides else each for i, each in enumerate(claims)]
-        sightings = [
-            _create_sighting(
-                decision,
-                name,
-                file=file,
-                index=index,
-                box=template.observations[0].box,
-                time=template.observations[0].seek_time,
-                start=_round_timestamp(template.start),
-                end=_round_timestamp(template.end),
-                track=template.track,
-                final=template.final,
-                quality=template.quality,
-                page=template.page,
-                timestamp=_format_wall_time(template.wall_time),
-                face_id=reference.id,
-                file_id=reference.file_id,
-                cluster=None if decision.matched else reference.cluster,
-            )
-            for template, decision, name, (file, index), reference in zip(
-                templates, decisions, names, origins_or_default, references, strict=True
-            )
-        ]
-        labeled_names = self._store.get_names({each.person_id or 0 for each in overrides.values()})
-        for index, override in overrides.items():
-            if override.is_decisive:
-                name = labeled_names.get(override.person_id or 0)
-                sightings[index] = replace(
-                    sightings[index],
-                    status="match" if name else "unknown",
-                    name=name,
-                    person_id=override.person_id if name else None,
-                    source="label",
-                    cluster=None if name else references[index].cluster,
-                )
-        return sightings
-
-    def _identify_among_competitors(
-        self, template: FaceTemplate, origin: tuple[str | None, int]
-    ) -> Sighting:
-        templates = [replace(template, competitors=()), *template.competitors]
-        return self.identify_templates(templates, [origin] * len(templates))[0]
-
-    def _resolve_competition(
-        self,
-        templates: Sequence[FaceTemplate],
-        decisions: list[MatchDecision],
-        origins: Sequence[tuple[str | None, int]],
+    def score_embeddings(
+        self, embeddings: Sequence[FloatArray], qualities: Sequence[float]
     ) -> list[MatchDecision]:
-        claims = Counter(
-            (origin, decision.nearest)
-            for origin, decision in zip(origins, decisions, strict=True)
-            if decision.matched
+        """Run step 1 of `identify_probes` alone. Its matches are proposals, and not names."""
+        results = self._resources.matcher_cache.match_probes(
+            self.engine, embeddings, self._stranger_rate, qualities
         )
-        if max(claims.values(), default=0) < 2:  # the usual case, which needs no scoring model
-            return decisions
-        scoring_model = self._engine_resolver.load_scoring_model(self.engine)
-        resolved: list[MatchDecision] = []
-        for _, group in groupby(origins):
-            rows = slice(len(resolved), len(resolved) + len(list(group)))
-            resolved += resolve_competition(scoring_model, templates[rows], decisions[rows])
-        return resolved
+        return [match for match, _ in results]
+
+    def _resolve_competition(self, probes: Sequence[Probe], decisions: list[_Decision]) -> None:
+        """Give each name to its labeled or best face, and to another only by a wide margin."""
+        for indices in _group_claims(probes, decisions).values():
+            if len(indices) < 2:
+                continue
+            holders = [probes[i].template for i in indices if decisions[i].is_overridden]
+            claims = [(i, decisions[i].match) for i in indices if not decisions[i].is_overridden]
+            for index, match in _sort_by_score(claims):
+                assert match.score is not None and match.threshold is not None
+                threshold = compute_contested_threshold(match.threshold)
+                if match.score < threshold and differs_from_any(
+                    self.scoring_model, probes[index].template, holders
+                ):
+                    lost = replace(match, threshold=threshold, matched=False)
+                    decisions[index] = _Decision(lost, None, None)
+                else:
+                    holders.append(probes[index].template)
+
+    def _apply_context(
+        self, probes: Sequence[Probe], decisions: list[_Decision], context_ids: Collection[int]
+    ) -> None:
+        from facespan.identification.context_matching import propose_context_matches
+
+        face_ids = [probe.reference and probe.reference.id for probe in probes]
+        indices = {
+            key: index
+            for index, key in enumerate(face_ids)
+            if isinstance(key, int) and key in context_ids and decisions[index].source is None
+        }
+        thresholds = {key: decisions[index].match.threshold for key, index in indices.items()}
+        proposals = propose_context_matches(self, thresholds)
+        claims = [(indices[key], match) for key, match in proposals.items()]
+        overrides = find_overrides(
+            self.store, self.thresholds, [probes[i] for i, _ in claims], [*proposals.values()]
+        )
+        holders = _group_claims(probes, decisions)
+        for index, match in _sort_by_score(
+            [claim for claim, override in zip(claims, overrides, strict=True) if not override]
+        ):
+            probe, candidates = probes[index], decisions[index].match.candidates
+            others = holders.setdefault((probe.origin, match.nearest), [])
+            if not differs_from_any(
+                self.scoring_model, probe.template, (probes[i].template for i in others)
+            ):
+                others.append(index)
+                match = replace(match, candidates=candidates)
+                decisions[index] = _Decision(match, match.nearest, "context")
 
 
-def _apply_override(decision: MatchDecision, override: Override | None) -> MatchDecision:
-    """Return a decision that wins the competition for a labeled name, or does not enter it."""
-    if override is None:
-        return decision
-    return replace(
-        decision,
-        nearest=override.person_id,
-        score=math.inf,
-        threshold=0.0,
-        matched=override.person_id is not None,
+def _expand_competitors(probe: Probe) -> list[Probe]:
+    """Return a live track, followed by the tracks that were visible with it."""
+    origin = replace(probe.origin)  # a new instance, so that they compete only with each other
+    templates = replace(probe.template, competitors=()), *probe.template.competitors
+    return [Probe(template, origin) for template in templates]
+
+
+def _apply_override(match: MatchDecision, override: Override | None) -> _Decision:
+    if override:
+        return _Decision(
+            match, override.person_id, "label" if override.is_decisive else "match", True
+        )
+    return (
+        _Decision(match, match.nearest, "match") if match.matched else _Decision(match, None, None)
     )
 
 
+def _group_claims(
+    probes: Sequence[Probe], decisions: Sequence[_Decision]
+) -> dict[tuple[Origin, int | None], list[int]]:
+    """Return the indices of the named probes, by origin and person."""
+    groups: dict[tuple[Origin, int | None], list[int]] = {}
+    for index, (probe, decision) in enumerate(zip(probes, decisions, strict=True)):
+        if decision.person_id is not None:
+            groups.setdefault((probe.origin, decision.person_id), []).append(index)
+    return groups
+
+
+def _sort_by_score(claims: list[tuple[int, MatchDecision]]) -> list[tuple[int, MatchDecision]]:
+    return sorted(claims, key=lambda claim: -cast(float, claim[1].score))
+
+
 def _create_sighting(
-    decision: MatchDecision, nearest_name: str | None, file: str | None = None, **fields: Any
+    probe: Probe, decision: _Decision, names: dict[int | None, str | None]
 ) -> Sighting:
+    template, reference, match = probe.template, probe.reference or FaceReference(), decision.match
+    # A labeled person has no name if they were removed since the label was read.
+    name = names.get(decision.person_id)
     return Sighting(
-        file=file,
-        status="match" if decision.matched else "unknown",
-        name=nearest_name if decision.matched else None,
-        nearest=nearest_name,
-        score=decision.score,
-        threshold=decision.threshold,
-        person_id=decision.nearest if decision.matched else None,
-        source="match" if decision.matched else None,
-        candidates=decision.candidates,
-        **fields,
+        file=probe.origin.file,
+        status="unknown" if name is None else "match",
+        name=name,
+        nearest=names.get(match.nearest),
+        score=match.score,
+        threshold=match.threshold,
+        box=template.observations[0].box,
+        start=_round_timestamp(template.start),
+        end=_round_timestamp(template.end),
+        time=template.observations[0].seek_time,
+        track=template.track,
+        final=template.final,
+        index=probe.origin.index,
+        person_id=None if name is None else decision.person_id,
+        face_id=reference.id,
+        source=decision.source,
+        quality=template.quality,
+        cluster=reference.cluster if name is None else None,
+        page=template.page,
+        timestamp=_format_wall_time(template.wall_time),
+        file_id=reference.file_id,
+        candidates=match.candidates,
     )
 
 

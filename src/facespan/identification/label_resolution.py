@@ -1,6 +1,7 @@
 """The precedence of samples and labels over scores."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -11,97 +12,67 @@ from facespan.identification.correspondence import (
     compute_similarity,
     find_labeled_faces,
 )
+from facespan.identification.probe import AnyReference, FaceReference, Origin, Probe
 from facespan.matching import MatchDecision
 from facespan.matching.thresholds import IdentityThresholds
-from facespan.storage.collection_store import IndexedFaceRecord
 from facespan.storage.gallery_store import GalleryStore
 from facespan.storage.label_store import LabelState
 from facespan.storage.sample_store import SampleReference
 from facespan.templates import FaceTemplate
 
-
-class FaceReference(NamedTuple):
-    """The stored references of a probe. An `IndexedFaceRecord` has the same attributes.
-
-    Attributes
-    ----------
-    digest : bytes
-        The content digest of its file; empty if unknown.
-    labeled_face_id : int or None
-        The ID under which its labels are stored.
-    id, file_id, cluster : int or None
-        The IDs of the indexed face, of its file and of its cluster.
-    """
-
-    digest: bytes = b""
-    labeled_face_id: int | None = None
-    id: int | None = None
-    file_id: int | None = None
-    cluster: int | None = None
-
-
-AnyReference = FaceReference | IndexedFaceRecord
+_UNLABELED = LabelState()
 
 
 class Override(NamedTuple):
-    """A decision of the user about a probe.
+    """A decision of the user about a probe: its person, or None if it must have no name.
 
-    Attributes
-    ----------
-    person_id : int or None
-        The person; None to withhold the name.
-    is_decisive : bool
-        False for a sample that the matcher identifies anyway.
+    `is_decisive` is False for a sample that only confirms the probe's own match.
     """
 
     person_id: int | None
     is_decisive: bool = True
 
 
-def find_references(
-    store: GalleryStore,
-    thresholds: IdentityThresholds,
-    versions: Sequence[FileVersion],
-    cropped: bool,
-) -> list[AnyReference]:
-    """Find the indexed face and the labels of each template of some files.
-
-    Parameters
-    ----------
-    store : GalleryStore
-        The gallery.
-    thresholds : IdentityThresholds
-        The thresholds of the engine.
-    versions : sequence of FileVersion
-        The files, which need not be indexed.
-    cropped : bool
-        Whether each whole image was treated as a face.
-
-    Returns
-    -------
-    list of FaceReference or IndexedFaceRecord
-        One reference per template, in order.
-    """
-    references: list[AnyReference] = []
+def link_probes(
+    store: GalleryStore, thresholds: IdentityThresholds, probes: Sequence[Probe]
+) -> list[Probe]:
+    """Return `probes` with each missing `reference` set to the indexed face or the labels."""
+    groups: dict[Origin, list[int]] = {}
+    for index, probe in enumerate(probes):
+        if probe.reference is None:
+            groups.setdefault(probe.origin, []).append(index)
+    linked = [
+        probe._replace(members=link_probes(store, thresholds, probe.members))
+        if probe.members
+        else probe
+        for probe in probes
+    ]
+    if not groups:
+        return linked
     with store.read_transaction():
-        files = store.collection.find_files({version.digest for version in versions}, cropped)
+        file_ids = [
+            file.id
+            for cropped in {origin.cropped for origin in groups}
+            for file in store.collection.find_files({each.digest for each in groups}, cropped)
+        ]
         indexed = {
             _get_face_key(face.digest, face.template): face
-            for face in store.collection.list_faces([file.id for file in files])
+            for face in store.collection.list_faces(file_ids)
         }
         has_labels = bool(store.labels)
-        for version in versions:
-            faces = [indexed.get(_get_face_key(version.digest, each)) for each in version.templates]
+        for origin, indices in groups.items():
+            templates = [probes[index].template for index in indices]
+            faces = [indexed.get(_get_face_key(origin.digest, each)) for each in templates]
             links = {}
-            if has_labels and version.digest and None in faces:
-                if previous := store.paths.find_paths(filter(None, [version.path])):
+            if has_labels and None in faces:
+                version = FileVersion(origin.digest, templates, origin.path)
+                if previous := store.paths.find_paths(filter(None, [origin.path])):
                     version = version._replace(previous_digest=previous.popitem()[1].digest)
                 links = find_labeled_faces(store.labels, thresholds, version)
-            references += [
-                face or FaceReference(version.digest, links.get(index))
-                for index, face in enumerate(faces)
-            ]
-    return references
+            for row, (index, face) in enumerate(zip(indices, faces, strict=True)):
+                reference = face or FaceReference(origin.digest, links.get(row))
+                linked[index] = probes[index]._replace(reference=reference)
+    return linked
 
 
 def find_own_samples(
@@ -110,26 +81,12 @@ def find_own_samples(
     templates: Sequence[FaceTemplate],
     references: Sequence[AnyReference],
 ) -> list[list[SampleReference]]:
-    """Find the samples that were enrolled from each face, in any version of its file.
-
-    Parameters
-    ----------
-    store : GalleryStore
-        The gallery.
-    thresholds : IdentityThresholds
-        The thresholds of the engine.
-    templates : sequence of FaceTemplate
-        The faces.
-    references : sequence of FaceReference or IndexedFaceRecord
-        The reference of each face.
-
-    Returns
-    -------
-    list of list of SampleReference
-        The samples of each face, the oldest first.
-    """
+    """Find the samples that were enrolled from each face, in any version of its file."""
     versions = store.labels.list_digests(_get_labeled_face_ids(references))
-    digests = [versions.get(each.labeled_face_id or 0) or {each.digest} for each in references]
+    digests = [
+        versions[key] if (key := each.labeled_face_id) in versions else {each.digest}
+        for each in references
+    ]
     samples = store.samples.find_samples(
         {digest for group in digests for digest in group if digest}
     )
@@ -158,56 +115,71 @@ def find_own_samples(
 def find_overrides(
     store: GalleryStore,
     thresholds: IdentityThresholds,
-    templates: Sequence[FaceTemplate],
-    references: Sequence[AnyReference],
+    probes: Sequence[Probe],
     decisions: Sequence[MatchDecision],
-) -> dict[int, Override]:
-    """Find the probes that a sample or a label decides.
+) -> list[Override | None]:
+    """Return what a sample or a label decides for each linked probe, given its score's decision.
 
     Labeling a face removes the samples that contradict the label. A sample that contradicts a
     label was therefore enrolled later, and takes precedence.
-
-    Parameters
-    ----------
-    store : GalleryStore
-        The gallery.
-    thresholds : IdentityThresholds
-        The thresholds of the engine.
-    templates : sequence of FaceTemplate
-        The probes.
-    references : sequence of FaceReference or IndexedFaceRecord
-        The reference of each probe.
-    decisions : sequence of MatchDecision
-        The decision of the matcher for each probe.
-
-    Returns
-    -------
-    dict of int to Override
-        The overrides by probe index.
     """
+    templates = [probe.template for probe in probes]
+    references = [probe.reference or FaceReference() for probe in probes]
     with store.read_transaction():
         own_samples = find_own_samples(store, thresholds, templates, references)
         states = store.labels.load_states(_get_labeled_face_ids(references))
         rejected = store.labels.load_rejected_embeddings(
-            {decision.nearest for decision in decisions if decision.matched and decision.nearest}
+            {each.nearest for each in decisions if each.matched and each.nearest is not None}
         )
     rejected_embeddings: dict[int | None, FloatArray] = {
         person_id: np.stack(rows) for person_id, rows in rejected.items()
     }
-    overrides, unlabeled = {}, LabelState()
-    for index, (samples, decision) in enumerate(zip(own_samples, decisions, strict=True)):
-        state = states.get(references[index].labeled_face_id or 0, unlabeled)
+    overrides: list[Override | None] = []
+    for probe, reference, samples, decision in zip(
+        probes, references, own_samples, decisions, strict=True
+    ):
+        state = get_label_state(states, reference)
         matched_id = decision.nearest if decision.matched else None
-        if samples:
+        override = None
+        if probe.members and (pooled := _pool_overrides(store, thresholds, probe, decision)):
+            override = pooled
+        elif samples:
             person_id = samples[-1].person_id
-            overrides[index] = Override(person_id, bool(state.person_id) or person_id != matched_id)
-        elif state.person_id or state.ignored or decision.nearest in state.rejected_ids:
-            overrides[index] = Override(state.person_id)
+            override = Override(person_id, state.person_id is not None or person_id != matched_id)
+        elif state.person_id is not None or state.ignored or decision.nearest in state.rejected_ids:
+            override = Override(state.person_id)
         elif (embeddings := rejected_embeddings.get(matched_id)) is not None and (
-            (embeddings @ templates[index].embeddings.T).max() >= thresholds.duplicate
+            (embeddings @ probe.template.embeddings.T).max() >= thresholds.duplicate
         ):
-            overrides[index] = Override(None)
+            override = Override(None)
+        overrides.append(override)
     return overrides
+
+
+def get_label_state(states: Mapping[int, LabelState], reference: AnyReference) -> LabelState:
+    """Return the state of a face among `states`, or the empty state if it has no labels."""
+    key = reference.labeled_face_id
+    return _UNLABELED if key is None else states.get(key, _UNLABELED)
+
+
+def _pool_overrides(
+    store: GalleryStore, thresholds: IdentityThresholds, probe: Probe, decision: MatchDecision
+) -> Override | None:
+    """Give a pooled probe the name that its members' labels give, if none contradicts it."""
+
+    def list_overrides(decision: MatchDecision) -> list[Override]:
+        decisions = [decision] * len(probe.members)
+        return [*filter(None, find_overrides(store, thresholds, probe.members, decisions))]
+
+    if not (overrides := list_overrides(decision)):
+        return None
+    person_id = next((each.person_id for each in overrides if each.person_id is not None), None)
+    if person_id is None:
+        return Override(None)
+    claims = list_overrides(replace(decision, nearest=person_id, matched=True))
+    if any(each.person_id != person_id for each in claims):
+        return Override(None)
+    return Override(person_id, any(each.is_decisive for each in overrides))
 
 
 def _get_labeled_face_ids(references: Sequence[AnyReference]) -> set[int]:

@@ -24,13 +24,6 @@ class MatcherCache:
     """Caches one matcher, and updates it incrementally when the store's revision changes.
 
     The cache changes only inside the store's transactions, which serialize threads.
-
-    Parameters
-    ----------
-    store : GalleryStore
-        The source of the enrolled embeddings.
-    engine_resolver : EngineResolver
-        Checks the engine, and supplies the scoring model.
     """
 
     def __init__(self, store: GalleryStore, engine_resolver: EngineResolver) -> None:
@@ -51,29 +44,6 @@ class MatcherCache:
 
         If a write commits meanwhile, the result is discarded and matching is repeated once inside
         a transaction. A deleted person is thus never returned, and writers cannot starve a reader.
-
-        Parameters
-        ----------
-        engine : Engine
-            The engine that produced `probes`.
-        probes : sequence of ndarray of shape (n, dimensions)
-            The embeddings of each probe.
-        stranger_rate : float
-            The target false positive identification rate (FPIR).
-        qualities : sequence of float, optional
-            The quality of each probe; `DEFAULT_QUALITY` by default.
-        top_k : int, optional
-            The number of `candidates` to add to each decision, which does not depend on it.
-
-        Returns
-        -------
-        list of (MatchDecision, str or None)
-            Each decision, with the name of its rank-1 candidate.
-
-        Raises
-        ------
-        ConflictError
-            If the store has embeddings of another engine.
         """
         qualities = [DEFAULT_QUALITY] * len(probes) if qualities is None else qualities
         with suppress(StaleSnapshotError):
@@ -82,20 +52,7 @@ class MatcherCache:
             return self._match_snapshot(engine, probes, stranger_rate, qualities, top_k)
 
     def find_nearest_names(self, engine: Engine, probes: Sequence[FloatArray]) -> list[str | None]:
-        """Find each probe's rank-1 candidate inside a transaction, for a write that depends on it.
-
-        Parameters
-        ----------
-        engine : Engine
-            The engine that produced `probes`.
-        probes : sequence of ndarray of shape (n, dimensions)
-            The embeddings of each probe.
-
-        Returns
-        -------
-        list of str or None
-            One name per probe; None if the gallery is empty.
-        """
+        """Find each probe's rank-1 candidate inside a transaction, for a write that depends on it."""
         with self._store.read_transaction():
             matcher, _ = self._synchronize_matcher(engine)
             return self._load_names(matcher.find_nearest_people(probes))

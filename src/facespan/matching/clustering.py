@@ -1,11 +1,12 @@
 """Clusters face templates by identity."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 
 from facespan.array_types import FloatArray, IntArray
 from facespan.matching import ScoringModel
+from facespan.matching.cooccurrence import find_distinct_groups
 from facespan.matching.linkage import cluster_average_linkage
 from facespan.matching.shared_condition import MAX_SHARED_CONDITION
 from facespan.matching.thresholds import IdentityThresholds
@@ -22,20 +23,6 @@ def cluster_templates(
 
     Faces that are visible at the same time end in different clusters, unless they are similar
     enough to be one person in a mirror or a collage.
-
-    Parameters
-    ----------
-    scoring_model : ScoringModel
-        Supplies the transform and the calibration.
-    files : Sequence[Sequence[FaceTemplate]]
-        The templates of each image or video.
-    threshold : float | None
-        The minimum average linkage. The default is `IdentityThresholds.clustering`.
-
-    Returns
-    -------
-    IntArray
-        One label per template, in input order.
     """
     templates = [template for file_templates in files for template in file_templates]
     if not templates:
@@ -44,7 +31,7 @@ def cluster_templates(
     if threshold is None:
         threshold = thresholds.clustering
     vectors, defects = compute_linkage_vectors(scoring_model, templates)
-    cannot_link = _find_cannot_link_groups(files, vectors, defects, thresholds.repetition)
+    cannot_link = _find_cannot_link_groups(scoring_model, files)
     labels = _link_faces(vectors, defects, threshold, cannot_link)
     # Centroids are less noisy than single faces, so a second pass merges the harder cases.
     cannot_link[:, 0] = labels[cannot_link[:, 0]]
@@ -72,33 +59,13 @@ def _compute_centroids(
 
 
 def _find_cannot_link_groups(
-    files: Sequence[Sequence[FaceTemplate]],
-    vectors: FloatArray,
-    defects: FloatArray,
-    repetition_threshold: float,
+    scoring_model: ScoringModel, files: Sequence[Sequence[FaceTemplate]]
 ) -> IntArray:
     """Return (row, group) pairs, where the rows of a group are different people."""
     pairs: list[tuple[int, int]] = []
     offset = 0
-    for file_templates in files:
-        for group in _find_simultaneous_groups(file_templates):
-            rows = group + offset
-            similarities = vectors[rows] @ vectors[rows].T
-            np.fill_diagonal(similarities, -1)
-            if similarities.max() >= repetition_threshold:  # one face represents its repetitions
-                people = _link_faces(vectors[rows], defects[rows], repetition_threshold)
-                rows = rows[np.unique(people, return_index=True)[1]]
-            pairs += [(row, len(pairs)) for row in rows.tolist()]
-        offset += len(file_templates)
+    for templates in files:
+        for group in find_distinct_groups(scoring_model, templates):
+            pairs += [(offset + index, len(pairs)) for index in group.tolist()]
+        offset += len(templates)
     return np.array(pairs, int).reshape(-1, 2)
-
-
-def _find_simultaneous_groups(templates: Sequence[FaceTemplate]) -> Iterator[IntArray]:
-    """Yield the indices of the templates that are visible together at each start time."""
-    if len(templates) < 2:
-        return
-    # All faces of an image get the interval [0, 1).
-    starts, ends = np.array([(f.start or 0, 1 if f.end is None else f.end) for f in templates]).T
-    for time in np.unique(starts):
-        if len(group := np.flatnonzero((starts <= time) & (time < ends))) > 1:
-            yield group

@@ -2,10 +2,13 @@
 
 from collections import defaultdict
 from collections.abc import Hashable, Sequence
+from dataclasses import replace
+from typing import cast
 
 import numpy as np
 
 from facespan.array_types import FloatArray
+from facespan.matching.cooccurrence import differs_from_any
 from facespan.matching.scoring_model import ScoringModel
 from facespan.matching.shared_condition import MAX_SHARED_CONDITION
 from facespan.matching.thresholds import IdentityThresholds
@@ -24,22 +27,6 @@ def compute_linkage_vectors(
     The mean embedding of a track is shorter the more the face moves, so it is normalized. That
     also enlarges the components that a defect and a shared scene contribute. The latter is
     estimated from the track's median similarity to different people, and counts as a defect.
-
-    Parameters
-    ----------
-    scoring_model : ScoringModel
-        Supplies the transform.
-    templates : sequence of FaceTemplate
-        At least one template.
-    others : ndarray of shape (m, d), optional
-        The vectors of further people, for the estimate of the scene's component.
-
-    Returns
-    -------
-    vectors : ndarray of shape (n, d)
-        The unit-length mean embeddings.
-    defects : ndarray of shape (n,)
-        Values in [0, 1], whose product is the component that two templates share.
     """
     means = scoring_model.compute_means([template.embeddings for template in templates])
     norms = np.sqrt(means.squared_norms).astype(np.float32)
@@ -65,15 +52,6 @@ class UnknownNumbering:
     The criterion is the average linkage of `cluster_templates`. A number never changes once it is
     reported, and is never reused. The cost per face is bounded, because the least recently seen
     person is evicted when `capacity` is reached.
-
-    Parameters
-    ----------
-    scoring_model : ScoringModel
-        Supplies the transform and the calibration.
-    first_number : int, default 1
-        The first new number.
-    capacity : int, optional
-        The number of people to remember.
     """
 
     def __init__(
@@ -88,7 +66,7 @@ class UnknownNumbering:
         self._means = np.zeros((0, 0), np.float32)  # the last column is the defect
         self._numbers, self._sizes = np.zeros(capacity, int), np.zeros(capacity, int)
         self._last_uses, self._use_count = np.zeros(capacity, int), 0
-        self._open_tracks: dict[tuple[Hashable, int | None], int] = {}
+        self._open_tracks: dict[tuple[Hashable, int | None], tuple[int, FaceTemplate]] = {}
 
     def number_faces(
         self,
@@ -96,49 +74,33 @@ class UnknownNumbering:
         stored_numbers: Sequence[int | None],
         source: Hashable = None,
     ) -> list[int]:
-        """Number the unknown faces of one file, or one result of a live source.
-
-        Parameters
-        ----------
-        templates : sequence of FaceTemplate
-            At least one template. Those that are visible together get different numbers, unless
-            they are as similar as a face and its mirror image.
-        stored_numbers : sequence of int or None
-            The number that each template already has, if any.
-        source : hashable, optional
-            Identifies a live source, whose tracks keep their numbers until they are final.
-
-        Returns
-        -------
-        list of int
-            One number per template.
-        """
+        """Number the unknown faces of one file, or one result of a live source."""
         others = self._means[: np.count_nonzero(self._numbers), :-1] if self._means.size else None
         vectors = np.column_stack(compute_linkage_vectors(self._scoring_model, templates, others))
         vectors = vectors.astype(np.float32)
         if not self._means.size:
             self._means = np.zeros((len(self._numbers), vectors.shape[1]), np.float32)
         numbers = [
-            self._open_tracks.pop((source, template.track), stored or 0)
+            self._open_tracks.pop((source, template.track), (stored, template))[0]
             for template, stored in zip(templates, stored_numbers, strict=True)
         ]
-        open_numbers = {n for (other, _), n in self._open_tracks.items() if other == source}
         order = list(range(len(templates)))
         if len(order) > 1:  # the best match claims a number first, and new people follow in order
             scores = [self._compute_similarities(each).max(initial=-1) for each in vectors]
             order.sort(key=lambda i: (not numbers[i], -max(scores[i], self._thresholds.clustering)))
         templates_by_number: defaultdict[int, list[FaceTemplate]] = defaultdict(list)
+        for (other_source, _), (open_number, open_track) in self._open_tracks.items():
+            if other_source == source:
+                templates_by_number[open_number].append(open_track)
         for index in order:
             template, vector = templates[index], vectors[index]
-            number = numbers[index] or self._find_number(
-                template, vector, templates_by_number, open_numbers
-            )
+            number = numbers[index] or self._find_number(template, vector, templates_by_number)
             numbers[index] = number
             templates_by_number[number].append(template)
             self._add_member(number, vector)
             if not template.final:
-                self._open_tracks[source, template.track] = number
-        return numbers
+                self._open_tracks[source, template.track] = number, replace(template, end=None)
+        return cast(list[int], numbers)
 
     def close_tracks(self, templates: Sequence[FaceTemplate], source: Hashable) -> None:
         """Release the numbers of the live tracks `templates` of `source`, which have names now."""
@@ -157,16 +119,12 @@ class UnknownNumbering:
         template: FaceTemplate,
         vector: FloatArray,
         templates_by_number: defaultdict[int, list[FaceTemplate]],
-        open_numbers: set[int],
     ) -> int:
         similarities = self._compute_similarities(vector)
         rows = np.flatnonzero(similarities >= self._thresholds.clustering)
         for row in rows[np.argsort(-similarities[rows], kind="stable")]:
             number = int(self._numbers[row])
-            if similarities[row] >= self._thresholds.repetition or not (
-                number in open_numbers
-                or any(map(template.overlaps_in_time, templates_by_number[number]))
-            ):
+            if not differs_from_any(self._scoring_model, template, templates_by_number[number]):
                 return number
         self._next_number += 1
         return self._next_number - 1

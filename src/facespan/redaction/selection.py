@@ -7,6 +7,7 @@ from itertools import compress, pairwise
 import numpy as np
 
 from facespan.array_types import FloatArray
+from facespan.identification.probe import Origin, Probe
 from facespan.matching.thresholds import IdentityThresholds
 from facespan.media.sources.source import Source
 from facespan.records import Sighting
@@ -42,8 +43,8 @@ class PersonSelection:
         Their enrolled embeddings.
     thresholds : IdentityThresholds
         The thresholds of the engine.
-    identify_templates : callable
-        Identifies templates. Those with the same origin compete for names.
+    identify_probes : callable
+        `Identifier.identify_probes`.
     find_labels : callable
         Returns the labels of a file. Tracks have trajectories.
     """
@@ -52,9 +53,7 @@ class PersonSelection:
     is_exempt: bool
     samples: FloatArray
     thresholds: IdentityThresholds
-    identify_templates: Callable[
-        [Sequence[FaceTemplate], Sequence[tuple[str | None, int]]], list[Sighting]
-    ]
+    identify_probes: Callable[[Sequence[Probe]], list[Sighting]]
     find_labels: Callable[[Source], list[Label]]
 
     def name_faces(self, frames: Sequence[ScannedFrame], labels: Sequence[Label]) -> None:
@@ -69,9 +68,12 @@ class PersonSelection:
         """
         embedded = {f: f.observation for frame in frames for f in frame.faces if f.observation}
         if embedded:
-            sightings = self.identify_templates(
-                [FaceTemplate((observation,), 0) for observation in embedded.values()],
-                [(None, face.frame_index) for face in embedded],
+            origins = {face.frame_index: Origin() for face in embedded}
+            sightings = self.identify_probes(
+                [
+                    Probe(FaceTemplate((observation,), 0), origins[face.frame_index])
+                    for face, observation in embedded.items()
+                ]
             )
             for face, sighting in zip(embedded, sightings, strict=True):
                 face.name, face.score = sighting.name, sighting.score or 0

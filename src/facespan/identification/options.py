@@ -1,0 +1,58 @@
+"""The options of an identification run. `Gallery.stream` documents them."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from datetime import timedelta
+from threading import Event
+from typing import TypedDict
+
+from facespan.engines.settings import PathLike
+from facespan.errors import UsageError
+from facespan.extraction.extractor import ProgressCallback
+from facespan.media.pixels import ChannelOrder
+from facespan.media.sources.exclusion import Globs
+
+
+@dataclass(frozen=True, kw_only=True)
+class IdentifyOptions:
+    """The options, under their public names and with their defaults."""
+
+    cropped: bool = False
+    stranger_rate: float = 0.01
+    person: str | Iterable[str] | None = None
+    keep: bool | timedelta = False
+    annotate: PathLike | None = None
+    snapshots: PathLike | None = None
+    ray: str | None = None
+    progress: ProgressCallback | None = None
+    stop: Event | None = None
+    exclude: Globs = ()
+    channel_order: ChannelOrder = "rgb"
+    top_k: int | None = None
+    prefetch: bool = True
+    first_cluster: int = 1
+    min_face_size: int = 0
+
+    def __post_init__(self) -> None:
+        if self.min_face_size and self.keep:  # the collection would lack the omitted faces
+            raise UsageError("min_face_size cannot be combined with keep")
+
+
+class IdentifyKeywords(TypedDict, total=False):
+    """The fields of `IdentifyOptions`, by which type checkers validate keyword arguments."""
+
+    cropped: bool
+    stranger_rate: float
+    person: str | Iterable[str] | None
+    keep: bool | timedelta
+    annotate: PathLike | None
+    snapshots: PathLike | None
+    ray: str | None
+    progress: ProgressCallback | None
+    stop: Event | None
+    exclude: Globs
+    channel_order: ChannelOrder
+    top_k: int | None
+    prefetch: bool
+    first_cluster: int
+    min_face_size: int

@@ -1,0 +1,130 @@
+"""The one path from sources to sightings: extraction, then probes, then `Identifier`."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from datetime import timedelta
+from itertools import islice
+from threading import Event
+from typing import Literal, NamedTuple, Protocol
+
+from facespan.analysis.analyzer import FaceAnalyzer
+from facespan.extraction import create_ray_executor
+from facespan.extraction.extractor import ExtractionResult, ProgressCallback, TemplateExtractor
+from facespan.identification.identifier import Identifier
+from facespan.identification.options import IdentifyOptions
+from facespan.identification.probe import Origin, Probe
+from facespan.identification.resources import GalleryResources
+from facespan.media.sources.paths import resolve_source_paths
+from facespan.media.sources.source import Source
+from facespan.records import Sighting
+from facespan.tracking import TrackerConfig
+
+
+class TemplateProvider(Protocol):
+    """The collection, which has the templates of indexed files and can store those of others."""
+
+    def iterate_batches(
+        self,
+        extractor: TemplateExtractor,
+        sources: Sequence[Source],
+        retention: bool | timedelta,
+        progress: ProgressCallback | None,
+        stop: Event | None,
+    ) -> Iterator[list[ExtractionResult]]:
+        """Yield the results of `extractor.iterate_batches`, with digests."""
+
+
+class IdentifiedSource(NamedTuple):
+    """One input. `sightings` has a row for each probe, and then any `error` or `no-face` row."""
+
+    result: ExtractionResult
+    probes: list[Probe]
+    sightings: list[Sighting]
+
+
+class SourceIdentifier:
+    """Extracts and identifies the faces of the inputs of one run."""
+
+    def __init__(
+        self,
+        resources: GalleryResources,
+        options: IdentifyOptions,
+        collection: TemplateProvider | None = None,
+        *,
+        record_trajectories: bool = False,
+        face_selection: Literal["all", "primary"] = "all",
+    ) -> None:
+        self._options, self._collection = options, collection
+        self.identifier = Identifier(resources, options.stranger_rate, options.top_k)
+        self.extractor = TemplateExtractor(
+            FaceAnalyzer(
+                self.identifier.engine, options.cropped, min_face_size=options.min_face_size
+            ),
+            TrackerConfig(
+                record_trajectories=record_trajectories or options.annotate is not None,
+                record_snapshots=options.snapshots is not None,
+            ),
+            face_selection,
+            compute_digests=collection is None,
+            executor=create_ray_executor(options.ray),
+        )
+
+    def identify_files(
+        self, sources: Sequence[Source], progress: ProgressCallback | None = None
+    ) -> Iterator[list[IdentifiedSource]]:
+        """Process files in parallel, and yield those that complete together."""
+        keep, stop = self._options.keep, self._options.stop
+        if self._collection:
+            batches = self._collection.iterate_batches(
+                self.extractor, sources, keep, progress, stop
+            )
+        else:
+            batches = self.extractor.iterate_batches(sources, progress, stop)
+        return map(self._identify_results, batches)
+
+    def identify_batch(self, sources: Sequence[Source]) -> list[IdentifiedSource]:
+        """Process a few files on the calling thread, without reading or storing indexed faces."""
+        return self._identify_results(self.extractor.extract_batch(sources))
+
+    def identify_streams(self, sources: Sequence[Source]) -> Iterator[list[IdentifiedSource]]:
+        """Watch live sources concurrently, and yield each track as it changes or ends."""
+        for result in self.extractor.watch_streams(sources, self._options.stop):
+            yield self._identify_results([result])
+
+    def _identify_results(self, results: Sequence[ExtractionResult]) -> list[IdentifiedSource]:
+        cropped, min_size = self._options.cropped, self._options.min_face_size
+        if min_size:  # an indexed file has faces of every size
+            results = [_omit_small_faces(result, min_size) for result in results]
+        paths = resolve_source_paths(result.source for result in results)
+        groups = []
+        for result, path in zip(results, paths, strict=True):
+            origin = Origin(result.source.file, result.source.index, result.digest, path, cropped)
+            groups.append([Probe(template, origin) for template in result.templates])
+        rows = iter(self.identifier.identify_probes([each for group in groups for each in group]))
+        identified = []
+        for result, probes in zip(results, groups, strict=True):
+            sightings = [
+                # Among fewer faces, a number would select another face in `enroll`.
+                row if row.track or min_size else replace(row, face_number=number)
+                for number, row in enumerate(islice(rows, len(probes)), 1)
+            ]
+            if result.error or not probes:
+                sightings.append(_create_failure_row(result))
+            identified.append(IdentifiedSource(result, probes, sightings))
+        return identified
+
+
+def _omit_small_faces(result: ExtractionResult, min_size: int) -> ExtractionResult:
+    templates = (
+        template
+        for template in result.templates
+        if template.track or min(template.observations[0].box[2:]) >= min_size
+    )
+    return replace(result, templates=tuple(templates))
+
+
+def _create_failure_row(result: ExtractionResult) -> Sighting:
+    file, index = result.source.file, result.source.index
+    if result.error:
+        return Sighting(file, "error", error=str(result.error), index=index)
+    return Sighting(file, "no-face", index=index)
