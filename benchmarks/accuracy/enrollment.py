@@ -16,6 +16,7 @@ from facespan.engines import load_engine
 from facespan.enrollment.enroller import Enroller, EnrollmentRequest
 from facespan.enrollment.quality_check import check_quality
 from facespan.identification.identifier import Identifier
+from facespan.identification.probe import Origin, Probe
 from facespan.media.image.decoding import read_image
 from facespan.methods.linalg import normalize_rows
 from facespan.records import Box
@@ -61,7 +62,9 @@ def offer_templates(gallery, references, offered, probes=(), *, is_batch):
     enroll_templates(gallery, "person", references, force=True)
     batches = [offered] if is_batch else [[template] for template in offered]
     accepted = [flag for batch in batches for flag in enroll_templates(gallery, "person", batch)]
-    rows = Identifier(gallery._resources, 0.01).identify_templates(probes)
+    rows = Identifier(gallery._resources).identify_probes(
+        [Probe(each, Origin()) for each in probes]
+    )
     gallery.remove("person")
     return accepted, [row.name == "person" for row in rows]
 

@@ -17,7 +17,6 @@ from collections import Counter, defaultdict
 from pathlib import Path
 
 import numpy as np
-from facespan.gallery.media_redaction import create_redactor
 
 import facespan
 from benchmarks import datasets, scenes
@@ -27,6 +26,7 @@ from facespan.concurrency import parallel_map
 from facespan.media.image.decoding import read_image
 from facespan.media.sources.source import Source
 from facespan.redaction import Redactor
+from facespan.redaction.named_people import create_redactor
 from facespan.redaction.styles import draw_masks
 
 LFW_BOX = facespan.Box(85, 80, 80, 100)  # the usual position of the labeled face

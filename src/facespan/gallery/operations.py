@@ -20,6 +20,8 @@ if TYPE_CHECKING:
     from facespan.gallery import training as training
     from facespan.gallery import verification as verification
     from facespan.identification import face_tracker as face_tracker
+    from facespan.identification import set_identification as set_identification
+    from facespan.redaction import named_people as named_people
 
 MODULE_PATHS = {
     "backup": "facespan.gallery.backup",

@@ -52,7 +52,7 @@ class MatcherCache:
             return self._match_snapshot(engine, probes, stranger_rate, qualities, top_k)
 
     def find_nearest_names(self, engine: Engine, probes: Sequence[FloatArray]) -> list[str | None]:
-        """Find each probe's rank-1 candidate inside a transaction, for a write that depends on it."""
+        """Find each probe's rank-1 candidate in a transaction, for a write that depends on it."""
         with self._store.read_transaction():
             matcher, _ = self._synchronize_matcher(engine)
             return self._load_names(matcher.find_nearest_people(probes))
