@@ -1,4 +1,4 @@
-"""Output formats: rows, annotated and redacted copies, subtitles, timelines and XMP sidecars."""
+"""Output formats: rows, annotated copies, snapshots, contact sheets, subtitles and timelines."""
 
 from typing import TYPE_CHECKING
 

@@ -34,20 +34,8 @@ _MAX_FULL_LABEL_COUNT = 12  # among more faces, "unknown 3" becomes "?3"
 class Annotator:
     """Write ``<name>-annotated.jpg`` or ``.mp4`` files with boxes and names.
 
-    Each page of a multi-page image that has a face becomes ``<name>-page-<n>-annotated.jpg``.
-    Only an earlier annotated copy of the same content is ever overwritten.
-
-    Parameters
-    ----------
-    output_directory : str | os.PathLike[str]
-        Created if it does not exist.
-    sources : Iterable[Source]
-        All inputs of the run, which are protected from being overwritten.
-
-    Raises
-    ------
-    UsageError
-        If a source is live.
+    Each page of a multi-page image that has a face becomes ``<name>-page-<n>-annotated.jpg``. Only
+    an earlier annotated copy of the same content is ever overwritten, and none of `sources`.
     """
 
     def __init__(self, output_directory: str | os.PathLike[str], sources: Iterable[Source]) -> None:
@@ -65,15 +53,7 @@ class Annotator:
     def write_copies(
         self, results: Sequence[ExtractionResult], sightings: Sequence[Sequence[Sighting]]
     ) -> None:
-        """Write an annotated copy of each readable input, in parallel.
-
-        Parameters
-        ----------
-        results : Sequence[ExtractionResult]
-            The templates of each input. Video templates need trajectories.
-        sightings : Sequence[Sequence[Sighting]]
-            For each result, the identification results in template order.
-        """
+        """Write a copy of each readable input. Video templates need trajectories."""
         jobs = [
             (page_result, page_rows, *self._choose_target(page_result))
             for result, rows in zip(results, sightings, strict=True)
@@ -112,18 +92,7 @@ class Annotator:
 
 
 def is_annotated_copy(path: Path) -> bool:
-    """Test whether an `Annotator` wrote a file.
-
-    Parameters
-    ----------
-    path : Path
-        The file to test.
-
-    Returns
-    -------
-    bool
-        True if the file has the name pattern and the marker of an annotated copy.
-    """
+    """Return whether `path` has the name pattern and the marker of an `Annotator`'s output."""
     return "-annotated" in path.name and _MARKER_PREFIX in _read_marker_regions(path)
 
 

@@ -11,17 +11,7 @@ _MAX_JOINED_GAP_SECONDS = 0.002  # timestamp rounding; less than one frame at an
 
 
 class Appearance(NamedTuple):
-    """An interval in which a person is continuously on screen.
-
-    Attributes
-    ----------
-    name : str
-        The person.
-    file : str or None
-        The video.
-    start, end : float
-        The interval in seconds; `end` is exclusive.
-    """
+    """The seconds from `start` up to `end` for which a person is continuously on screen."""
 
     name: str
     file: str | None
@@ -63,18 +53,7 @@ def format_person(row: Sighting, *, short: bool = False) -> str:
 
 
 def list_appearances(sightings: Iterable[Sighting]) -> list[Appearance]:
-    """Merge each person's overlapping and adjacent tracks in each video.
-
-    Parameters
-    ----------
-    sightings : iterable of Sighting
-        Results. Only final tracks with a name count.
-
-    Returns
-    -------
-    list of Appearance
-        The appearances by file, in input order, then by start.
-    """
+    """Merge each person's overlapping and adjacent final tracks, by file and then by start."""
     tracks_by_file: dict[str | None, list[Appearance]] = {}
     for row in sightings:
         if row.name and row.final and row.start is not None and row.end is not None:

@@ -20,17 +20,7 @@ _SIGNATURE = "facespan contact sheet"
 
 
 class Tile(NamedTuple):
-    """One face on a contact sheet.
-
-    Parameters
-    ----------
-    pixels : ndarray of shape (height, width, 3)
-        The 8-bit RGB crop.
-    caption : str, default ''
-        The text at the bottom of the tile.
-    color : Color, optional
-        The background color of the caption.
-    """
+    """One face on a contact sheet."""
 
     pixels: RGBImage
     caption: str = ""
@@ -40,16 +30,9 @@ class Tile(NamedTuple):
 def write_contact_sheet(
     target: Path, rows: Sequence[tuple[str, Sequence[Tile]]], *, packed: bool = False
 ) -> None:
-    """Write a contact sheet as a PNG file.
+    """Atomically write one or more rows, each a heading and its tiles, as a PNG file.
 
-    Parameters
-    ----------
-    target : Path
-        The output path, which is replaced atomically.
-    rows : Sequence[tuple[str, Sequence[Tile]]]
-        The heading and the tiles of each row. At least one row is required.
-    packed : bool, default False
-        Whether short rows share a line. Each heading must then fit above two tiles.
+    With `packed`, short rows share a line, and each heading must fit above two tiles.
     """
     column_width, row_height = _TILE_SIZE + _GAP_SIZE, _HEADING_HEIGHT + _TILE_SIZE + _GAP_SIZE
     column_count = max(_PACKED_COLUMNS if packed else 4, *(len(tiles) for _, tiles in rows))
@@ -82,18 +65,7 @@ def write_contact_sheet(
 
 
 def is_contact_sheet(path: Path) -> bool:
-    """Test whether `write_contact_sheet` wrote a file.
-
-    Parameters
-    ----------
-    path : Path
-        The file to test.
-
-    Returns
-    -------
-    bool
-        True if it is a PNG file with the contact sheet signature.
-    """
+    """Test whether `write_contact_sheet` wrote a file."""
     if path.suffix.lower() == ".png":
         with suppress(OSError, ValueError), path.open("rb") as file:
             return _SIGNATURE.encode() in file.read(128)
@@ -101,18 +73,7 @@ def is_contact_sheet(path: Path) -> bool:
 
 
 def check_sheet_replaceable(target: Path) -> None:
-    """Validate that writing a contact sheet would overwrite at most an earlier sheet.
-
-    Parameters
-    ----------
-    target : Path
-        The output path.
-
-    Raises
-    ------
-    UsageError
-        If `target` does not end in ``.png``, or exists and is not a contact sheet.
-    """
+    """Raise `UsageError` unless `target` is a ``.png`` path that is free or an earlier sheet."""
     if target.suffix.lower() != ".png":
         raise UsageError(f"a contact sheet is a PNG file, so {target} must end in .png")
     if target.exists() and not is_contact_sheet(target):

@@ -6,18 +6,7 @@ from pathlib import Path
 
 
 def get_file_id(path: Path) -> tuple[int, int] | None:
-    """Identify a file independently of the links that lead to it.
-
-    Parameters
-    ----------
-    path : Path
-        Any path.
-
-    Returns
-    -------
-    tuple of int or None
-        The device and inode numbers, or None if the file does not exist.
-    """
+    """Return the device and inode numbers of a file, or None if it does not exist."""
     with suppress(OSError, ValueError):
         status = path.stat()
         return status.st_dev, status.st_ino

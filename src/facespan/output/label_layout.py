@@ -17,20 +17,10 @@ _GRID_STEPS = 48  # per axis, in the search for a distant position
 
 @dataclass(eq=False)
 class Annotation:
-    """The label of one face or track.
+    """The rendered label of one face or track.
 
-    Attributes
-    ----------
-    image : ndarray of shape (height, width, 3)
-        The rendered text.
-    color : Color
-        The color of the box.
-    line_width : int
-        The width of the box's outline, in pixels.
-    offset : tuple of int or None
-        The label's position relative to the box in the previous frame, if it was displaced.
-    slot : int
-        The index of the adjacent position that it had last, which it keeps while that is free.
+    `offset` is its position relative to the box in the previous frame, if it was displaced. `slot`
+    is the index of its last adjacent position, which it keeps while that is free.
     """
 
     image: RGBImage
@@ -41,23 +31,7 @@ class Annotation:
 
     @classmethod
     def from_text(cls, text: str, color: Color, box: Box, shape: tuple[int, ...]) -> "Annotation":
-        """Render a label in a size that suits its face and its image.
-
-        Parameters
-        ----------
-        text : str
-            The label. It is shortened if it is wider than the image.
-        color : Color
-            The background color.
-        box : Box
-            The face.
-        shape : tuple of int
-            The array shape of the image.
-
-        Returns
-        -------
-        Annotation
-        """
+        """Render a label in a size that suits its face and its image."""
         side = min(shape[:2])
         font_size = max(min(max(box.width // 4, side // 80), side // 36), _MIN_FONT_SIZE)
         for length in range(_MAX_LABEL_LENGTH, 3, -1):
@@ -70,21 +44,10 @@ class Annotation:
 def draw_annotations(
     pixels: RGBImage, faces: Sequence[tuple[Box, Annotation]], *, extend: bool = False
 ) -> RGBImage:
-    """Draw boxes and labels. A label that cannot touch its box is joined to it by a line.
+    """Draw boxes and labels, possibly in place. Earlier faces get the better positions.
 
-    Parameters
-    ----------
-    pixels : ndarray of shape (height, width, 3)
-        The image, which may be modified.
-    faces : sequence of (Box, Annotation)
-        The faces. Earlier ones get the better positions.
-    extend : bool, default False
-        Whether to add a strip below the image if a label fits nowhere else.
-
-    Returns
-    -------
-    ndarray of shape (height, width, 3)
-        The annotated image.
+    A label that cannot touch its box is joined to it by a line. With `extend`, a strip is added
+    below the image if a label fits nowhere else.
     """
     positions, is_complete = place_labels(faces, pixels.shape)
     strip_height = max((len(annotation.image) for _, annotation in faces), default=0) + 4
@@ -109,19 +72,7 @@ def place_labels(
 ) -> tuple[list[Box], bool]:
     """Place each label at the nearest free position, and update its `offset` and `slot`.
 
-    Parameters
-    ----------
-    faces : sequence of (Box, Annotation)
-        The faces. Earlier ones get the better positions.
-    shape : tuple of int
-        The array shape of the image.
-
-    Returns
-    -------
-    positions : list of Box
-        The rectangle of each label.
-    is_complete : bool
-        False if a label has no free position, and takes the one that covers least.
+    The returned flag is False if a label has no free position, and takes the one that covers least.
     """
     obstacles = np.zeros((2 * len(faces), 4), int)
     obstacles[: len(faces)] = np.reshape([box for box, _ in faces], (-1, 4))

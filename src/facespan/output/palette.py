@@ -28,16 +28,6 @@ def assign_colors(sightings: Sequence[Sighting]) -> list[Color]:
 
     A person's color follows from `person_id`, or from `cluster` if unknown, so it is the same in
     every file. It changes only if another person in the file has it and another color is free.
-
-    Parameters
-    ----------
-    sightings : sequence of Sighting
-        The faces or tracks.
-
-    Returns
-    -------
-    list of Color
-        One color per sighting. Unknown people avoid the colors of named people.
     """
     keys = [(not row.name, (row.person_id if row.name else row.cluster) or 1) for row in sightings]
     # Named people count from the start of the palette, and unknown people from its end.

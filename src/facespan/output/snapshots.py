@@ -24,11 +24,6 @@ class SnapshotWriter:
 
     A track of a video becomes ``<name>-<digest>-track-<n>.jpg``, and a live track becomes
     ``<timestamp>-source-<index>-track-<n>.jpg``, so only a snapshot of the same track is replaced.
-
-    Parameters
-    ----------
-    output_directory : str | os.PathLike[str]
-        Created if it does not exist.
     """
 
     def __init__(self, output_directory: str | os.PathLike[str]) -> None:
@@ -37,20 +32,7 @@ class SnapshotWriter:
             self._output_directory.mkdir(parents=True, exist_ok=True)
 
     def write_snapshots(self, result: ExtractionResult, templates: Sequence[FaceTemplate]) -> None:
-        """Write one file for each template that is a track.
-
-        Parameters
-        ----------
-        result : ExtractionResult
-            Supplies the source. A video is decoded again, so that no frames are held in memory.
-        templates : Sequence[FaceTemplate]
-            Templates of `result`. Those of a live source need a `snapshot`.
-
-        Raises
-        ------
-        FacespanError
-            If a file cannot be written.
-        """
+        """Write one file for each track. A file is decoded again; live tracks need a `snapshot`."""
         source, tracks = result.source, [template for template in templates if template.track]
         if source.is_live:
             for track in tracks:

@@ -70,19 +70,7 @@ SUBTITLE_FORMATTERS = {"vtt": format_webvtt, "srt": format_srt}
 
 
 def format_timestamp(seconds: float, decimal_separator: str = ".") -> str:
-    """Format a time as HH:MM:SS.mmm.
-
-    Parameters
-    ----------
-    seconds : float
-        The time.
-    decimal_separator : str, default "."
-        The character before the milliseconds.
-
-    Returns
-    -------
-    str
-    """
+    """Format a time as HH:MM:SS.mmm."""
     minutes, milliseconds = divmod(round(seconds * 1000), 60_000)
     timestamp = f"{minutes // 60:02}:{minutes % 60:02}:{milliseconds / 1000:06.3f}"
     return timestamp.replace(".", decimal_separator)

@@ -20,39 +20,13 @@ _SYSTEM_FONTS = (
 
 
 def can_render_text(text: str) -> bool:
-    """Test whether an installed font can render a text.
-
-    Parameters
-    ----------
-    text : str
-        The text to test.
-
-    Returns
-    -------
-    bool
-        True if one font has all its glyphs, and shaping is available where required.
-    """
+    """Return whether one installed font has all glyphs of `text`, with shaping where required."""
     return _find_font(text) is not None
 
 
 @lru_cache(maxsize=256)
 def render_label(text: str, font_size: int, background: Color) -> RGBImage:
-    """Render white text on a colored background.
-
-    Parameters
-    ----------
-    text : str
-        One line of text.
-    font_size : int
-        The font size in pixels.
-    background : Color
-        The RGB background color.
-
-    Returns
-    -------
-    ndarray of shape (height, width, 3)
-        The label. It is cached, so callers must not modify it.
-    """
+    """Render one line of white text. The array is cached, so callers must not modify it."""
     font = (_find_font(text) or next(_iterate_fonts())).font_variant(size=font_size)
     margin = font_size // 4
     label_size = round(font.getlength(text)) + 2 * margin, font_size + 2 * margin
@@ -62,17 +36,7 @@ def render_label(text: str, font_size: int, background: Color) -> RGBImage:
 
 
 def paste_image(canvas: RGBImage, image: RGBImage, x: int, y: int) -> None:
-    """Copy an image onto a canvas, shifted and cropped to fit.
-
-    Parameters
-    ----------
-    canvas : ndarray of shape (height, width, 3)
-        The destination, modified in place.
-    image : ndarray of shape (height, width, 3)
-        The pixels to copy.
-    x, y : int
-        The requested position of the top-left corner.
-    """
+    """Copy `image` onto `canvas` with its top-left corner at (x, y), shifted and cropped to fit."""
     height, width = np.minimum(image.shape[:2], canvas.shape[:2])
     x, y = np.clip((x, y), 0, (canvas.shape[1] - width, canvas.shape[0] - height))
     canvas[y : y + height, x : x + width] = image[:height, :width]

@@ -30,20 +30,9 @@ class _OpenTrack:
 
 
 def associate_faces(frames: Sequence[ScannedFrame], thresholds: IdentityThresholds) -> list[Track]:
-    """Link detections by position, unless their embeddings differ.
+    """Link the detections of one shot by position, unless their embeddings differ.
 
-    Parameters
-    ----------
-    frames : sequence of ScannedFrame
-        The frames of one shot, or one image.
-    thresholds : IdentityThresholds
-        The thresholds of the engine.
-
-    Returns
-    -------
-    list of Track
-        The faces of each track in order of time. A very weak response that lasts only a moment
-        is omitted as noise.
+    A very weak response that lasts only a moment is omitted as noise.
     """
     tracks: list[_OpenTrack] = []
     open_tracks: list[_OpenTrack] = []

@@ -24,14 +24,8 @@ _MIN_OCCLUSION_IOU = 0.6
 class FrameMasks:
     """The regions to draw in one frame.
 
-    Attributes
-    ----------
-    certain : list of Box
-        The masks of confidently detected faces, which are drawn over everything.
-    uncertain : list of Box
-        Held masks and those of weak detections, which spare the `verified` faces.
-    verified : list of Box
-        The faces that this frame shows to be visible people.
+    `certain` masks, of confident detections, are drawn over everything. `uncertain` ones, held or
+    of weak detections, spare the `verified` faces, which this frame shows to be visible people.
     """
 
     certain: list[Box] = field(default_factory=list)
@@ -42,22 +36,7 @@ class FrameMasks:
 def plan_masks(
     tracks: Sequence[Track], frames: Sequence[ScannedFrame], shot: range
 ) -> list[FrameMasks]:
-    """Compute the masks of one shot.
-
-    Parameters
-    ----------
-    tracks : sequence of Track
-        The tracks of the shot, with their states.
-    frames : sequence of ScannedFrame
-        All frames of the file.
-    shot : range
-        The frame indices of the shot.
-
-    Returns
-    -------
-    list of FrameMasks
-        One entry per frame of `shot`.
-    """
+    """Compute the masks of each frame in `shot`, a range of indices into `frames`."""
     masks = {index: FrameMasks() for index in shot}
     for face in (face for track in tracks for face in track if face.state == "verified"):
         masks[face.frame_index].verified.append(face.box)

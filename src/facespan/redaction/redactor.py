@@ -49,17 +49,7 @@ _SCAN_FRACTION = 0.8  # of the work for a video
 
 @dataclass
 class RedactionPlan:
-    """The masks of one video or page, and what to report about them.
-
-    Attributes
-    ----------
-    masks : list of FrameMasks
-        One entry per frame.
-    review_items : list of ReviewItem
-        What a person should check.
-    hidden_count, visible_count : int
-        As in `RedactionResult`.
-    """
+    """The masks of one video or page, and what to report about them."""
 
     masks: list[FrameMasks] = field(default_factory=list)
     review_items: list[ReviewItem] = field(default_factory=list)
@@ -69,22 +59,7 @@ class RedactionPlan:
 
 @dataclass(frozen=True)
 class Redactor:
-    """Write copies of images and videos in which faces are masked.
-
-    Parameters
-    ----------
-    analyzer : FaceAnalyzer
-        Detects and embeds faces.
-    style : {"blur", "pixelate", "solid"}, default "blur"
-        How masks are filled.
-    selection : PersonSelection, optional
-        The named people. By default, every face is hidden.
-
-    Raises
-    ------
-    UsageError
-        If `style` is invalid.
-    """
+    """Write copies of images and videos in which all faces, or those of `selection`, are masked."""
 
     analyzer: FaceAnalyzer
     style: Style = "blur"
@@ -102,23 +77,7 @@ class Redactor:
         overwrite: bool = False,
         progress: ProgressCallback | None = None,
     ) -> list[RedactionResult]:
-        """Write a redacted copy of each input.
-
-        Parameters
-        ----------
-        inputs, output_directory, exclude, overwrite, progress
-            As the corresponding arguments of the function `redact_files`.
-
-        Returns
-        -------
-        list[RedactionResult]
-            One result per input.
-
-        Raises
-        ------
-        FacespanError
-            If a single input cannot be redacted.
-        """
+        """Write a redacted copy of each input, as the function `redact_files` describes."""
         source_list, targets = plan_targets(inputs, Path(output_directory), exclude)
         results: list[RedactionResult] = []
 
@@ -155,45 +114,14 @@ class Redactor:
         return results
 
     def plan_image(self, image: RGBImage, labels: Sequence[Label] = ()) -> RedactionPlan:
-        """Compute the masks of an image.
-
-        Parameters
-        ----------
-        image : ndarray of shape (height, width, 3)
-            Upright 8-bit RGB pixels.
-        labels : sequence of Label, optional
-            The labeled faces of the image.
-
-        Returns
-        -------
-        RedactionPlan
-            A plan with one frame.
-        """
+        """Compute the masks of an image."""
         faces = scan_image(self.analyzer, image, 0, embed=self.selection is not None)
         return self._plan_frames([ScannedFrame(faces, image.shape[1::-1])], [range(1)], labels)
 
     def plan_video(
         self, source: Source, progress: Callable[[float], None] = lambda _: None
     ) -> RedactionPlan:
-        """Compute the masks of every frame of a video.
-
-        Parameters
-        ----------
-        source : Source
-            The video.
-        progress : callable, optional
-            Called with the scanned fraction.
-
-        Returns
-        -------
-        RedactionPlan
-            The plan.
-
-        Raises
-        ------
-        MediaError
-            If the video is unreadable or damaged.
-        """
+        """Compute the masks of every frame of a video. `progress` receives the scanned fraction."""
         from facespan.media.video.reader import get_video_duration, read_video
 
         def scan_frame(item: tuple[int, "Frame"]) -> tuple[ScannedFrame, RGBImage]:

@@ -23,26 +23,7 @@ def find_review_items(
     masks: Sequence[FrameMasks],
     selection: PersonSelection | None,
 ) -> Iterator[ReviewItem]:
-    """Yield the uncertain parts of one track.
-
-    Parameters
-    ----------
-    track : Track
-        The faces, with their states.
-    frames : sequence of ScannedFrame
-        All frames of the file.
-    shot : range
-        The frame indices of the track's shot.
-    masks : sequence of FrameMasks
-        The masks by frame index.
-    selection : PersonSelection or None
-        The named people, if any.
-
-    Yields
-    ------
-    ReviewItem
-        Items with time spans, also for an image.
-    """
+    """Yield the uncertain parts of one track."""
 
     def create_item(reason_code: str, faces: Sequence[ScannedFace]) -> ReviewItem:
         start, end = frames[faces[0].frame_index].time, frames[faces[-1].frame_index].end_time
@@ -74,18 +55,7 @@ def find_review_items(
 
 
 def merge_review_items(items: Iterable[ReviewItem]) -> list[ReviewItem]:
-    """Merge the items of one reason that overlap or nearly touch in time.
-
-    Parameters
-    ----------
-    items : iterable of ReviewItem
-        Items with time spans.
-
-    Returns
-    -------
-    list of ReviewItem
-        The items in order of time, each with the boxes at its start.
-    """
+    """Merge the items of one reason that overlap or nearly touch in time."""
     merged: list[ReviewItem] = []
     for item in sorted(items, key=lambda item: (item.reason_code, item.start or 0)):
         item = replace(item, start=round(item.start or 0, 3), end=round(item.end or 0, 3))

@@ -24,27 +24,9 @@ _CUT_CONTEXT_FRAMES, _MIN_CUT_RATIO, _MIN_CUT_DIFFERENCE = 5, 2.0, 10.0
 class ScannedFace:
     """One detection in one frame, with the state that the later stages add.
 
-    Attributes
-    ----------
-    frame_index : int
-        The index of its frame; 0 in an image.
-    box : Box
-        The bounding box.
-    confidence : float
-        The detection score.
-    observation : FaceObservation or None
-        None if identities are not needed, or the detection is too small or weak to embed.
-    is_reliable : bool
-        Whether the face is sharp and frontal enough for a low score to exclude a person.
-    name : str or None
-        The person whom this frame matches or is labeled as.
-    score : float
-        The comparison score of `name`.
-    is_labeled : bool
-        Whether a label, and not the score, decided `name`.
-    state : {"hidden", "verified", "unmasked"}
-        A verified face is also cleared of uncertain masks. An unmasked face only has no mask of
-        its own.
+    `observation` is None if identities are not needed, or the detection is too small or weak. A
+    reliable face is sharp and frontal enough for a low score to exclude a person. A "verified" face
+    is also cleared of uncertain masks; an "unmasked" one only has no mask of its own.
     """
 
     frame_index: int
@@ -70,17 +52,7 @@ class ScannedFace:
 
 @dataclass(frozen=True)
 class ScannedFrame:
-    """The detections of one image or video frame.
-
-    Attributes
-    ----------
-    faces : list of ScannedFace
-        The detections.
-    size : tuple of int
-        The width and height in pixels.
-    time, end_time : float
-        The display interval in seconds. An image counts as a video of one second.
-    """
+    """The detections of one frame of `size` (width, height). An image lasts one second."""
 
     faces: list[ScannedFace]
     size: tuple[int, int]
@@ -91,24 +63,7 @@ class ScannedFrame:
 def scan_image(
     analyzer: FaceAnalyzer, image: RGBImage, frame_index: int, *, embed: bool
 ) -> list[ScannedFace]:
-    """Detect everything that may be a face.
-
-    Parameters
-    ----------
-    analyzer : FaceAnalyzer
-        Supplies the engine.
-    image : ndarray of shape (height, width, 3)
-        Upright 8-bit RGB pixels.
-    frame_index : int
-        The value of `ScannedFace.frame_index`.
-    embed : bool
-        Whether to embed the faces whose landmarks can be refined.
-
-    Returns
-    -------
-    list of ScannedFace
-        The detections, all hidden.
-    """
+    """Detect everything that may be a face. `embed` applies to those with reliable landmarks."""
     detector = analyzer.engine.detector
     faces = [
         ScannedFace(frame_index, detection.box, detection.confidence)
@@ -137,16 +92,6 @@ def split_shots(differences: Sequence[float]) -> list[range]:
 
     A false cut would end the masks that are held across it, so a change must be isolated. A flash
     changes two nearby frames and is not a cut.
-
-    Parameters
-    ----------
-    differences : sequence of float
-        The mean absolute difference of each frame from its predecessor, in gray levels.
-
-    Returns
-    -------
-    list of range
-        The frame indices of each shot.
     """
 
     def is_cut(index: int) -> bool:

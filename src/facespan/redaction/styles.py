@@ -16,22 +16,7 @@ _GRIDS = {"blur": (3, cv2.INTER_CUBIC), "pixelate": (4, cv2.INTER_NEAREST)}
 
 
 def draw_masks(pixels: RGBImage, masks: FrameMasks, style: Style) -> RGBImage:
-    """Mask the regions of one image.
-
-    Parameters
-    ----------
-    pixels : ndarray of shape (height, width, 3)
-        The image, which is modified.
-    masks : FrameMasks
-        The regions, which may extend beyond the image.
-    style : {"blur", "pixelate", "solid"}
-        How to fill them.
-
-    Returns
-    -------
-    ndarray of shape (height, width, 3)
-        `pixels`.
-    """
+    """Mask the regions of one image."""
     originals = [(box, _get_region(pixels, box).copy()) for box in masks.verified]
     for box in masks.uncertain:
         _fill_region(_get_region(pixels, box), style)

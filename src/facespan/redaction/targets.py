@@ -26,31 +26,10 @@ IMAGE_FORMATS_BY_SUFFIX = {
 def plan_targets(
     inputs: Inputs, output_directory: Path, exclude: Globs
 ) -> tuple[SourceList, dict[Source, Path]]:
-    """List the inputs and choose a distinct output path for each.
+    """List the inputs and choose a distinct output path for each, which is never an input.
 
     A file keeps its path within the directory that was named. Among several inputs, that path
-    starts with the directory's name.
-
-    Parameters
-    ----------
-    inputs : Inputs
-        Files, directories or in-memory images.
-    output_directory : Path
-        The root of the outputs. Within an input directory, its files are not inputs.
-    exclude : str or sequence of str
-        Glob patterns of the files and directories to omit.
-
-    Returns
-    -------
-    source_list : SourceList
-        The inputs.
-    targets : dict of Source to Path
-        Their output paths, in input order.
-
-    Raises
-    ------
-    UsageError
-        If an input is live, or an output would replace an input.
+    starts with the directory's name. Files within `output_directory` are not inputs.
     """
     is_list = isinstance(inputs, Iterable) and not is_single_input(inputs)
     items = list(inputs) if is_list else [inputs]  # type: ignore[arg-type]

@@ -21,14 +21,8 @@ _MAX_ENDED_COMPETITORS = 32  # bounds memory while one face stays in view indefi
 class TrackAssociator:
     """Maintain the tracks of one sequence of frames.
 
-    Parameters
-    ----------
-    frame_analyzer : FrameAnalyzer
-        Searches, embeds and compares faces, and supplies the tracking parameters.
-    live : bool
-        Whether tracks are reported before they end. A reported track cannot be merged later, so a
-        lost track is closed as soon as another may continue its face.
-        Each template then lists its competitors.
+    `live` tracks are reported before they end and cannot be merged later, so a lost track is closed
+    as soon as another may continue its face. Each template then lists its competitors.
     """
 
     def __init__(self, frame_analyzer: FrameAnalyzer, *, live: bool) -> None:
@@ -55,15 +49,7 @@ class TrackAssociator:
     def follow_tracks(self, frame: TimedFrame) -> bool:
         """Extend the visible tracks by local search, in place of `update_tracks`.
 
-        Parameters
-        ----------
-        frame : TimedFrame
-            The next frame.
-
-        Returns
-        -------
-        bool
-            False, with no track changed, if a face disappeared, changed or reached another face.
+        Return False, with no track changed, if a face disappeared, changed or reached another face.
         """
         found: dict[Track, FrameDetection] = {}
         for track in self.visible_tracks:
@@ -77,15 +63,7 @@ class TrackAssociator:
         return True
 
     def update_tracks(self, window: Window, detections: Sequence[FrameDetection]) -> None:
-        """Update the tracks with the result of a full detection.
-
-        Parameters
-        ----------
-        window : Window
-            The detection frame, and the frames since the last update.
-        detections : Sequence[FrameDetection]
-            All faces of the detection frame. Those without an observation are embedded.
-        """
+        """Update the tracks with the result of a full detection."""
         self._frame_analyzer.embed_detections(detections, self._previous_detections)
         self._previous_detections = detections
         detection_frame = window.detection_frame

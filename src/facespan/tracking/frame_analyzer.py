@@ -44,15 +44,7 @@ class TimedFrame(Protocol):
 
 
 class Window:
-    """A detection frame, and the frames since the previous one.
-
-    Parameters
-    ----------
-    detection_frame : TimedFrame
-        The frame in which all faces are detected.
-    earlier_frames : Iterable[TimedFrame], optional
-        The frames for local search, in order. They are consumed only if a search needs them.
-    """
+    """A detection frame, and the frames since the previous one."""
 
     def __init__(
         self, detection_frame: TimedFrame, earlier_frames: Iterable[TimedFrame] = ()
@@ -76,20 +68,10 @@ class _Reference(NamedTuple):
 
 @dataclass(eq=False)
 class FrameDetection:
-    """One face in one video frame.
+    """One face in one video frame, with its `observation` once that is computed.
 
-    Parameters
-    ----------
-    frame : TimedFrame
-        The frame that contains the face.
-    face : FaceDetection
-        The detector's output.
-    observation : FaceObservation, optional
-        The embedded face, once computed.
-    reference : optional
-        The earlier face whose embedding `observation` reuses.
-    undetected_seconds : float
-        The time for which the face has been followed by its pixels alone.
+    `reference` is the earlier face whose embedding is reused. `undetected_seconds` is the time for
+    which the face has been followed by its pixels alone.
     """
 
     frame: TimedFrame
@@ -126,15 +108,7 @@ class FrameDetection:
 
 @dataclass(frozen=True)
 class FrameAnalyzer:
-    """Detect and compare faces in video frames. Threads may share an instance.
-
-    Parameters
-    ----------
-    analyzer : FaceAnalyzer
-        Detects and embeds faces.
-    config : TrackerConfig
-        The tracking parameters.
-    """
+    """Detect and compare faces in video frames. Threads may share an instance."""
 
     analyzer: FaceAnalyzer
     config: TrackerConfig
@@ -150,33 +124,14 @@ class FrameAnalyzer:
         return self.analyzer.engine.embedder.is_pose_sensitive
 
     def detect_faces(self, frame: TimedFrame) -> list[FrameDetection]:
-        """Detect all faces of a frame, without embedding them.
-
-        Parameters
-        ----------
-        frame : TimedFrame
-            A detection frame.
-
-        Returns
-        -------
-        list[FrameDetection]
-            The faces from left to right.
-        """
+        """Detect all faces of a frame, without embedding them."""
         faces = sorted(self.analyzer.engine.detect_faces(frame.pixels), key=lambda face: face.box)
         return [FrameDetection(frame, face) for face in faces]
 
     def embed_detections(
         self, detections: Sequence[FrameDetection], previous: Sequence[FrameDetection]
     ) -> None:
-        """Give each detection an observation, reusing the embedding of an unchanged face.
-
-        Parameters
-        ----------
-        detections : Sequence[FrameDetection]
-            The faces of one frame. Those that have an observation are left unchanged.
-        previous : Sequence[FrameDetection]
-            The embedded faces of the previous detection frame.
-        """
+        """Give each detection an observation, reusing the embedding of an unchanged face."""
         references = [each.reference or _create_reference(each) for each in previous]
         changed = []
         for detection in detections:
@@ -199,22 +154,7 @@ class FrameAnalyzer:
     def detect_near_box(
         self, frame: TimedFrame, box: Box, previous: FrameDetection
     ) -> FrameDetection | None:
-        """Detect the face nearest to a box, without embedding it.
-
-        Parameters
-        ----------
-        frame : TimedFrame
-            The frame to search.
-        box : Box
-            The expected position.
-        previous : FrameDetection
-            The same face in a nearby frame, which supplies the expected roll.
-
-        Returns
-        -------
-        FrameDetection | None
-            The detection, or None if the region has no face.
-        """
+        """Detect the face nearest to `box`, at the roll that it has in `previous`."""
         is_roll_known = previous.face.confidence > MAX_AMBIGUOUS_CONFIDENCE
         roll = compute_roll(previous.face.landmarks) if is_roll_known else None
         faces = self.analyzer.engine.detect_faces(frame.pixels, box, roll)
@@ -222,20 +162,9 @@ class FrameAnalyzer:
         return FrameDetection(frame, face) if face else None
 
     def follow_face(self, previous: FrameDetection, frame: TimedFrame) -> FrameDetection | None:
-        """Find a face in an adjacent frame.
+        """Find a face in an adjacent frame, or return None if it is absent or another person.
 
-        Parameters
-        ----------
-        previous : FrameDetection
-            The face to follow.
-        frame : TimedFrame
-            An earlier or later frame.
-
-        Returns
-        -------
-        FrameDetection | None
-            None if the face has disappeared or is another person. For a pose-sensitive embedder,
-            matching pixels suffice, and they bridge detector misses of up to `max_lost_seconds`.
+        For a pose-sensitive embedder, matching pixels suffice, and they bridge detector misses.
         """
         detection = self.detect_near_box(frame, previous.box, previous)
         if detection and self.is_same_face(previous, detection):
@@ -256,36 +185,14 @@ class FrameAnalyzer:
         return FrameDetection(frame, face, undetected_seconds=seconds)
 
     def get_observation(self, detection: FrameDetection) -> FaceObservation:
-        """Return the observation of a detection, computing it on first use.
-
-        Parameters
-        ----------
-        detection : FrameDetection
-            The detection, which caches the result.
-
-        Returns
-        -------
-        FaceObservation
-            The embedded face.
-        """
+        """Return the observation of a detection, computing it on first use."""
         if detection.observation is None:
             pairs = [(detection.frame.pixels, detection.face)]
             [detection.observation] = self.analyzer.embed_faces(pairs, detection.time)
         return detection.observation
 
     def is_same_face(self, previous: FrameDetection, current: FrameDetection) -> bool:
-        """Test whether detections in adjacent frames show the same face.
-
-        Parameters
-        ----------
-        previous, current : FrameDetection
-            The detections. They are embedded only if their patch correlation is low.
-
-        Returns
-        -------
-        bool
-            True if the patch correlation or the embedding similarity reaches its threshold.
-        """
+        """Compare detections of adjacent frames by their patches, and else by their embeddings."""
         if self._patches_match(previous.patch, current.patch):
             return True
         a, b = self.get_observation(previous), self.get_observation(current)

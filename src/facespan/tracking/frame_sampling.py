@@ -27,28 +27,7 @@ _ROUNDING_SECONDS = 1e-6
 def split_into_windows(
     frames: Iterable[Frame], config: TrackerConfig, *, live: bool
 ) -> Iterator[Window]:
-    """Group frames into windows that each end with a detection frame.
-
-    Parameters
-    ----------
-    frames : Iterable[Frame]
-        Frames in presentation order. The first and the last are detection frames.
-    config : TrackerConfig
-        Supplies the sampling intervals.
-    live : bool
-        Always use the shorter interval, `config.motion_interval_seconds`.
-
-    Yields
-    ------
-    Window
-        A detection frame with the frames before it. Deferred frames stay undecoded, unless the
-        scene changes across them.
-
-    Raises
-    ------
-    MediaError
-        If `frames` raises it, after the incomplete window.
-    """
+    """Group frames into windows that each end with a detection frame."""
     buffer = _FrameBuffer(config)
     detection_frame: Frame | None = None
     key_frame_time = inf
@@ -126,25 +105,7 @@ def _is_detection_due(last: Frame, frame: Frame, config: TrackerConfig, live: bo
 def prefetch_detections(
     frame_analyzer: FrameAnalyzer, windows: Iterable[Window]
 ) -> Generator[tuple[Window, list[FrameDetection]], None, None]:
-    """Detect and embed in worker threads while the calling thread decodes and tracks.
-
-    Parameters
-    ----------
-    frame_analyzer : FrameAnalyzer
-        Analyzes the detection frame of each window.
-    windows : Iterable[Window]
-        The output of `split_into_windows`.
-
-    Yields
-    ------
-    tuple[Window, list[FrameDetection]]
-        Each window with its detections, in order.
-
-    Raises
-    ------
-    MediaError
-        If `windows` raises it, after all earlier windows.
-    """
+    """Detect and embed in worker threads while the calling thread decodes and tracks."""
     worker_count = min(count_available_cores(), frame_analyzer.config.max_prefetch_windows)
 
     def analyze_frame(frame: TimedFrame, previous: _Detections | None) -> list[FrameDetection]:

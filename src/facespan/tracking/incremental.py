@@ -41,18 +41,7 @@ class FrameClock:
         self._offset, self._frame_seconds = 0.0, _DEFAULT_FRAME_SECONDS
 
     def advance_time(self, timestamp: float) -> tuple[float, float]:
-        """Register the next frame.
-
-        Parameters
-        ----------
-        timestamp : float
-            A finite number of seconds.
-
-        Returns
-        -------
-        tuple[float, float]
-            The start and the estimated end of the frame.
-        """
+        """Register the next frame, and return its start and estimated end in seconds."""
         step = timestamp - self._timestamp
         if step > 0:
             time = max(timestamp + self._offset, self._time + min(step, _MIN_STEP_SECONDS))
@@ -67,20 +56,7 @@ class FrameClock:
 
 
 class IncrementalTracker:
-    """Update tracks with each pushed frame.
-
-    Parameters
-    ----------
-    analyzer : FaceAnalyzer
-        Detects and embeds faces.
-    config : TrackerConfig, optional
-        The tracking parameters.
-
-    Attributes
-    ----------
-    associator : TrackAssociator
-        The tracks. Every visible track has a number or a predecessor.
-    """
+    """Update tracks with each pushed frame. A visible track has a number or a predecessor."""
 
     def __init__(self, analyzer: FaceAnalyzer, config: TrackerConfig | None = None) -> None:
         config = config or TrackerConfig(max_reuse_seconds=1.1)  # every frame is analyzed
@@ -90,20 +66,7 @@ class IncrementalTracker:
         self._detection_time, self._followed_count = -inf, 0
 
     def add_frame(self, pixels: RGBImage, timestamp: float) -> bool:
-        """Find the faces of the next frame.
-
-        Parameters
-        ----------
-        pixels : ndarray of shape (height, width, 3)
-            8-bit RGB pixels, which the tracker retains.
-        timestamp : float
-            The caller's time of the frame, in seconds.
-
-        Returns
-        -------
-        bool
-            Whether full detection ran. Otherwise the visible tracks are those of the last frame.
-        """
+        """Find the faces of `pixels`, which are retained, and return whether full detection ran."""
         frame = _ArrayFrame(pixels, *self._clock.advance_time(timestamp))
         if not self._is_detection_due(frame) and self.associator.follow_tracks(frame):
             self._followed_count += 1
@@ -114,13 +77,7 @@ class IncrementalTracker:
         return True
 
     def flush_tracks(self) -> list[FaceTemplate]:
-        """Close all tracks. The next frame starts a new sequence, with any timestamp.
-
-        Returns
-        -------
-        list[FaceTemplate]
-            The final templates, in order of appearance.
-        """
+        """Close all tracks. The next frame starts a new sequence, with any timestamp."""
         self._clock, self._detection_time = FrameClock(), -inf
         return list(self.associator.flush_open_tracks())
 

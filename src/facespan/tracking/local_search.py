@@ -8,13 +8,7 @@ from facespan.tracking.trajectory import boxes_coincide, interpolate_box
 
 
 class LocalSearch:
-    """Searches frames only near the last position of a face.
-
-    Parameters
-    ----------
-    frame_analyzer : FrameAnalyzer
-        Searches and compares faces, and supplies the tracking parameters.
-    """
+    """Searches frames only near the last position of a face."""
 
     def __init__(self, frame_analyzer: FrameAnalyzer) -> None:
         self._frame_analyzer, self._config = frame_analyzer, frame_analyzer.config
@@ -22,20 +16,7 @@ class LocalSearch:
     def trace_face(
         self, origin: FrameDetection, frames: Iterable[TimedFrame]
     ) -> list[FrameDetection]:
-        """Follow a face by local search until it disappears or changes identity.
-
-        Parameters
-        ----------
-        origin : FrameDetection
-            The face to follow.
-        frames : Iterable[TimedFrame]
-            The frames to search, the nearest in time first.
-
-        Returns
-        -------
-        list[FrameDetection]
-            The detections after `origin`.
-        """
+        """Follow a face through `frames`, nearest first, until it disappears or changes."""
         tracklet = [origin]
         for frame in frames:
             if detection := self._frame_analyzer.follow_face(tracklet[-1], frame):
@@ -47,22 +28,7 @@ class LocalSearch:
     def trace_forward(
         self, track: Track, window: Window, *, may_skip: bool
     ) -> list[FrameDetection]:
-        """Trace a face to its last frame, after extending `track` directly to a cut if possible.
-
-        Parameters
-        ----------
-        track : Track
-            A track that has no assigned detection.
-        window : Window
-            The frames since the last full detection.
-        may_skip : bool
-            Whether the observations before a cut are dispensable.
-
-        Returns
-        -------
-        list[FrameDetection]
-            The detections that follow the end of `track`.
-        """
+        """Trace a face to its last frame, after extending `track` directly to a cut if possible."""
         frames = [*window.load_earlier_frames(), window.detection_frame]
         cut_index = next((index for index, frame in enumerate(frames) if frame.follows_cut), 0)
         # Most faces stay until the cut, and one search there replaces those on the way.
@@ -83,22 +49,7 @@ class LocalSearch:
     def trace_backward(
         self, detection: FrameDetection, window: Window, tracks: Iterable[Track]
     ) -> list[FrameDetection]:
-        """Trace a face back to its first frame, stopping where another track overlaps it.
-
-        Parameters
-        ----------
-        detection : FrameDetection
-            A face of the detection frame.
-        window : Window
-            The frames since the last full detection.
-        tracks : Iterable[Track]
-            The open tracks.
-
-        Returns
-        -------
-        list[FrameDetection]
-            The detections in time order, ending with `detection`.
-        """
+        """Trace a face back to its first frame, stopping where another track overlaps it."""
         lost = [track for track in tracks if track.last_detection.time < detection.time]
         tracklet = [detection]
         for earlier_detection in self.trace_face(detection, reversed(window.load_earlier_frames())):

@@ -15,18 +15,6 @@ def select_observations(
 
     Low-scoring observations are dropped. Then the lower-scoring member of the most similar pair is
     dropped repeatedly, until at most `config.max_observations` remain.
-
-    Parameters
-    ----------
-    observations : Iterable[FaceObservation]
-        Observations of one person.
-    config : TrackerConfig
-        Supplies the count limit and the minimum score ratio.
-
-    Returns
-    -------
-    list[FaceObservation]
-        The subset, in descending order of selection score.
     """
     ranked = sorted(observations, key=lambda observation: -observation.quality.selection_score)
     selected = [

@@ -14,22 +14,7 @@ _SEARCH_RADIUS = 6  # pixels of a patch
 def follow_upper_face(
     image: RGBImage, face: FaceDetection, next_image: RGBImage, min_correlation: float
 ) -> FaceDetection | None:
-    """Locate a face in an adjacent frame by its eyes and forehead, which a hand seldom covers.
-
-    Parameters
-    ----------
-    image, next_image : RGBImage
-        The two frames.
-    face : FaceDetection
-        The face in `image`.
-    min_correlation : float
-        The high-pass correlation that a match requires.
-
-    Returns
-    -------
-    FaceDetection | None
-        The translated face with confidence 0, or None if it does not match or leaves the frame.
-    """
+    """Locate a face in an adjacent frame by its eyes and forehead, which a hand seldom covers."""
     box, radius = face.box, _SEARCH_RADIUS
     size = _FACE_SIZE + 2 * radius, round(0.6 * _FACE_SIZE) + 2 * radius
     scale = _FACE_SIZE / box.width

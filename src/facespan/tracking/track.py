@@ -20,15 +20,7 @@ from facespan.tracking.trajectory import HIDDEN_BOX
 
 
 class Track:
-    """The state of one tracked face. Memory is bounded unless a trajectory is recorded.
-
-    Parameters
-    ----------
-    tracklet : Sequence[FrameDetection]
-        The initial detections in time order. At least one must be embedded.
-    config : TrackerConfig
-        The tracking parameters.
-    """
+    """The state of one tracked face. Memory is bounded unless a trajectory is recorded."""
 
     def __init__(self, tracklet: Sequence[FrameDetection], config: TrackerConfig) -> None:
         self._config = config
@@ -70,17 +62,9 @@ class Track:
         return [*self._committed, *self._recent]
 
     def is_confirmed(self, video_duration: float) -> bool:
-        """Test whether the track is too long to be a false detection.
+        """Return whether the track is numbered, or too long to be a false detection.
 
-        Parameters
-        ----------
-        video_duration : float
-            Caps the required duration, so that a very short video can have a track.
-
-        Returns
-        -------
-        bool
-            True if the track reaches the required duration, or has been numbered for output.
+        `video_duration` caps the required duration, so that a very short video can have a track.
         """
         min_duration = (
             self._config.min_track_seconds
@@ -90,28 +74,11 @@ class Track:
         return bool(self.number) or self.end - self.start >= min(min_duration, video_duration)
 
     def compute_similarity(self, observation: FaceObservation) -> float:
-        """Compare an observation with the track.
-
-        Parameters
-        ----------
-        observation : FaceObservation
-            The face to compare.
-
-        Returns
-        -------
-        float
-            The maximum cosine similarity to the observations of the track.
-        """
+        """Return the maximum cosine similarity of `observation` to those of the track."""
         return _compute_max_similarity(self.observations, observation)
 
     def add_detections(self, tracklet: Iterable[FrameDetection]) -> None:
-        """Append detections, and commit the observations that leave the drift window.
-
-        Parameters
-        ----------
-        tracklet : Iterable[FrameDetection]
-            Detections in time order.
-        """
+        """Append detections, and commit the observations that leave the drift window."""
         for detection in tracklet:
             self.last_detection, self.end = (
                 detection,
@@ -140,13 +107,7 @@ class Track:
             }
 
     def record_gap(self, time: float) -> None:
-        """Mark the face as hidden in the trajectory since the end of the track.
-
-        Parameters
-        ----------
-        time : float
-            The timestamp at which the face reappeared, in seconds.
-        """
+        """Mark the face as hidden in the trajectory from the end of the track until `time`."""
         if (
             self.trajectory is not None
             and time - self.end > self._config.max_interpolated_gap_seconds
@@ -156,13 +117,7 @@ class Track:
         self.has_overlapping_track = False
 
     def merge_track(self, later_track: Track) -> None:
-        """Append another track of the same person.
-
-        Parameters
-        ----------
-        later_track : Track
-            A track that starts after the last detection of this one.
-        """
+        """Append another track of the same person."""
         self.record_gap(later_track.start)
         self.last_detection, self.end, self.replaced_by = (
             later_track.last_detection,
@@ -179,19 +134,7 @@ class Track:
             self.trajectory += later_track.trajectory or ()
 
     def has_drifted(self, thresholds: IdentityThresholds) -> bool:
-        """Test whether the identity has changed gradually, as in a dissolve.
-
-        Parameters
-        ----------
-        thresholds : IdentityThresholds
-            Supplies the minimum similarity of the newest observation to the committed ones.
-
-        Returns
-        -------
-        bool
-            True if the similarity is below `thresholds.drift`, or below a lower threshold if no
-            committed observation has a comparable pose.
-        """
+        """Test whether the identity has changed gradually, as in a dissolve."""
         if not (self._committed and self._recent):
             return False
         newest = self._recent[-1]
@@ -202,13 +145,7 @@ class Track:
         return _compute_max_similarity(self._committed, newest) < threshold
 
     def split_at_drift(self) -> Track:
-        """End the track where its observations become more similar to the newest one.
-
-        Returns
-        -------
-        Track
-            A new track with the remaining observations.
-        """
+        """End the track where its observations come to resemble the newest; return the rest."""
         *candidates, newest = self._recent
         margins = [
             _compute_max_similarity([newest], observation)
@@ -234,18 +171,7 @@ class Track:
         return new_track
 
     def build_template(self, *, final: bool) -> FaceTemplate:
-        """Build a template from the selected observations.
-
-        Parameters
-        ----------
-        final : bool
-            Whether the track has ended.
-
-        Returns
-        -------
-        FaceTemplate
-            The template, whose salience is the mean salience times the duration.
-        """
+        """Build a template from the selected observations."""
         trajectory = (*self.trajectory, (self.end, HIDDEN_BOX)) if self.trajectory else ()
         total, count = self._salience_totals.tolist()
         salience = total / count * (self.end - self.start)

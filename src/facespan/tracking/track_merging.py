@@ -20,22 +20,7 @@ _MAX_CANDIDATES = 64  # groups whose observations are compared with those of one
 def merge_tracks_by_identity(
     engine: Engine, tracks: Iterable[FaceTemplate], config: TrackerConfig | None = None
 ) -> tuple[FaceTemplate, ...]:
-    """Merge similar tracks that do not overlap in time, for primary face selection.
-
-    Parameters
-    ----------
-    engine : Engine
-        Supplies the association threshold.
-    tracks : Iterable[FaceTemplate]
-        The templates of one video.
-    config : TrackerConfig, optional
-        Supplies the observation selection parameters.
-
-    Returns
-    -------
-    tuple[FaceTemplate, ...]
-        One template per person, with the summed salience of its tracks.
-    """
+    """Merge the similar tracks of one video that do not overlap in time, summing their salience."""
     ranked = sorted(tracks, key=lambda track: -track.salience)
     if not ranked:
         return ()

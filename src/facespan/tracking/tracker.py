@@ -30,28 +30,9 @@ def track_faces(
     *,
     live: bool = False,
 ) -> Generator[FaceTemplate, None, None]:
-    """Track the faces of a video or a live stream.
+    """Yield the final template of each track when it ends, also before a `MediaError`.
 
-    Parameters
-    ----------
-    analyzer : FaceAnalyzer
-        Detects and embeds faces.
-    frames : Iterable[Frame]
-        Frames in presentation order.
-    config : TrackerConfig, optional
-        The tracking parameters.
-    live : bool, default False
-        Also yield a provisional template soon after each track starts.
-
-    Yields
-    ------
-    FaceTemplate
-        One final template per track, when the track ends.
-
-    Raises
-    ------
-    MediaError
-        If `frames` raises it, after the templates of the open tracks.
+    With `live`, a provisional template is also yielded soon after each track starts.
     """
     config = config or TrackerConfig()
     frame_analyzer = FrameAnalyzer(analyzer, config)

@@ -18,18 +18,7 @@ _NESTED_FRACTION = 0.8  # of the smaller box
 
 
 def compute_center_distance(box_a: Box, box_b: Box) -> float:
-    """Compute the distance between two box centers.
-
-    Parameters
-    ----------
-    box_a, box_b : Box
-        Boxes in the same coordinates.
-
-    Returns
-    -------
-    float
-        The distance divided by the square root of the larger area.
-    """
+    """Return the distance between two box centers, in sides of the larger box."""
     x_offset = box_a.x - box_b.x + (box_a.width - box_b.width) / 2
     y_offset = box_a.y - box_b.y + (box_a.height - box_b.height) / 2
     return hypot(x_offset, y_offset) / sqrt(
@@ -38,20 +27,7 @@ def compute_center_distance(box_a: Box, box_b: Box) -> float:
 
 
 def boxes_coincide(box_a: Box, box_b: Box, iou_threshold: float) -> bool:
-    """Test whether two boxes overlap too much to be two visible faces.
-
-    Parameters
-    ----------
-    box_a, box_b : Box
-        Boxes in the same coordinates.
-    iou_threshold : float
-        The intersection over union to exceed.
-
-    Returns
-    -------
-    bool
-        True if the boxes coincide, or one is nested in the other.
-    """
+    """Test whether two boxes overlap too much to be two visible faces."""
     iou = box_a.overlap(box_b)
     areas = box_a.width * box_a.height, box_b.width * box_b.height
     intersection = sum(areas) * iou / (1 + iou)
@@ -59,40 +35,14 @@ def boxes_coincide(box_a: Box, box_b: Box, iou_threshold: float) -> bool:
 
 
 def interpolate_box(box_a: Box, box_b: Box, fraction: float) -> Box:
-    """Interpolate linearly between two boxes.
-
-    Parameters
-    ----------
-    box_a, box_b : Box
-        The boxes at fractions 0 and 1.
-    fraction : float
-        The interpolation position.
-
-    Returns
-    -------
-    Box
-        The box, rounded to pixels.
-    """
+    """Interpolate linearly between two boxes."""
     return Box(
         *(round(start + fraction * (end - start)) for start, end in zip(box_a, box_b, strict=True))
     )
 
 
 def get_box_at_time(trajectory: Sequence[tuple[float, Box]], time: float) -> Box | None:
-    """Return the smoothed box of a track at any time.
-
-    Parameters
-    ----------
-    trajectory : Sequence[tuple[float, Box]]
-        The (time, box) entries in ascending order of time.
-    time : float
-        The timestamp in seconds.
-
-    Returns
-    -------
-    Box | None
-        The box, or None if the face is hidden or `time` is outside the trajectory.
-    """
+    """Return the smoothed box of a track, or None if the face is hidden or absent at `time`."""
     first = last = bisect_right(trajectory, time, key=itemgetter(0)) - 1
     if first < 0 or trajectory[first][1] == HIDDEN_BOX or time > trajectory[-1][0]:
         return None

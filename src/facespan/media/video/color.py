@@ -39,14 +39,7 @@ reformatters = _ThreadReformatters()
 class ColorConversion:
     """The steps that a frame needs in addition to the conversion by swscale.
 
-    Parameters
-    ----------
-    is_ycgco : bool, default False
-        The planes are Y, Cg and Co.
-    hdr_transfer : int, optional
-        The transfer function to tone-map from: PQ or HLG.
-    is_wide_gamut : bool, default False
-        The primaries are those of BT.2020.
+    `hdr_transfer` is the transfer function to tone-map from, PQ or HLG. A wide gamut is BT.2020.
     """
 
     is_ycgco: bool = False
@@ -55,18 +48,7 @@ class ColorConversion:
 
     @classmethod
     def extract_from_frame(cls, frame: av.VideoFrame) -> ColorConversion:
-        """Read the color tags of a frame, and replace them by tags that swscale accepts.
-
-        Parameters
-        ----------
-        frame : av.VideoFrame
-            The decoder's output, which is modified.
-
-        Returns
-        -------
-        ColorConversion
-            The conversion that the original tags require.
-        """
+        """Read the color tags of `frame`, and overwrite them with tags that swscale accepts."""
         is_yuv = not frame.format.is_rgb and len(frame.format.components) >= 3
         conversion = cls(
             is_yuv and frame.colorspace == _YCGCO,
@@ -81,20 +63,7 @@ class ColorConversion:
         return conversion
 
     def convert_to_rgb(self, frame: av.VideoFrame, size: tuple[int, int]) -> cv2.typing.MatLike:
-        """Convert and resize a frame.
-
-        Parameters
-        ----------
-        frame : av.VideoFrame
-            A frame that `extract_from_frame` has processed.
-        size : tuple[int, int]
-            The output width and height.
-
-        Returns
-        -------
-        ndarray of shape (height, width, 3)
-            8-bit RGB pixels with BT.709 primaries.
-        """
+        """Convert a frame from `extract_from_frame` to BT.709 RGB of `size` (width, height)."""
         pixels: cv2.typing.MatLike
         if self.is_ycgco:
             planes = reformatters.reformat(

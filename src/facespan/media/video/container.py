@@ -59,19 +59,9 @@ def _open_container(
 
 
 def probe_video(file: BinaryIO, *, include_audio: bool = False) -> bool:
-    """Test whether FFmpeg recognizes a file as a video.
+    """Return whether FFmpeg recognizes `file` as a video, even one with a damaged header.
 
-    Parameters
-    ----------
-    file : BinaryIO
-        A seekable file.
-    include_audio : bool, default False
-        Also accept a container without a video stream.
-
-    Returns
-    -------
-    bool
-        True for a video in a supported format, even if its header is damaged.
+    With `include_audio`, a container without a video stream also counts.
     """
     try:
         with _open_container(file, header_only=True) as container:
@@ -93,26 +83,9 @@ def _has_known_format(file: BinaryIO) -> bool:
 
 @contextmanager
 def open_video(source: Path | bytes, *, header_only: bool = False) -> Iterator[InputContainer]:
-    """Open a video as a context manager.
+    """Open a video, or raise `MediaError`. With `header_only` it opens faster, but has no frames.
 
     FFmpeg receives no file name and no protocol, so it cannot open any other resource.
-
-    Parameters
-    ----------
-    source : Path | bytes
-        A path or the file content.
-    header_only : bool, default False
-        Open faster, to read the duration and the list of streams but no frames.
-
-    Yields
-    ------
-    InputContainer
-        The open container.
-
-    Raises
-    ------
-    MediaError
-        If the file is unreadable or not in a supported format.
     """
     with ExitStack() as stack:
         try:
@@ -132,23 +105,6 @@ def select_video_stream(container: InputContainer) -> av.VideoStream:
 
     Cover art and still images rank last. The default stream ranks first, unless it is the first
     stream, which muxers flag regardless of its content. Then the largest frame size decides.
-
-    Parameters
-    ----------
-    container : InputContainer
-        An open container.
-
-    Returns
-    -------
-    av.VideoStream
-        The stream.
-
-    Raises
-    ------
-    MediaError
-        If there is no decodable video stream.
-    LimitError
-        If the frames exceed `MAX_FRAME_PIXELS`.
     """
     streams = _list_video_streams(container)
     if not streams:

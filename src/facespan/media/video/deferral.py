@@ -47,14 +47,6 @@ class TailDeferrer:
     """Withhold the tails of GOPs from the decoder of one stream.
 
     Only progressive H.264 and HEVC with large frames and length-prefixed units are deferred.
-
-    Parameters
-    ----------
-    stream : av.VideoStream
-        The stream, before any packet is decoded.
-    max_seconds : float
-        The maximum interval from the last decoded frame of a GOP to the next key frame. With 0,
-        nothing is deferred.
     """
 
     def __init__(self, stream: av.VideoStream, max_seconds: float) -> None:
@@ -71,18 +63,7 @@ class TailDeferrer:
         self._saved_byte_count = 0.0
 
     def filter_packets(self, packets: Iterable[Packet]) -> Iterator[Packet | None]:
-        """Remove the packets of deferred frames.
-
-        Parameters
-        ----------
-        packets : Iterable[av.Packet]
-            The packets of all streams of the container.
-
-        Yields
-        ------
-        av.Packet | None
-            The remaining packets in order, and None where the decoder must be drained and reset.
-        """
+        """Remove the packets of deferred frames."""
         if not (syntax := self._syntax):
             yield from packets
             return
@@ -103,15 +84,7 @@ class TailDeferrer:
                 yield None
 
     def link_frames(self, previous: Frame | None, frame: Frame) -> None:
-        """Set `key_frame_time` and `decode_deferred_frames` of the next output of the decoder.
-
-        Parameters
-        ----------
-        previous : Frame | None
-            The output before `frame`. It is shortened if deferred frames follow it.
-        frame : Frame
-            The output.
-        """
+        """Set `key_frame_time` and `decode_deferred_frames` of the next output of the decoder."""
         pts = frame.decoded_frame.pts or 0
         while self._tails and self._tails[0].key_pts <= pts:
             tail = self._tails.popleft()

@@ -26,20 +26,7 @@ _INTERLACED_FIELD_ORDERS = 2, 3, 4, 5  # AVFieldOrder, other than unknown and pr
 class DisplayTransform:
     """The transform from the stored frames of a stream to their displayed form.
 
-    Parameters
-    ----------
-    pixel_aspect_ratio : float, default 1.0
-        The width of a pixel divided by its height.
-    transpose : bool, default False
-        Swap the axes. Applied first.
-    mirror : bool, default False
-        Flip horizontally.
-    flip : bool, default False
-        Flip vertically.
-    is_interlaced : bool, default False
-        The frame holds two fields.
-    color : ColorConversion, optional
-        The conversion to SDR RGB.
+    `transpose` is applied first. `mirror` is horizontal, and `flip` is vertical.
     """
 
     pixel_aspect_ratio: float = 1.0
@@ -51,18 +38,7 @@ class DisplayTransform:
 
     @classmethod
     def from_display_matrix(cls, decoded_frame: av.VideoFrame) -> DisplayTransform:
-        """Read the rotation and mirroring of a frame.
-
-        Parameters
-        ----------
-        decoded_frame : av.VideoFrame
-            Supplies the display matrix, if any.
-
-        Returns
-        -------
-        DisplayTransform
-            The transform, with rotation rounded to a multiple of 90 degrees.
-        """
+        """Read the mirroring of a frame, and its rotation to the nearest 90 degrees."""
         matrix = decoded_frame.side_data.get("DISPLAYMATRIX")
         if matrix is None:
             return cls()
@@ -73,34 +49,12 @@ class DisplayTransform:
         return cls(mirror=a < 0, flip=d < 0)
 
     def compute_display_size(self, decoded_frame: av.VideoFrame) -> tuple[int, int]:
-        """Compute the frame size in square pixels, without downscaling either axis.
-
-        Parameters
-        ----------
-        decoded_frame : av.VideoFrame
-            The stored frame.
-
-        Returns
-        -------
-        tuple[int, int]
-            The width and height before rotation.
-        """
+        """Return the width and height in square pixels before rotation, without downscaling."""
         width = round(decoded_frame.width * max(self.pixel_aspect_ratio, 1))
         return width, round(decoded_frame.height / min(self.pixel_aspect_ratio, 1))
 
     def convert_to_rgb(self, decoded_frame: av.VideoFrame) -> RGBImage:
-        """Convert a stored frame to its displayed form.
-
-        Parameters
-        ----------
-        decoded_frame : av.VideoFrame
-            The stored frame.
-
-        Returns
-        -------
-        ndarray of shape (height, width, 3)
-            Upright 8-bit RGB pixels.
-        """
+        """Convert a stored frame to its displayed form."""
         pixels = self.color.convert_to_rgb(decoded_frame, self.compute_display_size(decoded_frame))
         if self.transpose:
             pixels = cv2.transpose(pixels)
@@ -112,13 +66,7 @@ class DisplayTransform:
 
 
 class FrameFactory:
-    """Create the frames of one stream, following changes of its format in mid-stream.
-
-    Parameters
-    ----------
-    stream : av.VideoStream
-        The stream, before any packet is decoded.
-    """
+    """Create the frames of one stream, following changes of its format in mid-stream."""
 
     def __init__(self, stream: av.VideoStream) -> None:
         self._codec = stream.codec_context
@@ -127,25 +75,7 @@ class FrameFactory:
         self._previous: Frame | None = None
 
     def create_frame(self, decoded_frame: av.VideoFrame, time: float, end_time: float) -> Frame:
-        """Wrap the next output of the decoder.
-
-        Parameters
-        ----------
-        decoded_frame : av.VideoFrame
-            The frame, directly after it was decoded.
-        time, end_time : float
-            The display interval, in seconds.
-
-        Returns
-        -------
-        Frame
-            The frame.
-
-        Raises
-        ------
-        LimitError
-            If the displayed size exceeds `MAX_FRAME_PIXELS`.
-        """
+        """Wrap the latest output of the decoder, which is displayed from `time` to `end_time`."""
         previous = self._previous
         display = (
             previous.display if previous else DisplayTransform.from_display_matrix(decoded_frame)
@@ -179,33 +109,11 @@ class FrameFactory:
 
 @dataclass(eq=False)
 class Frame:
-    """One frame of a video or stream.
+    """One frame of a video or stream, displayed from `time` to `end_time` in seconds.
 
-    Parameters
-    ----------
-    time, end_time : float
-        The display interval, in seconds.
-    decoded_frame : av.VideoFrame
-        The decoder's output.
-    display : DisplayTransform, optional
-        The transform to upright square pixels.
-    skipped_seconds : float, default 0.0
-        The duration before `end_time` that belongs to frames that were not decoded.
-    preceding_frame, following_frame : av.VideoFrame, optional
-        The adjacent frames of interlaced video, in which the deinterlacer detects motion.
-    received_at : float, optional
-        The Unix time at which the frame of a live source was decoded.
-    key_frame_time : float, optional
-        The time of the next key frame, if the frames between this one and it may be deferred.
-    decode_deferred_frames : callable, optional
-        Yields the frames directly before this key frame, if they have not been decoded.
-    follows_cut : bool, default False
-        The layout differs from that of the previous frame of a tracker's window.
-
-    Raises
-    ------
-    LimitError
-        If the displayed size exceeds `MAX_FRAME_PIXELS`.
+    The last `skipped_seconds` of that interval belong to frames that were not decoded. Interlaced
+    video has `preceding_frame` and `following_frame`, in which the deinterlacer detects motion.
+    `received_at` is the Unix time at which the frame of a live source was decoded.
     """
 
     time: float
@@ -261,20 +169,7 @@ class Frame:
         return np.asarray(thumbnail.to_ndarray(), np.uint8)
 
     def create_successor(self, decoded_frame: av.VideoFrame, time: float, end_time: float) -> Frame:
-        """Wrap a later frame of the same group of pictures, from a decoder without a container.
-
-        Parameters
-        ----------
-        decoded_frame : av.VideoFrame
-            The later frame, which receives the color tags of this one.
-        time, end_time : float
-            The display interval, in seconds.
-
-        Returns
-        -------
-        Frame
-            The frame.
-        """
+        """Wrap a later frame of the same group of pictures, from a decoder without a container."""
         for tag in ("colorspace", "color_range", "color_trc", "color_primaries"):
             setattr(decoded_frame, tag, getattr(self.decoded_frame, tag))
         return Frame(
@@ -283,20 +178,7 @@ class Frame:
 
     @classmethod
     def from_array(cls, pixels: RGBImage, time: float, end_time: float) -> Frame:
-        """Create a frame from an array.
-
-        Parameters
-        ----------
-        pixels : ndarray of shape (height, width, 3)
-            Upright 8-bit RGB pixels.
-        time, end_time : float
-            The display interval, in seconds.
-
-        Returns
-        -------
-        Frame
-            The frame.
-        """
+        """Create a frame from an array."""
         return cls(time, end_time, av.VideoFrame.from_ndarray(pixels, "rgb24"))
 
 
@@ -311,13 +193,7 @@ def _get_format(frame: av.VideoFrame) -> tuple[int, int, str]:
 
 @contextmanager
 def translate_decoder_errors() -> Iterator[None]:
-    """Convert any exception of a decoder or filter, so that it fails only its own input.
-
-    Raises
-    ------
-    MediaError
-        If the block raises. The message omits the file name or URL.
-    """
+    """Convert any exception of a decoder or filter to a `MediaError` without a path or URL."""
     try:
         yield
     except FacespanError:
@@ -328,18 +204,7 @@ def translate_decoder_errors() -> Iterator[None]:
 
 
 def check_frame_size(width: int, height: int) -> None:
-    """Validate the size of a video frame.
-
-    Parameters
-    ----------
-    width, height : int
-        The size in pixels.
-
-    Raises
-    ------
-    LimitError
-        If the area exceeds `MAX_FRAME_PIXELS`.
-    """
+    """Raise `LimitError` if the area exceeds `MAX_FRAME_PIXELS`."""
     if width * height > MAX_FRAME_PIXELS:
         raise LimitError(
             f"frame size {width}x{height} is over the limit of {MAX_FRAME_PIXELS:,} pixels"

@@ -13,13 +13,7 @@ SKIPPABLE_FRAME_SECONDS = 0.11
 
 
 class NonReferenceSkipper:
-    """Make a decoder skip short non-reference frames.
-
-    Parameters
-    ----------
-    codec : av.VideoCodecContext
-        The decoder.
-    """
+    """Make a decoder skip short non-reference frames."""
 
     def __init__(self, codec: av.VideoCodecContext) -> None:
         self._codec = codec
@@ -38,21 +32,7 @@ class NonReferenceSkipper:
 
 @dataclass(frozen=True)
 class NalSyntax:
-    """The length-prefixed NAL units of H.264 or HEVC in MP4 or Matroska (ISO/IEC 14496-15).
-
-    Attributes
-    ----------
-    length_size : int
-        The size of a length prefix, in bytes.
-    type_shift, type_mask : int
-        Extract the type of a unit from its first byte.
-    idr_types : frozenset of int
-        The types that reset the decoder.
-    random_access_types : frozenset of int
-        The types at which decoding can start, including `idr_types`.
-    parameter_set_types : frozenset of int
-        The types that later packets may depend on even after a reset.
-    """
+    """The length-prefixed NAL units of H.264 or HEVC in MP4 or Matroska (ISO/IEC 14496-15)."""
 
     length_size: int
     type_shift: int
@@ -88,23 +68,11 @@ class NalSyntax:
 def remove_redundant_dts(
     packets: Iterable[av.Packet[Any]], stream: av.VideoStream
 ) -> Iterator[av.Packet[Any]]:
-    """Make the decoder time frames by pts, once the pts of `stream` show reordered frames.
+    """Make the decoder time H.264 and HEVC frames by pts, once the pts show reordered frames.
 
     After one pts out of order, as at the splice point of concatenated files, FFmpeg gives each
     later frame the dts of the packet that releases it. That dts is too late if the packets in
     between are not decoded.
-
-    Parameters
-    ----------
-    packets : Iterable[av.Packet]
-        The packets of all streams of the container.
-    stream : av.VideoStream
-        The stream. Only H.264 and HEVC with length-prefixed units are modified.
-
-    Yields
-    ------
-    av.Packet
-        All packets in order. From the first reordered one, those of `stream` have no dts.
     """
     is_supported = NalSyntax.from_codec(stream.codec_context) is not None
     previous_pts, is_reordered = -inf, False

@@ -39,31 +39,11 @@ def read_video(
     decode_all_frames: bool = False,
     max_deferred_seconds: float = 0,
 ) -> Generator[Frame, None, None]:
-    """Decode the frames of a video file.
+    """Decode the frames of a video file in presentation order.
 
-    Parameters
-    ----------
-    source : Path | bytes
-        A path or the file content.
-    max_seconds : float, optional
-        The maximum accepted duration.
-    decode_all_frames : bool, default False
-        By default, short non-reference frames, often half of all frames, are not decoded.
-    max_deferred_seconds : float, default 0
-        The duration before a key frame for which frames may be omitted. They are then available
-        from `Frame.decode_deferred_frames` of the key frame, even after iteration has ended.
-
-    Yields
-    ------
-    Frame
-        The frames in presentation order.
-
-    Raises
-    ------
-    MediaError
-        If the video is unreadable or damaged, after all decodable frames.
-    LimitError
-        If the duration exceeds `max_seconds` or the frames are too large.
+    Without `decode_all_frames`, short non-reference frames, often half of all frames, are skipped.
+    A damaged video raises `MediaError` after all decodable frames, and one longer than
+    `max_seconds` raises `LimitError`.
     """
     with open_video(source) as container, translate_decoder_errors():
         _check_duration(_get_declared_duration(container) or 0, max_seconds)
@@ -77,25 +57,7 @@ def read_video(
 
 
 def read_frame_at(source: Path | bytes, time: float) -> Frame:
-    """Decode the frame that is displayed at a playback time.
-
-    Parameters
-    ----------
-    source : Path | bytes
-        A path or the file content.
-    time : float
-        The playback time in seconds, which may be rounded to milliseconds.
-
-    Returns
-    -------
-    Frame
-        The frame, or the last decodable one if the video ends before `time`.
-
-    Raises
-    ------
-    MediaError
-        If the video has no decodable frame.
-    """
+    """Decode the frame displayed at `time`, which may be rounded to milliseconds, or the last."""
     time += _ROUNDING_SECONDS
     # A seek can land after the requested time, or fail; decoding from the start cannot.
     with suppress(MediaError):
@@ -117,23 +79,7 @@ def _decode_until(source: Path | bytes, time: float, *, seek: bool) -> Frame:
 
 
 def get_video_duration(source: Path | bytes) -> float | None:
-    """Return the duration that a video declares.
-
-    Parameters
-    ----------
-    source : Path | bytes
-        A path or the file content.
-
-    Returns
-    -------
-    float | None
-        The duration in seconds, or None if the container does not declare one.
-
-    Raises
-    ------
-    MediaError
-        If the video cannot be opened.
-    """
+    """Return the duration in seconds that a video declares, if any."""
     with open_video(source, header_only=True) as container:
         return _get_declared_duration(container)
 
@@ -144,13 +90,7 @@ def _get_start_time(container: InputContainer) -> float:
 
 
 class PlaybackClock:
-    """Convert the timestamps of one stream to playback time, across clock discontinuities.
-
-    Parameters
-    ----------
-    container : InputContainer
-        Supplies the start time and the format.
-    """
+    """Convert the timestamps of one stream to playback time, across clock discontinuities."""
 
     def __init__(self, container: InputContainer) -> None:
         self._origin = _get_start_time(container)
@@ -161,19 +101,9 @@ class PlaybackClock:
     def convert_timestamp(
         self, timestamp: float, previous_time: float, expected_time: float
     ) -> float:
-        """Convert a timestamp, moving the clock origin at a discontinuity.
+        """Convert a timestamp in seconds, moving the clock origin at a discontinuity.
 
-        Parameters
-        ----------
-        timestamp : float
-            The stream timestamp, in seconds.
-        previous_time, expected_time : float
-            The playback times at which the previous frame started and ended.
-
-        Returns
-        -------
-        float
-            The playback time in seconds.
+        `previous_time` and `expected_time` are the playback start and end of the previous frame.
         """
         if (
             expected_time
@@ -188,27 +118,7 @@ class PlaybackClock:
 def decode_frames(
     container: InputContainer, *, decode_all_frames: bool = False, max_deferred_seconds: float = 0
 ) -> Iterator[Frame]:
-    """Decode the frames of an open container.
-
-    Parameters
-    ----------
-    container : InputContainer
-        An open container.
-    decode_all_frames : bool, default False
-        Also decode short non-reference frames.
-    max_deferred_seconds : float, default 0
-        As in `read_video`.
-
-    Yields
-    ------
-    Frame
-        The frames in presentation order. Each ends where the next starts, deferred or not.
-
-    Raises
-    ------
-    MediaError
-        If the video is damaged or truncated, after all decodable frames.
-    """
+    """Decode an open container as `read_video` does. Each frame ends where the next starts."""
     stream = select_video_stream(container)
     clock, factory = PlaybackClock(container), FrameFactory(stream)
     deferrer = TailDeferrer(stream, max_deferred_seconds)

@@ -24,25 +24,7 @@ _MIN_CUT_RATIO, _MIN_CUT_DIFFERENCE = 3.0, 1.0  # to the usual change, and in gr
 
 
 def extend_to_cuts(path: Path, spans: Sequence[tuple[float, float]]) -> list[tuple[float, float]]:
-    """Move the ends of time spans outward to a hard cut within a quarter of a second.
-
-    Parameters
-    ----------
-    path : Path
-        The video file. Only the frames near the ends of `spans` are decoded.
-    spans : sequence of (float, float)
-        The start and end of each span, in playback seconds.
-
-    Returns
-    -------
-    list of (float, float)
-        The spans. An end without a nearby cut is unchanged.
-
-    Raises
-    ------
-    MediaError
-        If the video cannot be opened.
-    """
+    """Move the ends of time spans outward to a hard cut within a quarter of a second."""
     differences = _measure_differences(path, {time for span in spans for time in span})
     frame_times = sorted(differences)
 

@@ -33,27 +33,11 @@ _NONREF_SKIP_LAG_SECONDS, _KEYFRAME_SKIP_LAG_SECONDS = 0.1, 1.0
 def read_stream(
     source: str, *, stop: threading.Event | None = None
 ) -> Generator[Frame, None, None]:
-    """Read the most recent frames of a live source, reconnecting after an outage.
+    """Read the most recent frames of a URL, ``camera:N`` or device, until `stop` is set.
 
-    An outage yields one blank frame, which ends the open tracks. A URL that declares a duration is
-    a recording: it is read completely, and then the iteration ends.
-
-    Parameters
-    ----------
-    source : str
-        A stream URL, ``camera:N`` or a video device path.
-    stop : threading.Event, optional
-        Ends the iteration when set.
-
-    Yields
-    ------
-    Frame
-        Frames timed in seconds since the source was opened.
-
-    Raises
-    ------
-    MediaError
-        If the source cannot be opened, a recording fails or the frames are too large.
+    Times are seconds since the source was opened. An outage yields one blank frame, which ends the
+    open tracks, and the source is reconnected. A URL that declares a duration is a recording: it is
+    read completely, and then the iteration ends.
     """
     receiver = _Receiver(source)
     receiver.start()
@@ -173,18 +157,6 @@ def decode_in_real_time(
 
     Above 0.1 s of lag, non-reference frames are skipped. From 1 s, all packets are skipped until
     the next key frame.
-
-    Parameters
-    ----------
-    packets : Iterator[av.Packet[av.VideoStream]]
-        The demultiplexed packets of `stream`.
-    stream : av.VideoStream
-        The video stream.
-
-    Yields
-    ------
-    list[av.VideoFrame]
-        The frames of each packet, possibly none.
     """
     lag = 0.0
     for packet in packets:
@@ -225,25 +197,7 @@ def _open_source(source: str) -> Iterator[InputContainer]:
 
 
 def resolve_camera_device(name: str, platform: str) -> tuple[str, str, dict[str, str]]:
-    """Translate a camera number or name to FFmpeg input arguments.
-
-    Parameters
-    ----------
-    name : str
-        The camera number or device name.
-    platform : str
-        A value of `sys.platform`.
-
-    Returns
-    -------
-    tuple[str, str, dict[str, str]]
-        The device name, the input format and its options.
-
-    Raises
-    ------
-    MediaError
-        If the camera number is out of range on Windows.
-    """
+    """Return FFmpeg's device name, input format and options for a camera on a `sys.platform`."""
     if platform == "darwin":
         return f"{name}:none", "avfoundation", {"framerate": "30"}
     if platform == "win32":

@@ -15,22 +15,9 @@ _NTSC_RATES = tuple(Fraction(1000 * nominal, 1001) for nominal in (24, 30, 48, 6
 class VideoTiming:
     """The properties of a video that an editing timeline refers to.
 
-    Attributes
-    ----------
-    rate : Fraction
-        The nominal number of frames per second.
-    frame_count : int
-        The declared duration in frames; 0 if there is none.
-    start_frame : int
-        The timecode of the first frame, as a frame count from 00:00:00:00.
-    is_drop_frame : bool
-        Whether the timecode is drop-frame.
-    first_frame_time : float
-        The playback time of the first frame in seconds, which is positive if audio starts earlier.
-    size : tuple of int
-        The stored width and height.
-    has_audio : bool
-        Whether there is an audio stream.
+    `frame_count` is 0 if no duration is declared. `start_frame` is the timecode of the first frame
+    as a frame count. `first_frame_time` is positive if the audio starts earlier. `size` is the
+    stored width and height.
     """
 
     rate: Fraction
@@ -42,39 +29,12 @@ class VideoTiming:
     has_audio: bool
 
     def convert_to_frame(self, seconds: float) -> int:
-        """Convert a playback time to the index of the nearest frame boundary.
-
-        Parameters
-        ----------
-        seconds : float
-            The `start` or `end` of a sighting.
-
-        Returns
-        -------
-        int
-            The index, counted from the first frame.
-        """
+        """Convert a playback time to the index of the nearest frame boundary."""
         return max(round((seconds - self.first_frame_time) * self.rate), 0)
 
 
 def read_video_timing(path: Path) -> VideoTiming:
-    """Read the timing of a video from its header.
-
-    Parameters
-    ----------
-    path : Path
-        The video file.
-
-    Returns
-    -------
-    VideoTiming
-        The timing. A video without a timecode starts at 00:00:00:00, non-drop-frame.
-
-    Raises
-    ------
-    MediaError
-        If the file is not a readable video.
-    """
+    """Read the header of a video. Without a timecode it starts at 00:00:00:00, non-drop-frame."""
     with open_video(path) as container:
         stream = select_video_stream(container)
         declared_rate = stream.guessed_rate or stream.average_rate or Fraction(25)

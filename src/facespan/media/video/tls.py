@@ -23,18 +23,7 @@ _TIMEOUT_SECONDS = 5.0
 
 @contextmanager
 def create_ca_bundle() -> Iterator[str]:
-    """Combine the certificates of the system, certifi and ``FACESPAN_CA_FILE``.
-
-    Yields
-    ------
-    str
-        The path of a temporary PEM file.
-
-    Raises
-    ------
-    MediaError
-        If ``FACESPAN_CA_FILE`` is unreadable or holds no certificate.
-    """
+    """Yield a temporary PEM file of the system's, certifi's and ``FACESPAN_CA_FILE``'s roots."""
     context = ssl.create_default_context()
     context.load_verify_locations(certifi.where())
     certificates = [*context.get_ca_certs(binary_form=True), *_read_user_certificates()]
@@ -47,24 +36,9 @@ def create_ca_bundle() -> Iterator[str]:
 def verify_server(url: str, ca_bundle: str) -> str | None:
     """Repeat a TLS handshake, for whose failure FFmpeg reports only "Input/output error".
 
-    Parameters
-    ----------
-    url : str
-        The stream address. Only its host and port are used.
-    ca_bundle : str
-        The path from `create_ca_bundle`. If a name is returned, the bundle is reduced to the
-        server's certificate, so that no other certificate with that name is accepted.
-
-    Returns
-    -------
-    str | None
-        The name in the server's certificate, if that exact certificate is in ``FACESPAN_CA_FILE``.
-        A camera's certificate rarely names the address at which the camera is reached.
-
-    Raises
-    ------
-    MediaError
-        If the certificate is untrusted, expired or issued for another host.
+    An untrusted certificate raises `MediaError`. A camera's certificate rarely names its address,
+    so if that exact certificate is in ``FACESPAN_CA_FILE``, its name is returned. `ca_bundle` is
+    then reduced to it, so that no other certificate with that name is accepted.
     """
     try:
         parts = urlsplit(url)

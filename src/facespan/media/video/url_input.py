@@ -26,26 +26,9 @@ TIMEOUT_SECONDS = 10.0, 5.0  # open timeout, read timeout
 
 
 def open_url(url: str, ca_bundle: str) -> InputContainer:
-    """Open a network stream.
+    """Open a network stream. The file `ca_bundle` must exist while the container is open.
 
-    Parameters
-    ----------
-    url : str
-        The stream address.
-    ca_bundle : str
-        The path of the trusted certificates, which must exist while the container is open.
-
-    Returns
-    -------
-    InputContainer
-        The open container.
-
-    Raises
-    ------
-    MediaError
-        If the certificate is not trusted or FFmpeg lacks the protocol.
-    av.FFmpegError
-        For any other failure. Its message contains `url`.
+    The message of an `av.FFmpegError` contains `url`, and that of a `MediaError` does not.
     """
     options = _STREAM_OPTIONS | {"tls_verify": "1", "ca_file": ca_bundle}
     try:

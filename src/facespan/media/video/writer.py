@@ -36,26 +36,11 @@ def transcode_video(
     *,
     max_side: int | None = None,
 ) -> None:
-    """Write an upright H.264 and AAC copy of a video, with its timing and without metadata.
+    """Atomically write an upright H.264 and AAC copy, with its timing and without metadata.
 
-    The copy has the size of the first frame. Frames of another aspect ratio are letterboxed.
-
-    Parameters
-    ----------
-    source : Path | bytes
-        A path or the file content. The decodable part of a damaged video is written.
-    target : Path
-        The output path, which is replaced atomically.
-    draw : DrawCallback, optional
-        Called with each full-size frame, which it may modify in place, and its time. Returns the
-        pixels to encode.
-    max_side : int, optional
-        The maximum width and height of the output, in pixels.
-
-    Raises
-    ------
-    MediaError
-        If `source` has no decodable frame or `target` cannot be written.
+    `draw` receives each full-size frame, which it may modify, and its time. The copy has the size
+    of the first frame, limited to `max_side`; other aspect ratios are letterboxed. The decodable
+    part of a damaged video is written.
     """
     with (
         closing(read_video(source, decode_all_frames=True)) as frames,

@@ -70,22 +70,7 @@ def format_timeline(
 
 
 def check_timeline(files: Iterable[str], output_format: str) -> None:
-    """Check, before analyzing videos, that a format can describe them.
-
-    Parameters
-    ----------
-    files : iterable of str
-        The paths of the videos. Unreadable ones are ignored.
-    output_format : str
-        One of `TIMELINE_FORMATS`.
-
-    Raises
-    ------
-    UsageError
-        If the format is unknown, or cannot represent the frame rates of the videos.
-    FacespanError
-        If the format needs the `timeline` extra and that is not installed.
-    """
+    """Raise if `output_format` cannot describe the readable videos or lacks its extra."""
     timings = {}
     for file in files:
         try:

@@ -12,18 +12,7 @@ from facespan.output.timeline.layout import Layout, SourceVideo
 
 
 def format_fcpxml(layout: Layout) -> str:
-    """Serialize a timeline as FCPXML 1.8, with one lane for each track.
-
-    Parameters
-    ----------
-    layout : Layout
-        The timeline, with at least one clip.
-
-    Returns
-    -------
-    str
-        The document.
-    """
+    """Serialize a timeline as FCPXML 1.8, with one lane for each track."""
     root, timing = Element("fcpxml", version="1.8"), layout.timing
     resources = SubElement(root, "resources")
     clips = [clip for track in layout.tracks.values() for clip in track]

@@ -15,17 +15,7 @@ _UNSAFE_CHARACTERS = re.compile("[\0-\x1f\x7f-\x9f\u2028\u2029\ud800-\udfff\ufff
 
 @dataclass(frozen=True)
 class SourceVideo:
-    """A video that clips refer to.
-
-    Attributes
-    ----------
-    name : str
-        The printable file name.
-    url : str
-        The absolute file URL.
-    timing : VideoTiming
-        The frame rate and timecode.
-    """
+    """A video that clips refer to, with its printable name and absolute file URL."""
 
     name: str
     url: str
@@ -36,16 +26,8 @@ class SourceVideo:
 class Clip:
     """One appearance on a track.
 
-    Attributes
-    ----------
-    person : str
-        The printable name.
-    source : SourceVideo
-        The video.
-    source_start, frame_count : int
-        The source timecode of the first frame as a frame count, and the duration in source frames.
-    record_start, record_end : int
-        The position in timeline frames, counted from the start of the timeline.
+    `source_start`, a timecode, and `frame_count` are in source frames. `record_start` and
+    `record_end` are in timeline frames from the start of the timeline.
     """
 
     person: str
@@ -58,19 +40,7 @@ class Clip:
 
 @dataclass(frozen=True)
 class Layout:
-    """A timeline.
-
-    Attributes
-    ----------
-    name : str
-        The title.
-    timing : VideoTiming
-        The timing of the first video, which supplies the frame rate and size of the timeline.
-    start_frame : int
-        The timecode at which the timeline starts, as a frame count.
-    tracks : dict
-        The clips in time order, by track name.
-    """
+    """A timeline with the `timing` of its first video, and its clips in order by track name."""
 
     name: str
     timing: VideoTiming
@@ -81,21 +51,10 @@ class Layout:
 def arrange_clips(
     appearances: Sequence[Appearance], timings: Mapping[str, VideoTiming], *, reel: bool
 ) -> Layout:
-    """Arrange appearances on tracks.
+    """Arrange appearances, which are in time order for each person, on tracks.
 
-    Parameters
-    ----------
-    appearances : sequence of Appearance
-        The appearances, in time order for each person.
-    timings : mapping
-        The timing of each video by path, in timeline order. There is at least one.
-    reel : bool
-        Put the clips back to back on one track. Otherwise each person has a track, on which the
-        clips keep their positions in the videos, and the videos follow each other.
-
-    Returns
-    -------
-    Layout
+    A reel has its clips back to back on one track. Otherwise each person has a track, on which the
+    clips keep their positions, and the videos follow each other in the order of `timings`.
     """
     sources = {
         file: SourceVideo(_sanitize_text(Path(file).name), Path(file).absolute().as_uri(), timing)

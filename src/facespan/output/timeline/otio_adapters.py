@@ -13,20 +13,7 @@ _MARKER_COLORS = "RED", "GREEN", "BLUE", "CYAN", "MAGENTA", "YELLOW"  # those th
 
 
 def format_with_adapter(layout: Layout, output_format: str) -> str:
-    """Serialize a timeline.
-
-    Parameters
-    ----------
-    layout : Layout
-        The timeline. For an EDL it has one track.
-    output_format : {"otio", "edl", "xml"}
-        The format.
-
-    Returns
-    -------
-    str
-        The document.
-    """
+    """Serialize a timeline as "otio", "xml" or "edl". An EDL must have one track."""
     timeline = _build_timeline(layout, output_format)
     document: str = otio.adapters.write_to_string(timeline, _ADAPTER_NAMES[output_format])
     if output_format != "edl":
