@@ -37,7 +37,7 @@ def collect_examples():
 
 
 @pytest.fixture(scope="module")
-def example_directory(tmp_path_factory, input_cases_directory, engine_file):
+def example_directory(tmp_path_factory, input_cases_directory, sface_reference):
     """A directory with the files and the gallery that the examples refer to."""
     directory = tmp_path_factory.mktemp("manual")
     first_series, second_series = datasets.list_pointing(1), datasets.list_pointing(2)
@@ -58,7 +58,7 @@ def example_directory(tmp_path_factory, input_cases_directory, engine_file):
         shutil.copy(source, directory / name)
     pairs = "Person08 1 2\nPerson08 1 Person09 1\nPerson09 1 2\nPerson09 2 Person10 1\n"
     (directory / "pairs.txt").write_text(pairs)
-    with facespan.Gallery(directory / "faces.db", engine_file) as gallery:
+    with facespan.Gallery(directory / "faces.db", sface_reference) as gallery:
         gallery.enroll("Ada", directory / "ada.jpg")
         gallery.enroll_folder(directory / "people")
     return directory
@@ -66,14 +66,14 @@ def example_directory(tmp_path_factory, input_cases_directory, engine_file):
 
 @pytest.mark.parametrize(("language", "script"), list(collect_examples()))
 def test_example_exits_successfully(
-    language, script, example_directory, tmp_path, engine_file, request
+    language, script, example_directory, tmp_path, sface_reference, request
 ):
     directory = shutil.copytree(example_directory, tmp_path / "user")
     environment = os.environ | {
         "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}",
         "FACESPAN_TOKEN": service.TOKEN,
-        # Python examples create galleries, which would otherwise download the default engine.
-        "FACESPAN_ENGINE": str(engine_file) if language == "python" else "",
+        # Python examples create galleries, and without the real data `sface` is a substitute.
+        "FACESPAN_ENGINE": sface_reference if language == "python" else "",
     }
     script = script.replace("camera:0", "party.mp4")
     if POSTGRES_URL in script:

@@ -1,9 +1,8 @@
-"""The speed and error of int8 on PRelu networks, with each aligned LFW face embedded once.
+"""The speed and error of int8, with each aligned LFW face embedded once.
 
 python -m benchmarks.speed.int8
 """
 
-import tempfile
 import time
 from pathlib import Path
 
@@ -13,18 +12,6 @@ from benchmarks import datasets
 from benchmarks.tables import format_table
 from facespan.engines import load_engine
 from facespan.media.image.decoding import read_image
-from tests.embedding.networks import save_sface_like_network
-
-_ENGINE_FILE = """
-detector.kind = "cascade"
-[descriptor]
-kind = "onnx"
-file = "net.onnx"
-channels = "rgb"
-mean = 0
-std = 1
-threshold = 0.4
-"""
 
 
 def load_aligned_faces(engine, person_count):
@@ -38,11 +25,11 @@ def load_aligned_faces(engine, person_count):
     ]
 
 
-def compare_precisions(engine_path, crops):
+def compare_precisions(reference, crops):
     """Return the CPU milliseconds per face of both precisions, and the error of int8."""
     embeddings, milliseconds = [], []
     for suffix in "", "+int8":
-        engine = load_engine(f"{engine_path}{suffix}")
+        engine = load_engine(f"{reference}{suffix}")
         start = time.thread_time()
         embeddings.append(engine.compute_embeddings(crops))
         milliseconds.append(1000 * (time.thread_time() - start) / len(crops))
@@ -57,16 +44,10 @@ def compare_precisions(engine_path, crops):
 
 
 def benchmark_int8(person_count=100):
-    """Compare the precisions on MobileFace and on a network of SFace's shape."""
-    mobileface_path = datasets.get_data_directory() / "models" / "mobileface.toml"
-    crops = load_aligned_faces(load_engine(mobileface_path), person_count)
-    with tempfile.TemporaryDirectory() as directory:
-        save_sface_like_network(Path(directory, "net.onnx"), width=32)
-        (random_path := Path(directory, "engine.toml")).write_text(_ENGINE_FILE)
-        rows = [
-            ["MobileFace", *compare_precisions(mobileface_path, crops)],
-            ["SFace's shape, random weights", *compare_precisions(random_path, crops)],
-        ]
+    """Compare the precisions on each neural engine."""
+    references = {name: datasets.get_engine_reference(name) for name in datasets.ENGINE_NAMES}
+    crops = load_aligned_faces(load_engine(references["sface"]), person_count)
+    rows = [[name, *compare_precisions(references[name], crops)] for name in references]
     return ["Network", "float32, ms", "int8, ms", "Mean cosine", "Relative error"], rows
 
 

@@ -3,8 +3,8 @@
 python -m benchmarks.speed.peers [PART...] [--rounds N] [--deepface PYTHON]
 [--face_recognition PYTHON]
 
-The default parts are camera, heic, small, sface, http, wider and cold. The parts clips and hd time
-video. Set FACESPAN_BASELINE to the `src` directory of release 0.1.0 to measure it too.
+The default parts are camera, heic, small, http, wider and cold. The parts clips and hd time
+video. Set FACESPAN_BASELINE to the `src` directory of another release to measure it too.
 """
 
 import argparse
@@ -13,7 +13,6 @@ import shutil
 import sys
 import time
 from collections import defaultdict
-from dataclasses import replace
 from itertools import product
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -22,7 +21,7 @@ from PIL import Image
 
 from benchmarks import camera_photos, datasets, scenes
 from benchmarks.processes import ProcessResult, time_process
-from benchmarks.speed import peer, service
+from benchmarks.speed import service
 from benchmarks.speed.speed_comparison import (
     FACESPAN,
     FACESPAN_INT8,
@@ -37,18 +36,7 @@ from benchmarks.speed.speed_comparison import (
 from benchmarks.tables import format_table
 from facespan import Box
 from facespan.media.video.reader import get_video_duration, read_video
-from tests.embedding.networks import save_sface_like_network
 
-_SFACE_SHAPE_ENGINE = f"""
-detector = {{ kind = "yunet", file = "{peer.DETECTOR_FILE}" }}
-[descriptor]
-kind = "onnx"
-file = "{peer.EMBEDDER_FILE}"
-channels = "rgb"
-mean = 0
-std = 1
-threshold = 0.4
-"""
 _MAX_FAMILY_FACES = 4
 _VIDEO_PROGRAMS = (
     FACESPAN,
@@ -70,7 +58,7 @@ def _create_detection_scorer(labels, min_height=0):
 
 def _list_baseline_programs():
     source = os.environ.get("FACESPAN_BASELINE")
-    return [Program("facespan 0.1.0", source=source)] if source else []
+    return [Program("facespan, baseline", source=source)] if source else []
 
 
 def benchmark_camera_photos(comparison, stride=2):
@@ -168,22 +156,6 @@ def benchmark_small_photos(comparison, person_count=1000, probe_count=2000):
     )
 
 
-def benchmark_sface_shape(comparison, probe_count=1000):
-    """Time a network with the layers of SFace. Its weights are random, so names mean nothing."""
-    comparison = replace(comparison, directory=comparison.directory / "sface")
-    save_sface_like_network(comparison.models / peer.EMBEDDER_FILE, width=32)
-    (engine_path := comparison.models / "sface-shape.toml").write_text(_SFACE_SHAPE_ENGINE)
-    comparison.engine = str(engine_path)
-    comparison.enroll_people("references", _select_lfw(1, 0)[0])
-    return comparison.compare_programs(
-        f"{probe_count:,} LFW photos, SFace's shape",
-        "identify",
-        comparison.copy_dataset("probes", _select_lfw(1000, probe_count)[1]),
-        [FACESPAN, FACESPAN_INT8, OPENCV, configure_opencv(1, 0.7)],
-        lambda rows: f"{sum(row['box'] is not None for row in rows):,} faces",
-    )
-
-
 def benchmark_http(comparison, probe_count=2000):
     """Send one LFW photo per request. The CPU time includes that of the clients."""
     references, probes = _select_lfw(100, probe_count)
@@ -271,7 +243,6 @@ if __name__ == "__main__":
         "camera": benchmark_camera_photos,
         "heic": benchmark_heic_photos,
         "small": benchmark_small_photos,
-        "sface": benchmark_sface_shape,
         "http": benchmark_http,
         "wider": benchmark_wider,
         "cold": benchmark_cold_start,

@@ -49,13 +49,14 @@ class SpeedComparison:
     interpreters: dict[str, str] = field(default_factory=dict)
     """The Python interpreter of each library that has its own environment."""
     rounds: int = 1
-    engine: str = field(default_factory=datasets.get_engine_reference)
+    engine: str = field(default_factory=lambda: datasets.get_engine_reference("sface"))
+    """The other libraries run the model files of `sface`."""
 
     def __post_init__(self):
         self.models = self.directory / ".deepface" / "weights"
         self.models.mkdir(parents=True)
-        shutil.copy(datasets.get_data_directory() / "models" / peer.DETECTOR_FILE, self.models)
-        shutil.copy(datasets.get_data_directory() / "models" / peer.EMBEDDER_FILE, self.models)
+        for name in (peer.DETECTOR_FILE, peer.EMBEDDER_FILE):
+            (self.models / name).symlink_to(datasets.get_data_directory() / "models" / name)
 
     def copy_dataset(self, name, people):
         for person, paths in people.items():

@@ -20,9 +20,11 @@ FIELDS = [
 
 
 def test_enroll_directory_then_identify_returns_expected_names(
-    run_cli, known_people_directory, input_cases_directory, engine_file
+    run_cli, known_people_directory, input_cases_directory, sface_reference
 ):
-    assert run_cli("enroll", "--folder", known_people_directory, "--engine", engine_file).code == 0
+    assert (
+        run_cli("enroll", "--folder", known_people_directory, "--engine", sface_reference).code == 0
+    )
     assert run_cli("enroll", "--folder", known_people_directory).code == 0
     result = run_cli(
         "identify",

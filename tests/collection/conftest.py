@@ -7,8 +7,8 @@ from tests.storage.conftest import create_location, location  # noqa: F401
 
 
 @pytest.fixture
-def empty_gallery(tmp_path, engine_file):
-    with Gallery(tmp_path / "empty.db", engine_file) as gallery:
+def empty_gallery(tmp_path, sface_reference):
+    with Gallery(tmp_path / "empty.db", sface_reference) as gallery:
         yield gallery
 
 

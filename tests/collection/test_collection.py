@@ -13,8 +13,8 @@ from facespan.extraction.extractor import TemplateExtractor
 
 
 @pytest.fixture
-def gallery(enrolled_gallery_path):
-    with Gallery(enrolled_gallery_path) as gallery:
+def gallery(sface_gallery_path):
+    with Gallery(sface_gallery_path) as gallery:
         yield gallery
 
 
@@ -97,7 +97,7 @@ def test_identify_extracts_modified_or_unreadable_file_again(
 
 
 def test_faces_are_stored_only_on_request_and_purged_after_expiry(
-    gallery, enrolled_gallery_path, input_cases_directory, monkeypatch
+    gallery, sface_gallery_path, input_cases_directory, monkeypatch
 ):
     gallery.identify(input_cases_directory / "stranger.jpg")
     assert gallery.kept.files() == []
@@ -114,15 +114,13 @@ def test_faces_are_stored_only_on_request_and_purged_after_expiry(
     assert [Path(indexed.file).name for indexed in gallery.kept.files()] == ["clean.jpg"]
     assert gallery.clusters() == []
     gallery.kept.delete_expired()
-    assert crop[1000:1064] not in enrolled_gallery_path.read_bytes()
+    assert crop[1000:1064] not in sface_gallery_path.read_bytes()
 
 
-def test_identify_processes_all_lookup_batches(
-    enrolled_gallery_path, datasets_directory, monkeypatch
-):
+def test_identify_processes_all_lookup_batches(sface_gallery_path, datasets_directory, monkeypatch):
     monkeypatch.setattr("facespan.collection.template_cache._LOOKUP_BATCH_SIZE", 5)
     images, stop = sorted(map(str, (datasets_directory / "cfp" / "001").iterdir())), Event()
-    with Gallery(enrolled_gallery_path) as gallery:
+    with Gallery(sface_gallery_path) as gallery:
         expected = gallery.identify(images)
         gallery.identify(images[::3], keep=True)
         for keep in (False, True, True):

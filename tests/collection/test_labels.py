@@ -128,7 +128,7 @@ def test_labeled_face_wins_the_competition_for_its_name(empty_gallery, tmp_path,
     assert [row.name for row in empty_gallery.identify(path, **options)] == [None, "Ada"]
 
 
-def test_track_label_survives_another_engine(empty_gallery, input_cases_directory, sface_reference):
+def test_track_label_survives_another_engine(empty_gallery, input_cases_directory, engine_file):
     path = input_cases_directory / "hard_cut.mp4"
     empty_gallery.index_files(path)
     first, second = empty_gallery.find_faces()
@@ -136,7 +136,7 @@ def test_track_label_survives_another_engine(empty_gallery, input_cases_director
     empty_gallery.label_face(second.face_id, "Bob")
     assert empty_gallery.find_faces(people=["Ada", "Bob"]) == []  # never at the same time
     empty_gallery.ignore_face(second.face_id)
-    empty_gallery.reindex(sface_reference)
+    empty_gallery.reindex(engine_file)
     rows = empty_gallery.identify(path)
     assert [(row.name, row.source) for row in rows] == [("Ada", "label"), (None, "label")]
 
@@ -166,7 +166,8 @@ def test_uncertain_faces_are_those_near_their_threshold(empty_gallery, get_photo
     empty_gallery.enroll("Ada", get_photos(2)[0])
     empty_gallery.index_files([get_photos(2)[0].parent, *get_photos(3)[:4]])
     rows = [row for row in empty_gallery.find_faces() if row.source != "label"]
-    ratios = {row.face_id: row.score / row.threshold for row in rows}
+    mean = empty_gallery.engine.impostor_mean
+    ratios = {row.face_id: (row.score - mean) / (row.threshold - mean) for row in rows}
     uncertain = empty_gallery.find_uncertain_faces()
     assert min(ratios.values()) < 0.7
     assert max(ratios.values()) > 1.5

@@ -33,8 +33,8 @@ def test_evaluate_runs_three_protocols_by_default_and_writes_no_files(
 
 
 @pytest.mark.real_data("CFP's profiles")
-def test_evaluate_matches_identify_on_adapted_gallery(dataset_directory, engine_file, tmp_path):
-    with facespan.Gallery(tmp_path / "g.db", engine_file) as gallery:
+def test_evaluate_matches_identify_on_adapted_gallery(dataset_directory, sface_reference, tmp_path):
+    with facespan.Gallery(tmp_path / "g.db", sface_reference) as gallery:
         for person in dataset_directory.iterdir():
             gallery.enroll(person.name, sorted(person.glob("frontal-*")), force=True)
         gallery.adapt(method="whitening")
@@ -72,11 +72,11 @@ def test_evaluate_matches_identify_on_adapted_gallery(dataset_directory, engine_
         probe="frontal-02*",
         draws=0,
     )
-    assert (before.engine, before.method, before.fitted_on) == ("mobilefacenet", "none", ())
+    assert (before.engine, before.method, before.fitted_on) == ("sface", "none", ())
 
 
 def test_evaluate_applies_quality_like_identify_and_verify(
-    dataset_directory, engine_file, tmp_path, monkeypatch
+    dataset_directory, sface_reference, tmp_path, monkeypatch
 ):
     monkeypatch.chdir(tmp_path)
     for path in dataset_directory.glob("00[1-4]/frontal-0[12].jpg"):
@@ -84,10 +84,10 @@ def test_evaluate_applies_quality_like_identify_and_verify(
         image = Image.open(path)
         blurred = image.filter(ImageFilter.GaussianBlur(image.width / 35))
         blurred.save(Path("blurred", path.parent.name, path.name))
-    with facespan.Gallery("g.db", engine_file) as gallery:
+    with facespan.Gallery("g.db", sface_reference) as gallery:
         for path in sorted(Path("blurred").glob("*/frontal-01.jpg")):
             gallery.enroll(path.parent.name, path, force=True)
-        evaluation = facespan.evaluate("blurred", engine_file, enroll="*01.jpg", draws=0)
+        evaluation = facespan.evaluate("blurred", sface_reference, enroll="*01.jpg", draws=0)
         result = evaluation.results["open-set"]
         assert result.mistakes and "below 0.5" in result.breakdown["quality"]
         for case in result.mistakes:
@@ -95,11 +95,11 @@ def test_evaluate_applies_quality_like_identify_and_verify(
             assert case.threshold == pytest.approx(identification.threshold, abs=1e-3)
     Path("pairs.txt").write_text("001 1 2\n002 1 2\n001 1 002 2\n002 1 003 1")
     mistakes = (
-        facespan.evaluate("blurred", engine_file, pairs="pairs.txt").results["pairs"].mistakes
+        facespan.evaluate("blurred", sface_reference, pairs="pairs.txt").results["pairs"].mistakes
     )
     assert mistakes
     for case in mistakes:
-        verification = facespan.verify(case.probe.file, case.other.file, engine_file)
+        verification = facespan.verify(case.probe.file, case.other.file, sface_reference)
         assert (bool(verification), verification.threshold) == (False, case.threshold)
 
 
@@ -168,31 +168,33 @@ def test_evaluate_counts_undetected_faces_as_misses_and_skips_unreadable_files(
         assert expected in err
 
 
-def test_sets_protocol_treats_video_as_one_probe(engine_file, tmp_path, datasets_directory):
+def test_sets_protocol_treats_video_as_one_probe(sface_reference, tmp_path, datasets_directory):
     for person, videos in (("signer-c", ("book", "learn")), ("signer-e", ("hungry",))):
         (tmp_path / person).mkdir()
         for video in videos:
             (tmp_path / person / video).symlink_to(
                 datasets_directory / "clips" / person / f"{video}.mkv"
             )
-    result = facespan.evaluate(tmp_path, engine_file, protocols="sets", probe="learn").results[
+    result = facespan.evaluate(tmp_path, sface_reference, protocols="sets", probe="learn").results[
         "sets"
     ]
     assert result.counts["probes"] == result.measures["rank_1"].value == 1
 
 
-def test_pairs_protocol_scores_match_verify(run_cli, dataset_directory, engine_file, tmp_path):
+def test_pairs_protocol_scores_match_verify(run_cli, dataset_directory, sface_reference, tmp_path):
     shutil.copytree(dataset_directory, "own", ignore=shutil.ignore_patterns("profile-*"))
     shutil.copyfile(dataset_directory / "005" / "frontal-03.jpg", "own/003/frontal-03.jpg")
     lines = "001 1 2", "002 1 2", "003 1 3", "001 1 002 2", "002 1 003 1", "001 2 003 1"
     (tmp_path / "pairs.txt").write_text("\n".join(lines))
-    evaluation = facespan.evaluate("own", engine_file, pairs="pairs.txt")
+    evaluation = facespan.evaluate("own", sface_reference, pairs="pairs.txt")
     [error_case] = evaluation.results["pairs"].mistakes
-    verification = facespan.verify("own/003/frontal-01.jpg", "own/003/frontal-03.jpg", engine_file)
+    verification = facespan.verify(
+        "own/003/frontal-01.jpg", "own/003/frontal-03.jpg", sface_reference
+    )
     assert (error_case.score, error_case.threshold) == (verification.score, verification.threshold)
     assert (error_case.kind, evaluation.files) == ("false non-match", 6)
     code, out, _ = run_cli(
-        "evaluate", "own", "--pairs", "pairs.txt", "--engine", engine_file, "--report", "r.html"
+        "evaluate", "own", "--pairs", "pairs.txt", "--engine", sface_reference, "--report", "r.html"
     )
     assert (code, "Accuracy" in out, "standard error" in out) == (0, True, True)
     assert "False non-matches" in (tmp_path / "r.html").read_text()

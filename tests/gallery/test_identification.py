@@ -14,21 +14,22 @@ from facespan import Gallery, MediaError, NotFoundError, UsageError
 
 
 @pytest.fixture
-def gallery(enrolled_gallery_path):
-    with Gallery(enrolled_gallery_path) as gallery:
+def gallery(sface_gallery_path):
+    with Gallery(sface_gallery_path) as gallery:
         yield gallery
 
 
 def test_identify_returns_expected_result_for_each_input_case(
-    gallery, data_directory, input_cases_directory
+    each_engine_reference, copy_enrolled_gallery, data_directory, input_cases_directory, tmp_path
 ):
     with (data_directory / "inputs/expected.tsv").open(encoding="utf-8") as file:
         rows = csv.DictReader(file, delimiter="\t")
         expected = {row["file"]: sorted(row["expected"].split("+")) for row in rows}
     actual = {}
-    for row in gallery.identify(input_cases_directory):
-        actual.setdefault(Path(row.file).name, []).append(row.name or row.status)
-        assert bool(row.error) == (row.status == "error")
+    with Gallery(copy_enrolled_gallery(each_engine_reference, tmp_path)) as gallery:
+        for row in gallery.identify(input_cases_directory):
+            actual.setdefault(Path(row.file).name, []).append(row.name or row.status)
+            assert bool(row.error) == (row.status == "error")
     assert {file: sorted(results) for file, results in actual.items()} == expected
 
 
@@ -101,10 +102,10 @@ def test_identify_returns_identical_results_across_threads(gallery, input_cases_
 
 
 def test_identify_reflects_changes_from_another_connection(
-    gallery, enrolled_gallery_path, input_cases_directory
+    gallery, sface_gallery_path, input_cases_directory
 ):
     assert gallery.identify(input_cases_directory / "stranger.jpg")[0].status == "unknown"
-    with Gallery(enrolled_gallery_path) as other:
+    with Gallery(sface_gallery_path) as other:
         other.enroll("new", input_cases_directory / "stranger.jpg")
         other.rename("person03", "renamed")
         other.remove("person07")
@@ -124,9 +125,9 @@ def test_identify_reflects_changes_from_another_connection(
         ("group.jpg", "undecided"),
     ],
 )
-def test_verify_returns_expected_decision(input_cases_directory, engine_file, other, result):
+def test_verify_returns_expected_decision(input_cases_directory, sface_reference, other, result):
     verification = facespan.verify(
-        input_cases_directory / "clean.jpg", input_cases_directory / other, engine_file
+        input_cases_directory / "clean.jpg", input_cases_directory / other, sface_reference
     )
     assert (verification.result, bool(verification)) == (result, result == "same")
     assert bool(verification.reason) == (result == "undecided")
@@ -170,10 +171,10 @@ def test_overlapping_streams_restore_blas_thread_count(
 
 
 def test_verify_is_undecided_when_one_side_has_several_people(
-    input_cases_directory, known_people_directory, engine_file
+    input_cases_directory, known_people_directory, sface_reference
 ):
     verification = facespan.verify(
-        input_cases_directory / "clean.jpg", known_people_directory, engine_file
+        input_cases_directory / "clean.jpg", known_people_directory, sface_reference
     )
     assert (verification.result, "several people" in verification.reason) == ("undecided", True)
 

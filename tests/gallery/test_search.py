@@ -20,9 +20,9 @@ def group(input_cases_directory):
 
 
 @pytest.fixture(scope="module")
-def portrait(known_gallery, group):
+def portrait(sface_gallery, group):
     """One enrolled person, cropped from the group photo."""
-    x, y, width, height = next(row.box for row in known_gallery.identify(group) if row.name)
+    x, y, width, height = next(row.box for row in sface_gallery.identify(group) if row.name)
     return group[max(y - 40, 0) : y + height + 40, max(x - 25, 0) : x + width + 25].copy()
 
 
@@ -30,21 +30,21 @@ def list_decisions(rows):
     return [(row.name, row.box, row.threshold, row.quality, row.page) for row in rows]
 
 
-def test_search_of_analyzed_faces_equals_identify(known_gallery, group, portrait, tmp_path):
+def test_search_of_analyzed_faces_equals_identify(sface_gallery, group, portrait, tmp_path):
     pages = tmp_path / "pages.tif"
     Image.fromarray(group).save(pages, save_all=True, append_images=[Image.fromarray(portrait)])
     images = [group, portrait, pages]
-    results = FaceAnalyzer(known_gallery.engine).analyze_images(images)
-    actual = known_gallery.search([face for faces in results for face in faces])
-    expected = known_gallery.identify(images)
+    results = FaceAnalyzer(sface_gallery.engine).analyze_images(images)
+    actual = sface_gallery.search([face for faces in results for face in faces])
+    expected = sface_gallery.identify(images)
     assert list_decisions(actual) == list_decisions(expected)
     assert [row.score for row in actual] == pytest.approx([row.score for row in expected], abs=1e-5)
     assert [row.index for row in actual] == list(range(len(actual)))
     assert [row.face_number for row in expected] == [1, 2, 3, 4, 1, 1, 2, 3, 4, 5]
 
 
-def test_only_faces_of_one_image_compete(engine_file, group, portrait):
-    with Gallery(":memory:", engine_file) as gallery:
+def test_only_faces_of_one_image_compete(sface_reference, group):
+    with Gallery(":memory:", sface_reference) as gallery:
         analyzer = FaceAnalyzer(gallery.engine)
         first, second = analyzer.analyze_image(group)[:2]
         [other] = analyzer.analyze_image(group, boxes=[second])
@@ -54,11 +54,11 @@ def test_only_faces_of_one_image_compete(engine_file, group, portrait):
     assert [row.name for row in rows] == ["Ada", "Ada", None]
 
 
-def test_faces_of_another_engine_and_mixed_lists_are_refused(known_gallery, group):
+def test_faces_of_another_engine_and_mixed_lists_are_refused(sface_gallery, group):
     with pytest.raises(ConflictError, match="another engine"):
-        known_gallery.search(FaceAnalyzer("classic", cropped=True).analyze_image(group))
+        sface_gallery.search(FaceAnalyzer("classic", cropped=True).analyze_image(group))
     with pytest.raises(DataError, match="analyze_image"):
-        known_gallery.search(FaceAnalyzer(known_gallery.engine).detect_faces(group))
+        sface_gallery.search(FaceAnalyzer(sface_gallery.engine).detect_faces(group))
 
 
 def test_candidates_are_the_best_scores_and_change_no_decision(engine_file):
@@ -94,7 +94,7 @@ def test_every_method_accepts_bgr_arrays(engine_file, portrait):
     assert [row.score for row in rows] == pytest.approx([1] * 7, abs=1e-4)
 
 
-def test_stream_consumes_an_endless_iterator_with_a_reused_buffer(known_gallery, portrait):
+def test_stream_consumes_an_endless_iterator_with_a_reused_buffer(sface_gallery, portrait):
     consumed = []
 
     def generate_frames():
@@ -104,7 +104,7 @@ def test_stream_consumes_an_endless_iterator_with_a_reused_buffer(known_gallery,
             consumed.append(index)
             yield buffer
 
-    with closing(known_gallery.stream(generate_frames())) as stream:
+    with closing(sface_gallery.stream(generate_frames())) as stream:
         rows = [next(stream)]
         assert consumed == [0]
         rows += islice(stream, 29)
@@ -114,16 +114,16 @@ def test_stream_consumes_an_endless_iterator_with_a_reused_buffer(known_gallery,
     ]
 
 
-def test_stream_without_prefetch_requests_one_input_per_result(known_gallery):
+def test_stream_without_prefetch_requests_one_input_per_result(sface_gallery):
     frames = iter([np.zeros((8, 8, 3), np.uint8)] * 20)
-    stream = known_gallery.stream(frames, prefetch=False)
+    stream = sface_gallery.stream(frames, prefetch=False)
     assert [frames.__length_hint__() for _ in stream] == list(range(19, -1, -1))
 
 
-def test_stream_reads_a_cursor_and_raises_after_the_earlier_results(known_gallery):
+def test_stream_reads_a_cursor_and_raises_after_the_earlier_results(sface_gallery):
     with closing(sqlite3.connect(":memory:")) as connection:
         cursor = connection.execute("VALUES " + "('missing.jpg'), " * 12 + "(5)")
-        stream = known_gallery.stream(path for (path,) in cursor)
+        stream = sface_gallery.stream(path for (path,) in cursor)
         assert [row.status for row in islice(stream, 12)] == ["error"] * 12
         with pytest.raises(UsageError, match="not int"):
             next(stream)

@@ -58,10 +58,12 @@ def test_mirror_image_keeps_the_name(gallery, known_people_directory):
     assert [row.name for row in rows] == ["Ada", "Ada"]
 
 
-def test_verify_is_undecided_for_two_low_quality_faces(engine_file, regression_directory):
+def test_verify_is_undecided_for_two_low_quality_faces(each_engine_reference, regression_directory):
     directory = regression_directory / "cluster_masked"
     for other in ("person03_pan+15.jpg", "person07_pan+0.jpg"):
-        result = facespan.verify(directory / "person03_pan+0.jpg", directory / other, engine_file)
+        result = facespan.verify(
+            directory / "person03_pan+0.jpg", directory / other, each_engine_reference
+        )
         assert (result.result, "both faces have low quality" in result.reason) == (
             "undecided",
             True,

@@ -24,25 +24,25 @@ def cases_directory(data_directory):
         *("malformed_exif.png", "multi_page.tif", "rgb_12_bits_in_16.png", "nas_share"),
     ],
 )
-def test_regression_case_gives_expected_names(known_gallery, cases_directory, name):
+def test_regression_case_gives_expected_names(sface_gallery, cases_directory, name):
     with (cases_directory.parent / "expected.tsv").open() as file:
         expected = {row["file"]: row["expected"] for row in csv.DictReader(file, delimiter="\t")}
-    rows = known_gallery.identify([cases_directory / name])
+    rows = sface_gallery.identify([cases_directory / name])
     assert "+".join(row.name or row.status for row in rows) == expected[name]
     assert [row.page for row in rows] == ([1, 2] if name == "multi_page.tif" else [None])
     if name in ("missing_eoi.jpg", "truncated_100_bytes.jpg"):
         assert rows[0].box.overlap(Box(84, 82, 131, 159)) > 0.8
 
 
-def test_raw_file_is_identified(known_gallery, input_cases_directory):
+def test_raw_file_is_identified(sface_gallery, input_cases_directory):
     content = encode_dng(np.rot90(read_image(input_cases_directory / "clean.jpg")), orientation=6)
-    assert [row.name for row in known_gallery.identify(content)] == ["person03"]
+    assert [row.name for row in sface_gallery.identify(content)] == ["person03"]
 
 
-def test_each_page_gets_an_annotated_copy(known_gallery, cases_directory, tmp_path):
+def test_each_page_gets_an_annotated_copy(sface_gallery, cases_directory, tmp_path):
     path = cases_directory / "multi_page.tif"
     for _ in range(2):  # the second run replaces the copies
-        known_gallery.identify(path, annotate=tmp_path)
+        sface_gallery.identify(path, annotate=tmp_path)
     copies = sorted(tmp_path.iterdir())
     assert [copy.name for copy in copies] == [f"multi_page-page-{n}-annotated.jpg" for n in (1, 2)]
     for page, copy in enumerate(copies, 1):
@@ -50,20 +50,20 @@ def test_each_page_gets_an_annotated_copy(known_gallery, cases_directory, tmp_pa
         assert 0.002 < is_changed.mean() < 0.05
 
 
-def test_truncated_tiff_gives_its_whole_pages_and_an_error(known_gallery, cases_directory):
+def test_truncated_tiff_gives_its_whole_pages_and_an_error(sface_gallery, cases_directory):
     pages = [Image.fromarray(read_image(cases_directory / "multi_page.tif", n)) for n in (1, 2)]
     content = encode_image(pages[0], "TIFF", save_all=True, append_images=pages[1:])
-    first, second = known_gallery.identify(content[:-100_000])
+    first, second = sface_gallery.identify(content[:-100_000])
     assert (first.name, first.page) == ("person03", 1)
     assert second.error.startswith("page 2: ")
 
 
 def test_person_on_several_pages_is_named_on_each_and_enrolled(
-    enrolled_gallery_path, input_cases_directory, tmp_path
+    sface_gallery_path, input_cases_directory, tmp_path
 ):
     image = Image.open(input_cases_directory / "stranger.jpg")
     image.save(path := tmp_path / "scan.tif", save_all=True, append_images=[image])
-    with Gallery(enrolled_gallery_path) as gallery:
+    with Gallery(sface_gallery_path) as gallery:
         assert gallery.enroll("Sam", path).taken
         assert [(row.name, row.page) for row in gallery.identify(path)] == [("Sam", 1), ("Sam", 2)]
 
