@@ -8,18 +8,7 @@ Value = TypeVar("Value", bound=Hashable)
 
 
 def assign_greedily(ranked_pairs: Iterable[tuple[Key, Value]]) -> dict[Key, Value]:
-    """Accept each pair whose key and value are both unassigned.
-
-    Parameters
-    ----------
-    ranked_pairs : iterable of tuple
-        The candidate (key, value) pairs, best first.
-
-    Returns
-    -------
-    dict
-        The accepted pairs, in the same order. No value occurs twice.
-    """
+    """Accept each pair whose key and value are both unassigned."""
     assignments: dict[Key, Value] = {}
     assigned_values: set[Value] = set()
     for key, value in ranked_pairs:

@@ -10,18 +10,7 @@ from facespan.errors import FacespanError
 
 @contextmanager
 def translate_write_errors(target: Path) -> Iterator[None]:
-    """Convert an `OSError` in the context into an error that names the output file.
-
-    Parameters
-    ----------
-    target : Path
-        The file being written.
-
-    Raises
-    ------
-    FacespanError
-        If the context raises `OSError`.
-    """
+    """Convert an `OSError` in the context into an error that names the output file."""
     try:
         yield
     except OSError as error:
@@ -32,15 +21,7 @@ def translate_write_errors(target: Path) -> Iterator[None]:
 def stage_file(target: Path) -> Iterator[Path]:
     """Provide a temporary path that replaces `target` if the context exits without an error.
 
-    Parameters
-    ----------
-    target : Path
-        The destination, whose directory must exist.
-
-    Yields
-    ------
-    Path
-        The path to write, on the same file system as `target`.
+    The directory of `target` must exist.
     """
     from shutil import rmtree  # slow to import, and most commands write no file
 
@@ -58,22 +39,6 @@ def stage_file(target: Path) -> Iterator[Path]:
 
 @contextmanager
 def atomic_write(target: Path) -> Iterator[Path]:
-    """Combine `stage_file` with `translate_write_errors`.
-
-    Parameters
-    ----------
-    target : Path
-        The destination, whose directory must exist.
-
-    Yields
-    ------
-    Path
-        The temporary path to write.
-
-    Raises
-    ------
-    FacespanError
-        If writing or renaming fails.
-    """
+    """Combine `stage_file` with `translate_write_errors`."""
     with translate_write_errors(target), stage_file(target) as temporary_path:
         yield temporary_path

@@ -11,20 +11,7 @@ from importlib import import_module
 def create_member_loader(
     package: str, modules_by_name: Mapping[str, str]
 ) -> Callable[[str], object]:
-    """Create a `__getattr__` that returns members of other modules.
-
-    Parameters
-    ----------
-    package : str
-        The absolute name of the package that exports the members.
-    modules_by_name : mapping of str to str
-        The absolute name of the module that defines each member.
-
-    Returns
-    -------
-    callable
-        A function that raises `AttributeError` for any other name.
-    """
+    """Create a `__getattr__` that returns members of other modules."""
 
     def load_member(name: str) -> object:
         if name not in modules_by_name:
@@ -35,20 +22,7 @@ def create_member_loader(
 
 
 def create_submodule_loader(package: str, names: Collection[str]) -> Callable[[str], object]:
-    """Create a `__getattr__` that returns submodules of a package.
-
-    Parameters
-    ----------
-    package : str
-        The absolute name of the package.
-    names : collection of str
-        The names of the submodules.
-
-    Returns
-    -------
-    callable
-        A function that raises `AttributeError` for any other name.
-    """
+    """Create a `__getattr__` that returns submodules of a package."""
 
     def load_submodule(name: str) -> object:
         if name not in names:

@@ -12,23 +12,7 @@ MAX_METADATA_DEPTH = 32
 
 
 def encode_metadata(metadata: Metadata) -> str | None:
-    """Convert metadata to the text that a gallery stores.
-
-    Parameters
-    ----------
-    metadata : dict
-        JSON values under string keys.
-
-    Returns
-    -------
-    str or None
-        Compact ASCII JSON, which every backend can store; None if `metadata` is empty.
-
-    Raises
-    ------
-    UsageError
-        If `metadata` is not a JSON object, or exceeds `MAX_METADATA_BYTES` or `MAX_METADATA_DEPTH`.
-    """
+    """Validate metadata and encode it as ASCII JSON, which every backend stores; None if empty."""
     if not isinstance(metadata, dict):
         raise UsageError(f"metadata must be a JSON object, not {type(metadata).__name__}")
     _check_structure(metadata, 1)

@@ -20,16 +20,6 @@ def redact_url(url: str) -> str:
 
     These are the user information, the query, the fragment, the stream key of an RTMP address, and
     each path segment that is longer than 7 characters and is not made of words and short numbers.
-
-    Parameters
-    ----------
-    url : str
-        A stream address. Other text is returned unchanged.
-
-    Returns
-    -------
-    str
-        The address with those parts replaced by ``***``.
     """
     if not (match := _URL_PATTERN.fullmatch(url)):
         return url

@@ -24,16 +24,8 @@ MAX_COSINE = 0.9999  # keeps arctanh finite
 class NonMatedScores(NamedTuple):
     """Comparisons between different identities, as arrays of shape (n_comparisons,).
 
-    Attributes
-    ----------
-    cosines : ndarray
-        Cosine similarities of the mean embeddings.
-    scores : ndarray
-        Fused scores.
-    comparison_types : ndarray
-        Results of `classify_comparison`.
-    is_train_identity : ndarray of bool
-        Whether the gallery identity was in the model's training set.
+    `cosines` compare the mean embeddings, and `scores` are fused. `is_train_identity` refers to the
+    gallery identity.
     """
 
     cosines: FloatArray
@@ -49,17 +41,8 @@ def fit_calibration(
 
     A gallery may contain training identities or unseen ones, so both cases are calibrated.
 
-    Parameters
-    ----------
-    folds : sequence of (ScoringModel, GalleryProbeSplit)
-        Each fold's model, and its validation split with training identities as distractors.
-    scale_factor : float
-        The scale of the final model's non-mated scores, relative to that of the folds' models.
-
-    Returns
-    -------
-    Calibration
-        Whichever of the two calibrations has the higher threshold.
+    The calibration with the higher threshold is returned. `scale_factor` is the scale of the final
+    model's non-mated scores, relative to that of the folds' models.
     """
     non_mated = NonMatedScores(
         *map(
@@ -101,18 +84,7 @@ def estimate_calibration(
 ) -> Calibration:
     """Fit the tail of a non-mated score distribution.
 
-    Parameters
-    ----------
-    non_mated : NonMatedScores
-        The comparisons.
-    pair_count : int
-        The number of distinct identity pairs among them. A small count raises the threshold.
-    scale_factor : float
-        Multiplies the estimated scale.
-
-    Returns
-    -------
-    Calibration
+    `pair_count` is the number of distinct identity pairs. A small count raises the threshold.
     """
 
     def estimate_scale(normalized_scores: FloatArray) -> float:

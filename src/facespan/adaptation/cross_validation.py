@@ -28,28 +28,14 @@ REPEAT_COUNT = 3
 
 
 class ValidationMetrics(NamedTuple):
-    """Per-identity metrics in [0, 1]; see `GalleryProbeSplit.compute_metrics`.
-
-    Attributes
-    ----------
-    rank1, expected_rank1 : ndarray of shape (n_probed_identities,)
-    """
+    """Per-identity metrics in [0, 1]; see `GalleryProbeSplit.compute_metrics`."""
 
     rank1: FloatArray
     expected_rank1: FloatArray
 
 
 class Fold:
-    """Training identities and a gallery/probe split of the held-out identities.
-
-    Parameters
-    ----------
-    identities : sequence of LabeledFaces
-    validation_indices : ndarray of shape (n_validation_identities,)
-        Indices of the held-out identities.
-    seed : int
-        Seed for fitting.
-    """
+    """Training identities and a gallery/probe split of the held-out identities."""
 
     def __init__(
         self, identities: Sequence[LabeledFaces], validation_indices: IntArray, seed: int
@@ -71,14 +57,7 @@ class Fold:
     def compute_component_scores(self, parameters: MethodParameters) -> list[FloatArray]:
         """Compute the validation scores before fusion, cached across methods.
 
-        Parameters
-        ----------
-        parameters : MethodParameters
-
-        Returns
-        -------
-        list of ndarray of shape (n_comparison_rows, n_validation_identities)
-            Mean-embedding scores, then subspace scores if the method has them.
+        These are the mean-embedding scores, then the subspace scores if the method has them.
         """
         projection, subspace_method = METHOD_SPECS[parameters.method]
         mean_key = projection or "plain", parameters.shrinkage
@@ -92,16 +71,7 @@ class Fold:
         return [self._score_cache[key] for key in keys]
 
     def compute_fused_scores(self, parameters: MethodParameters) -> FloatArray:
-        """Compute the validation scores of a method.
-
-        Parameters
-        ----------
-        parameters : MethodParameters
-
-        Returns
-        -------
-        ndarray of shape (n_comparison_rows, n_validation_identities)
-        """
+        """Compute the validation scores of a method."""
         components = self.compute_component_scores(parameters)
         return fuse_scores(
             components,
@@ -110,19 +80,7 @@ class Fold:
 
 
 class CrossValidator:
-    """Cross-validation folds, each holding out a third of the multi-sample identities.
-
-    Parameters
-    ----------
-    identities : sequence of LabeledFaces
-    seed : int
-        Seed for fold assignment and fitting.
-
-    Attributes
-    ----------
-    chance_accuracy : float
-        Rank-1 accuracy of random guessing.
-    """
+    """Cross-validation folds, each holding out a third of the multi-sample identities."""
 
     def __init__(self, identities: Sequence[LabeledFaces], seed: int) -> None:
         rng = np.random.default_rng(seed)
@@ -143,55 +101,17 @@ class CrossValidator:
         )[1]
 
     def evaluate_model(self, model: ScoringModel) -> ValidationMetrics:
-        """Evaluate an already fitted model on every validation split.
-
-        Parameters
-        ----------
-        model : ScoringModel
-
-        Returns
-        -------
-        ValidationMetrics
-        """
+        """Evaluate an already fitted model on every validation split."""
         return self._aggregate_metrics(fold.split.compute_scores(model) for fold in self._folds)
 
     def cross_validate(self, parameters: MethodParameters) -> ValidationMetrics:
-        """Fit a method on each fold and evaluate it on the held-out identities.
-
-        Parameters
-        ----------
-        parameters : MethodParameters
-
-        Returns
-        -------
-        ValidationMetrics
-
-        Raises
-        ------
-        DataError
-            If the method cannot be fitted to a fold.
-        """
+        """Fit a method on each fold and evaluate it on the held-out identities."""
         return self._aggregate_metrics(
             fold.compute_fused_scores(parameters) for fold in self._folds
         )
 
     def tune_parameters(self, method: str) -> MethodParameters:
-        """Select the shrinkage by expected rank-1 accuracy, then fit the fusion weight.
-
-        Parameters
-        ----------
-        method : str
-            Key of `METHOD_SPECS`.
-
-        Returns
-        -------
-        MethodParameters
-
-        Raises
-        ------
-        DataError
-            If the method cannot be fitted to a fold.
-        """
+        """Select the shrinkage by expected rank-1 accuracy, then fit the fusion weight."""
         projection, subspace_method = METHOD_SPECS[method]
         parameters = MethodParameters(method, float(projection is None))
         if projection in ("whitening", "wccn"):
@@ -212,16 +132,7 @@ class CrossValidator:
         return parameters
 
     def calibrate_method(self, parameters: MethodParameters) -> Calibration:
-        """Calibrate a method on the non-mated scores of all folds.
-
-        Parameters
-        ----------
-        parameters : MethodParameters
-
-        Returns
-        -------
-        Calibration
-        """
+        """Calibrate a method on the non-mated scores of all folds."""
         return fit_calibration(
             [
                 (

@@ -30,12 +30,7 @@ SubspaceMethod = Literal["msm", "cmsm"]
 class MethodSpec(NamedTuple):
     """The components of a method. If both are set, their scores are fused.
 
-    Attributes
-    ----------
-    projection : str or None
-        Transform under which mean embeddings are compared; "plain" is the identity.
-    subspace_method : {"msm", "cmsm"} or None
-        How image set subspaces are compared.
+    `projection` is the transform under which mean embeddings are compared; "plain" is the identity.
     """
 
     projection: ProjectionMethod | None
@@ -62,17 +57,7 @@ METHODS = ("none", *METHOD_SPECS)
 
 
 class MethodParameters(NamedTuple):
-    """A method and its hyperparameters.
-
-    Attributes
-    ----------
-    method : str
-        Key of `METHOD_SPECS`.
-    subspace_weight : float
-        Fusion weight of the subspace score, in [0, 1].
-    shrinkage : float
-        Regularization of the whitening methods.
-    """
+    """A method and its hyperparameters."""
 
     method: str
     subspace_weight: float = 0.0
@@ -80,14 +65,7 @@ class MethodParameters(NamedTuple):
 
 
 class MethodFitter:
-    """Fit and cache transforms on the training identities.
-
-    Parameters
-    ----------
-    identities : sequence of LabeledFaces
-    seed : int
-        Seed for the GDA landmarks.
-    """
+    """Fit and cache transforms on the training identities."""
 
     def __init__(self, identities: Sequence[LabeledFaces], seed: int) -> None:
         self._identities, self._seed = identities, seed
@@ -101,20 +79,7 @@ class MethodFitter:
     ) -> ScoringModel:
         """Build a method's scoring model, fitting the components that are not cached.
 
-        Parameters
-        ----------
-        parameters : MethodParameters
-        calibration : Calibration
-            Stored in the model. The default is a placeholder, sufficient for ranking.
-
-        Returns
-        -------
-        ScoringModel
-
-        Raises
-        ------
-        DataError
-            If the method cannot be fitted to the training identities.
+        The default `calibration` is a placeholder, which is sufficient for ranking.
         """
         projection, subspace_method = METHOD_SPECS[parameters.method]
         transform = None

@@ -135,17 +135,9 @@ def select_scoring_model(
 
 
 def select_best_method(accuracies: Mapping[str, float]) -> str:
-    """Select the most accurate method. A fusion wins a tie, because it overfits less than a part.
+    """Select the most accurate method. A difference below `MIN_GAIN` is a tie.
 
-    Parameters
-    ----------
-    accuracies : mapping of str to float
-        The expected rank-1 accuracy of some of `METHODS`. A difference below `MIN_GAIN` is a tie.
-
-    Returns
-    -------
-    str
-        The name of the method.
+    A fusion wins a tie, because it overfits less than a part.
     """
     fusions = {name for name, spec in METHOD_SPECS.items() if all(spec)}
     return max(accuracies, key=lambda name: accuracies[name] + MIN_GAIN * (name in fusions))

@@ -21,23 +21,8 @@ class GalleryProbeSplit:
     Each identity is enrolled twice, from one image and from a set. Score matrices have ``2 *
     n_probes`` rows: all probes against the single images, then against the sets.
 
-    Parameters
-    ----------
-    identities : sequence of LabeledFaces
-        Identities that are enrolled and provide probes.
-    distractors : sequence of LabeledFaces
-        Identities that are enrolled after them and provide no probes.
-
-    Attributes
-    ----------
-    identity_count : int
-        Number of identities, excluding distractors.
-    y_true : ndarray of shape (2 * n_probes,)
-        Column of each probe's identity, or -1 if it has no mated comparison.
-    is_non_mated : ndarray of shape (2 * n_probes, n_enrolled)
-        Mask of the comparisons between different identities.
-    comparison_types : ndarray of shape (2 * n_probes, n_enrolled)
-        Results of `classify_comparison`.
+    `distractors` are enrolled after `identities` and provide no probes. `y_true` has the column of
+    each row's identity, or -1 if it has no mated comparison.
     """
 
     def __init__(
@@ -74,16 +59,7 @@ class GalleryProbeSplit:
         )
 
     def compute_scores(self, model: ScoringModel) -> FloatArray:
-        """Score every probe against both galleries.
-
-        Parameters
-        ----------
-        model : ScoringModel
-
-        Returns
-        -------
-        ndarray of shape (2 * n_probes, n_enrolled)
-        """
+        """Score every probe against both galleries."""
         return np.vstack(np.hsplit(model.compute_scores(self._probes, self._gallery), 2))
 
     def compute_metrics(self, scores: FloatArray) -> FloatArray:
@@ -97,14 +73,7 @@ class GalleryProbeSplit:
         rank-1 accuracy on a small gallery, this metric still separates accurate models, and it
         favors those for which one threshold suits all identities.
 
-        Parameters
-        ----------
-        scores : ndarray of shape (2 * n_probes, n_enrolled)
-
-        Returns
-        -------
-        ndarray of shape (2, n_probed_identities)
-            Rank-1 accuracy, then expected rank-1 accuracy.
+        The result has shape (2, n_probed_identities): the observed accuracy, then the expected one.
         """
         is_mated = self.y_true >= 0
         mated_cells = np.flatnonzero(is_mated), self.y_true[is_mated]

@@ -26,17 +26,6 @@ def update_neighbor_lists(
 
     Temporary files take no part. The search runs outside any transaction, and its result is
     stored atomically, so the next call repeats an interrupted one.
-
-    Parameters
-    ----------
-    store : GalleryStore
-        The store that contains the collection.
-    calibration : Calibration
-        The score statistics of the engine, without adaptation.
-    progress : callable, optional
-        Called with the completed and the total number of faces, if there are more than 4,096.
-    stop : threading.Event, optional
-        Ends the call without a change when set.
     """
 
     def report_progress(completed: float, total: float) -> None:

@@ -100,7 +100,7 @@ def validate_limit(limit: int) -> None:
 def list_clusters(
     resources: GalleryResources, search: CollectionSearch, cluster_ids: Collection[int]
 ) -> list[Cluster]:
-    """List the clusters that have unknown faces."""
+    """List the clusters that have unknown faces, with their suggested names, largest first."""
     contents = load_cluster_faces(search, cluster_ids)
     suggestions = _suggest_names(Identifier(resources), [faces for faces, _ in contents.values()])
     clusters = [

@@ -48,7 +48,11 @@ class MatchedFace(NamedTuple):
 
 @dataclass(frozen=True)
 class FaceQuery:
-    """The conditions of a search, all of which must hold."""
+    """The conditions of a search, all of which must hold.
+
+    The people, and an `unknown` face, must be visible at the same time. `ignored` searches the
+    ignored faces instead of the others. `roots` are canonical paths.
+    """
 
     person_ids: frozenset[int] = frozenset()
     unknown: bool = False
@@ -75,7 +79,10 @@ class CollectionSearch:
     def match_files(
         self, file_ids: Collection[int], context_ids: Container[int] | None = None
     ) -> Iterator[list[MatchedFace]]:
-        """Compute the current results of indexed faces. Every query gets its results here."""
+        """Yield the current results of each file that has faces, in file ID order.
+
+        Context is tried only for the faces in `context_ids`, or by default for all.
+        """
         for batch in split_batches(sorted(file_ids), _MATCHING_BATCH_FILES):
             matched = self._match_records(self.store.collection.list_faces(batch), context_ids)
             for _, file_faces in groupby(matched, lambda face: face.record.file_id):

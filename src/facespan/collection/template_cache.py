@@ -44,15 +44,7 @@ class EngineGuard(Protocol):
 
 @dataclass(frozen=True)
 class TemplateCache:
-    """Loads the templates of indexed files, and extracts those of other files.
-
-    Parameters
-    ----------
-    store : GalleryStore
-        The store that contains the collection.
-    engine_guard : EngineGuard
-        Called inside each transaction that reads or writes templates.
-    """
+    """Loads the templates of indexed files, and extracts those of other files."""
 
     store: GalleryStore
     engine_guard: EngineGuard
@@ -69,25 +61,8 @@ class TemplateCache:
     ) -> Iterator[list[ExtractionResult]]:
         """Yield the results of `extractor.iterate_batches` without decoding indexed files.
 
-        Parameters
-        ----------
-        extractor : TemplateExtractor
-            Processes the cache misses.
-        sources : sequence of Source
-            The images and videos.
-        retention : bool or timedelta
-            Whether to store the templates, or for how long.
-        progress : callable, optional
-            Called with the completed and the total source count.
-        stop : threading.Event, optional
-            Ends the iteration when set.
-        rescan : bool, default False
-            Whether to decode indexed files too, and replace their stored faces.
-
-        Yields
-        ------
-        list of ExtractionResult
-            Consecutive results with their digests, already stored if `retention` requires it.
+        The results have digests, and are already stored if `retention` requires it. `rescan`
+        decodes indexed files too, and replaces their stored faces.
         """
         if not retention and not self.store.collection:
             extractor = replace(extractor, compute_digests=True)
@@ -120,20 +95,8 @@ class TemplateCache:
     ) -> bytes:
         """Temporarily store the templates of the readable part of a damaged file.
 
-        Parameters
-        ----------
-        analyzer : FaceAnalyzer
-            The analyzer that produced `result`.
-        result : ExtractionResult
-            A result of `iterate_batches` that has an error.
-        time_to_live : timedelta
-            The retention period.
-
-        Returns
-        -------
-        bytes
-            The digest of the stored entry. It differs from that of the content, so that no lookup
-            mistakes the entry for a complete result.
+        The returned digest differs from that of the content, so that no lookup mistakes the entry
+        for a complete result.
         """
         digest = hashlib.sha256(b"partial" + result.digest).digest()
         entry = FileEntry(result.source.file, digest, None, None, result.templates)

@@ -15,22 +15,7 @@ MAX_GROUP_COUNT = 1024  # more people than this are resampled in groups, which b
 
 
 def estimate_rate(hits: BoolArray, person_indices: IntArray, seed: int = 0) -> Estimate:
-    """Estimate a rate with its 95% confidence interval.
-
-    Parameters
-    ----------
-    hits : BoolArray
-        The outcome of each trial, shape (n,).
-    person_indices : IntArray
-        The person of each trial, shape (n,).
-    seed : int
-        Seeds the resampling.
-
-    Returns
-    -------
-    Estimate
-        The fraction of true outcomes.
-    """
+    """Estimate the fraction of true `hits`, with a 95% interval from resampling the people."""
     rates = resample_tail_rates(hits.astype(np.int64), person_indices, 1, seed)
     return build_estimate(float(hits.mean()), rates[:, 0])
 
@@ -40,23 +25,8 @@ def resample_tail_rates(
 ) -> FloatArray:
     """Resample the fraction of trials at or above each bin.
 
-    Parameters
-    ----------
-    bins : IntArray
-        The bin of each trial, from 0 to `max_bin`, shape (n,).
-    person_indices : IntArray
-        The person of each trial, shape (n,).
-    max_bin : int
-        The highest bin.
-    seed : int
-        Equal seeds give a person equal weights in every call.
-    prior : bool
-        Whether to apply Jeffreys' prior.
-
-    Returns
-    -------
-    FloatArray
-        Shape (`RESAMPLE_COUNT`, `max_bin`), for bins 1 to `max_bin`.
+    The result has shape (`RESAMPLE_COUNT`, `max_bin`), for bins 1 to `max_bin`. Equal seeds give a
+    person equal weights in every call. `prior` applies Jeffreys' prior.
     """
     flat_indices = person_indices % MAX_GROUP_COUNT * (max_bin + 1) + bins
     counts = np.bincount(flat_indices, minlength=MAX_GROUP_COUNT * (max_bin + 1)).reshape(
@@ -75,19 +45,6 @@ def resample_tail_rates(
 
 
 def build_estimate(value: float, resampled: FloatArray) -> Estimate:
-    """Attach a 95% percentile interval to a point estimate.
-
-    Parameters
-    ----------
-    value : float
-        The point estimate.
-    resampled : FloatArray
-        Its bootstrap replicates.
-
-    Returns
-    -------
-    Estimate
-        The interval is widened if necessary to contain `value`.
-    """
+    """Attach a 95% percentile interval to a point estimate, widened if necessary to contain it."""
     low, high = np.quantile(resampled, [0.025, 0.975]).tolist()
     return Estimate(value, min(low, value), max(high, value))

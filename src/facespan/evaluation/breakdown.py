@@ -19,12 +19,7 @@ MIXED_GROUP = "(mixed)"
 class Outcomes(NamedTuple):
     """The binary outcomes from which a rate is estimated.
 
-    Attributes
-    ----------
-    hits : BoolArray
-        Whether each outcome counts toward the rate.
-    item_indices : IntArray
-        The probe or pair of each outcome. An item can occur in several folds and trials.
+    `item_indices` has the probe or pair of each outcome. An item can occur in several trials.
     """
 
     hits: BoolArray
@@ -38,22 +33,7 @@ class Outcomes(NamedTuple):
 def estimate_rates(
     outcomes: Mapping[str, Outcomes], person_indices: IntArray, seed: int
 ) -> dict[str, Estimate]:
-    """Estimate each measure that has at least one outcome.
-
-    Parameters
-    ----------
-    outcomes : Mapping[str, Outcomes]
-        By measure key.
-    person_indices : IntArray
-        The person of each item.
-    seed : int
-        Seeds the bootstrap.
-
-    Returns
-    -------
-    dict[str, Estimate]
-        By measure key.
-    """
+    """Estimate each measure that has at least one outcome."""
     return {
         key: estimate_rate(hits, person_indices[item_indices], seed)
         for key, (hits, item_indices) in outcomes.items()
@@ -71,25 +51,7 @@ def compute_breakdown(
 ) -> Breakdown:
     """Estimate the measures separately for each quality band and each group.
 
-    Parameters
-    ----------
-    outcomes : Mapping[str, Outcomes]
-        By measure key.
-    items : Sequence[Sequence[LabeledSample]]
-        The samples of each probe or pair.
-    qualities : FloatArray
-        The quality of each item, or minus infinity if it lacks a face.
-    person_indices : IntArray
-        The person of each item.
-    groups : FileGroups
-        The user-defined groups.
-    seed : int
-        Seeds the bootstrap.
-
-    Returns
-    -------
-    Breakdown
-        Groups without an item are omitted.
+    An item without a face has a quality of minus infinity. Groups without an item are omitted.
     """
     band_names = list(QUALITY_BANDS)
     band_indices = (qualities[:, None] < list(QUALITY_BANDS.values())).sum(axis=1)

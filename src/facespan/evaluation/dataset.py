@@ -30,17 +30,7 @@ _THUMBNAIL_PIXELS = 128
 
 
 class LabeledFile(NamedTuple):
-    """A file of a labeled dataset.
-
-    Attributes
-    ----------
-    file : str
-        Its path.
-    person : str
-        Its identity label.
-    subdirectories : tuple[str, ...]
-        The path components between the person's directory and the file.
-    """
+    """A file of a labeled dataset. `subdirectories` lie between its person's directory and it."""
 
     file: str
     person: str
@@ -51,26 +41,9 @@ class LabeledFile(NamedTuple):
 class LabeledSample:
     """The primary face of one image or video.
 
-    Attributes
-    ----------
-    label : LabeledFile
-        The source file.
-    embeddings : FloatArray | None
-        Shape (n, d), best first. None if no face was detected.
-    pose_illumination_score : float
-        Of the best observation, or -1 if there is none.
-    is_video : bool
-        Whether the file is a video.
-    digest : bytes
-        A hash of the file's content.
-    thumbnail : bytes | None
-        A JPEG image of the face, if crops were requested.
-    qualities : tuple[float, ...]
-        The quality of each embedding.
-    has_low_quality : bool
-        Whether the quality is below what `verify` requires.
-    images : ndarray | None
-        The aligned grayscale face of each embedding, shape (n, height, width), if requested.
+    `embeddings` has shape (n, d), best first. If no face was detected, it is None and
+    `pose_illumination_score` is -1. `images` are the aligned grayscale faces, of shape (n, height,
+    width). `has_low_quality` means a quality below what `verify` requires.
     """
 
     label: LabeledFile
@@ -95,20 +68,7 @@ class LabeledSample:
 
 
 def list_labeled_files(directory: str | os.PathLike[str], exclude: Globs = ()) -> list[LabeledFile]:
-    """List the images and videos of a labeled dataset.
-
-    Parameters
-    ----------
-    directory : str | os.PathLike[str]
-        Contains ``<name>/`` directories or ``<name>.jpg`` files.
-    exclude : str or sequence of str, optional
-        Glob patterns of the files and directories to omit.
-
-    Returns
-    -------
-    list[LabeledFile]
-        The files, grouped by person.
-    """
+    """List the media of a directory of `<name>/` directories or `<name>.jpg` files, by person."""
     return [
         LabeledFile(file, normalize_name(name), PurePath(file).relative_to(directory).parts[1:-1])
         for name, listing in list_labeled_directory(directory, exclude).items()
@@ -121,22 +81,7 @@ def extract_samples(
     files: Sequence[LabeledFile],
     progress: ProgressCallback | None = None,
 ) -> tuple[list[LabeledSample], list[EnrollmentFailure]]:
-    """Extract the primary face of each file, without quality checks.
-
-    Parameters
-    ----------
-    extractor : TemplateExtractor
-        Detects and embeds faces.
-    files : Sequence[LabeledFile]
-        The files to read.
-    progress : ProgressCallback | None
-        Receives the completed and total file counts.
-
-    Returns
-    -------
-    tuple[list[LabeledSample], list[EnrollmentFailure]]
-        A sample for each readable file, and a failure for each other file.
-    """
+    """Extract the primary face of each file, without quality checks."""
     samples, unreadable = [], []
     results = extractor.extract_all(
         [Source(Path(label.file), label.file) for label in files], progress
@@ -200,55 +145,20 @@ def count_faces(samples: Iterable[LabeledSample]) -> Counter[str]:
 def concatenate_faces(
     samples: Iterable[LabeledSample], uses_images: bool = False
 ) -> FloatArray | None:
-    """Merge samples into one template.
-
-    Parameters
-    ----------
-    samples : Iterable[LabeledSample]
-        Those without a face are skipped.
-    uses_images : bool
-        Merge the aligned images instead of the embeddings.
-
-    Returns
-    -------
-    FloatArray | None
-        Shape (n, d) or (n, height, width), or None if no sample has a face.
-    """
+    """Stack the embeddings or aligned images of samples; None if no sample has a face."""
     arrays = (sample.images if uses_images else sample.embeddings for sample in samples)
     faces = [array for array in arrays if array is not None]
     return np.concatenate(faces) if len(faces) > 1 else next(iter(faces), None)
 
 
 def compute_mean_quality(samples: Iterable[LabeledSample]) -> float:
-    """Compute the quality of the template that `concatenate_faces` builds.
-
-    Parameters
-    ----------
-    samples : Iterable[LabeledSample]
-        Those without a face are skipped.
-
-    Returns
-    -------
-    float
-        The mean over all embeddings, or 1 if there is none.
-    """
+    """Return the mean quality of all embeddings of `samples`, or 1 if there is none."""
     qualities = [quality for sample in samples for quality in sample.qualities]
     return round(sum(qualities) / len(qualities), 3) if qualities else 1.0
 
 
 def create_thumbnail(source: ImageInput) -> bytes:
-    """Downscale an image for the report.
-
-    Parameters
-    ----------
-    source : ImageInput
-        The image.
-
-    Returns
-    -------
-    bytes
-        A JPEG image of at most 128 pixels per side.
-    """
+    """Return a JPEG image of at most 128 pixels per side, for the report."""
     image = Image.fromarray(read_image(source))
     image.thumbnail((_THUMBNAIL_PIXELS, _THUMBNAIL_PIXELS))
     return encode_jpeg(np.asarray(image), 75)

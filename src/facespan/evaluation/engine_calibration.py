@@ -21,17 +21,7 @@ def measure_engine_calibration(
 
     Low-quality faces are excluded, because matching raises their threshold separately.
 
-    Parameters
-    ----------
-    samples : Sequence[LabeledSample]
-        The best face of each is used.
-    seed : int
-        Seeds the sampling of at most `MAX_FACE_COUNT` faces.
-
-    Returns
-    -------
-    MeasuredCalibration | None
-        None if fewer than `MIN_PERSON_COUNT` people have a face of sufficient quality.
+    The result is None if fewer than `MIN_PERSON_COUNT` people remain.
     """
     faces = [
         (sample.person, sample.embeddings[0])

@@ -47,24 +47,9 @@ def validate_estimator(name: str, estimator: object) -> None:
 def fit_estimator(estimator: Any, identities: Sequence[LabeledFaces]) -> FittedMethod:
     """Fit a clone of an estimator.
 
-    Parameters
-    ----------
-    estimator : estimator
-        A transformer is fitted on `identities`, and its output is compared by the cosine of means.
-        A classifier is fitted on each gallery, and the earlier steps of its pipeline on
-        `identities`.
-    identities : Sequence[LabeledFaces]
-        The training people.
-
-    Returns
-    -------
-    FittedMethod
-        Only a transformer is calibrated, if `identities` suffice for cross-validation.
-
-    Raises
-    ------
-    DataError
-        If the estimator rejects the data or has invalid output.
+    A transformer is fitted on `identities`, compared by the cosine of means, and calibrated if they
+    suffice for cross-validation. A classifier is fitted on each gallery, and the earlier steps of
+    its pipeline on `identities`.
     """
     if not hasattr(estimator, "transform"):
         transform = None

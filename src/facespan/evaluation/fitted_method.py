@@ -15,20 +15,9 @@ from facespan.matching import ScoringModel
 class FittedMethod:
     """A method after fitting on one training fold.
 
-    Attributes
-    ----------
-    scoring_model : ScoringModel
-        Computes scores and thresholds.
-    test_people : frozenset[str] | None
-        The people to evaluate it on. None means everyone.
-    transform : Callable[[FloatArray], FloatArray] | None
-        Maps embeddings to the unit-norm input of `scoring_model`.
-    classifier : Scorer | None
-        Replaces the scores of `scoring_model`. It requires a gallery, so it cannot score pairs.
-    is_calibrated : bool
-        Whether the thresholds of `scoring_model` are valid. If not, no decision is measured.
-    uses_images : bool
-        Whether the input is aligned grayscale faces instead of embeddings.
+    `test_people` is None for everyone. `transform` maps embeddings to the unit-norm input of
+    `scoring_model`. A `classifier` replaces its scores, and cannot score pairs because it requires
+    a gallery. No decision is measured unless `is_calibrated`.
     """
 
     scoring_model: ScoringModel
@@ -45,18 +34,7 @@ class FittedMethod:
     def build_templates(
         self, sample_sets: Sequence[Sequence[LabeledSample]]
     ) -> list[FloatArray | None]:
-        """Merge each set of samples, and apply `transform` to all of them in one call.
-
-        Parameters
-        ----------
-        sample_sets : Sequence[Sequence[LabeledSample]]
-            The samples of each template.
-
-        Returns
-        -------
-        list[FloatArray | None]
-            The input of `scoring_model` for each template, or None if it has no face.
-        """
+        """Merge each set of samples, and apply `transform` to all of them in one call."""
         templates = [concatenate_faces(samples, self.uses_images) for samples in sample_sets]
         detected = [rows for rows in templates if rows is not None]
         if self.transform is None or not detected:

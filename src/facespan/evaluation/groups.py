@@ -44,23 +44,8 @@ def load_groups(
 ) -> tuple[FileGroups, list[str]]:
     """Assign the files of a dataset to groups.
 
-    Parameters
-    ----------
-    source : PathLike | Mapping[str, Mapping[str, object]]
-        A UTF-8 CSV file, or ``{attribute: {key: group}}``. A key is a person's name, the end of a
-        file's path or a glob pattern.
-    files : Sequence[LabeledFile]
-        The dataset.
-
-    Returns
-    -------
-    tuple[FileGroups, list[str]]
-        The groups, and the keys that match no file.
-
-    Raises
-    ------
-    DataError
-        If `source` is unreadable or invalid, matches no file or gives a file two groups.
+    `source` is a UTF-8 CSV file or ``{attribute: {key: group}}``, where a key is a person's name,
+    the end of a path or a glob pattern. The keys that match no file are also returned.
     """
     name = "groups" if isinstance(source, Mapping) else os.fspath(source)
     try:

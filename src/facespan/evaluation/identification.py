@@ -58,19 +58,7 @@ class _FoldResult(NamedTuple):
 
 @dataclass(frozen=True)
 class IdentificationProtocol:
-    """Evaluates identification with the matcher that `identify` uses.
-
-    Parameters
-    ----------
-    folds : Sequence[FittedMethod]
-        One method, fitted on each training fold. The outcomes of all folds are pooled.
-    stranger_rate : float
-        The target FPIR.
-    seed : int
-        Seeds the trials and the bootstrap.
-    groups : FileGroups
-        The user-defined groups of the breakdown.
-    """
+    """Evaluates identification with the matcher of `identify`, pooling the outcomes of `folds`."""
 
     folds: Sequence[FittedMethod]
     stranger_rate: float = 0.01
@@ -82,24 +70,7 @@ class IdentificationProtocol:
     ) -> ProtocolResult:
         """Measure ranks on the full gallery, and open-set rates over resampling trials.
 
-        Parameters
-        ----------
-        split : GalleryProbeSplit
-            The gallery and the probes.
-        partition_count : int
-            Each trial removes one of this many partitions of the people. 0 disables the trials.
-        trial_count : int | None
-            The number of trials. The default depends on the number of probes.
-
-        Returns
-        -------
-        ProtocolResult
-            Measures, curves and error cases.
-
-        Raises
-        ------
-        DataError
-            If fewer than 2 people can be enrolled, or no mated probe has a face.
+        Each trial removes one of `partition_count` partitions of the people; 0 disables the trials.
         """
         arrays = _SplitArrays(split)
         person_indices = arrays.person_indices

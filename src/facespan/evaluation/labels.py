@@ -39,35 +39,13 @@ MEASURE_LABELS = {
 
 
 def format_percentages(estimate: Estimate) -> list[str]:
-    """Format an estimate as percentages.
-
-    Parameters
-    ----------
-    estimate : Estimate
-        A rate and its interval.
-
-    Returns
-    -------
-    list[str]
-        Value, low and high, with two decimals if the value is within 1% of 0 or 1.
-    """
+    """Format value, low and high as percentages, with two decimals within 1% of 0 or 1."""
     decimals = 2 if 0 < min(estimate.value, 1 - estimate.value) < 0.01 else 1
     return [f"{100 * rate:.{decimals}f}" for rate in estimate]
 
 
 def format_settings(evaluation: Evaluation) -> str:
-    """Summarize the dataset and the settings in one line.
-
-    Parameters
-    ----------
-    evaluation : Evaluation
-        The evaluation to describe.
-
-    Returns
-    -------
-    str
-        The summary, without a final period.
-    """
+    """Summarize the dataset and the settings in one line."""
     adaptation = "not adapted" if evaluation.method == "none" else f"adapted by {evaluation.method}"
     if evaluation.comparison:
         adaptation = "methods fitted on other people"
@@ -78,18 +56,7 @@ def format_settings(evaluation: Evaluation) -> str:
 
 
 def format_calibration(calibration: MeasuredCalibration) -> str:
-    """Format a measured calibration as lines of an engine file.
-
-    Parameters
-    ----------
-    calibration : MeasuredCalibration
-        The values to state.
-
-    Returns
-    -------
-    str
-        TOML for the `descriptor` table, without a final newline.
-    """
+    """Format a measured calibration as lines of an engine file."""
     return (
         f"# For [descriptor] in an engine file, from {calibration.pairs:,} non-mated pairs"
         f" of {calibration.people:,} people:\n"
@@ -98,18 +65,7 @@ def format_calibration(calibration: MeasuredCalibration) -> str:
 
 
 def format_counts(result: ProtocolResult) -> str:
-    """Format the nonzero counts of a protocol, and its standard error if it has one.
-
-    Parameters
-    ----------
-    result : ProtocolResult
-        The result to describe.
-
-    Returns
-    -------
-    str
-        A comma-separated list.
-    """
+    """Format the nonzero counts of a protocol, and its standard error if it has one."""
     parts = [f"{name.replace('_', ' ')} {n:,}" for name, n in result.counts.items() if n]
     if result.standard_error is not None:
         parts.append(f"standard error over folds {result.standard_error:.2%}")
@@ -117,17 +73,6 @@ def format_counts(result: ProtocolResult) -> str:
 
 
 def get_measure_labels(evaluation: Evaluation) -> dict[str, tuple[str, str]]:
-    """Return the labels of the measures that at least one protocol reports.
-
-    Parameters
-    ----------
-    evaluation : Evaluation
-        The evaluation to display.
-
-    Returns
-    -------
-    dict[str, tuple[str, str]]
-        The name and description by measure key, in display order.
-    """
+    """Return the name and description of each measure that a protocol reports, in display order."""
     keys = {key for result in evaluation.results.values() for key in result.measures}
     return {key: label for key, label in MEASURE_LABELS.items() if key in keys}

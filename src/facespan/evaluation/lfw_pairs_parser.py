@@ -28,13 +28,7 @@ Tokens = tuple[str, ...]
 
 
 class Pair(NamedTuple):
-    """Two files to compare.
-
-    Attributes
-    ----------
-    first, second : LabeledFile
-        The files.
-    """
+    """Two files to compare."""
 
     first: LabeledFile
     second: LabeledFile
@@ -46,40 +40,14 @@ class Pair(NamedTuple):
 
 
 class PairList(NamedTuple):
-    """A parsed pairs file.
-
-    Attributes
-    ----------
-    pairs : list[Pair]
-        In file order.
-    folds : int
-        The number of cross-validation folds.
-    """
+    """A parsed pairs file."""
 
     pairs: list[Pair]
     folds: int
 
 
 def read_pairs(path: str | os.PathLike[str], files: Sequence[LabeledFile]) -> PairList:
-    """Read a pairs file.
-
-    Parameters
-    ----------
-    path : str | os.PathLike[str]
-        The pairs file.
-    files : Sequence[LabeledFile]
-        The dataset. A file's number is the last number in its name.
-
-    Returns
-    -------
-    PairList
-        The pairs and the fold count.
-
-    Raises
-    ------
-    DataError
-        If the file is unreadable or invalid. The message includes `path`.
-    """
+    """Read a pairs file. The number of one of `files` is the last number in its name."""
     try:
         with Path(path).open("rb") as file:
             return parse_pairs(file.read(MAX_BYTES + 1), files)
@@ -90,26 +58,7 @@ def read_pairs(path: str | os.PathLike[str], files: Sequence[LabeledFile]) -> Pa
 
 
 def parse_pairs(content: bytes, files: Sequence[LabeledFile]) -> PairList:
-    """Parse the content of a pairs file.
-
-    Parameters
-    ----------
-    content : bytes
-        UTF-8 text of at most `MAX_BYTES`.
-    files : Sequence[LabeledFile]
-        The dataset.
-
-    Returns
-    -------
-    PairList
-        The pairs and the fold count.
-
-    Raises
-    ------
-    DataError
-        If a line is malformed, ambiguous or names an unknown file, or the pair counts are
-        invalid.
-    """
+    """Parse the content of a pairs file."""
     file_index = _FileIndex(files)
     pairs: list[Pair] = []
     header: list[int] = []

@@ -28,15 +28,7 @@ Methods = Any
 
 
 class TrainingFold(NamedTuple):
-    """A partition of people.
-
-    Attributes
-    ----------
-    training_people : list[str]
-        The names of the people to fit on.
-    test_people : frozenset[str]
-        The names of the people to evaluate.
-    """
+    """A partition of people."""
 
     training_people: list[str]
     test_people: frozenset[str]
@@ -45,20 +37,7 @@ class TrainingFold(NamedTuple):
 def label_methods(methods: Methods) -> dict[str, Any]:
     """Validate the requested methods and give each a label.
 
-    Parameters
-    ----------
-    methods : Methods
-        An estimator without a label is named after its class, or the steps of its pipeline.
-
-    Returns
-    -------
-    dict[str, Any]
-        Method names and estimators by label, in the given order.
-
-    Raises
-    ------
-    UsageError
-        If a method is invalid, or two different methods have the same label.
+    An estimator without a label is named after its class, or the steps of its pipeline.
     """
     if isinstance(methods, Mapping):
         entries = [(str(label), method) for label, method in methods.items()]
@@ -91,27 +70,8 @@ def create_training_folds(
 
     By default each third of the people trains in turn, as in the protocol of Chen et al.
 
-    Parameters
-    ----------
-    people : Collection[str]
-        The names in the evaluated dataset.
-    other_people : Collection[str] | None
-        The names in a separate training set. All of `people` are then tested.
-    training_count : int | None
-        The number of training people in each fold.
-    split_count : int | None
-        The number of random partitions, as in the protocol of Huang et al.
-    seed : int
-        Seeds those partitions.
-
-    Returns
-    -------
-    list[TrainingFold]
-
-    Raises
-    ------
-    DataError
-        If fewer than `training_count` people are available for training.
+    `split_count` selects random partitions, as in the protocol of Huang et al. With `other_people`
+    from a separate training set, all of `people` are tested.
     """
     names = sorted(people if other_people is None else other_people)
     if split_count:
@@ -146,19 +106,7 @@ def validate_training_counts(
 ) -> None:
     """Check that every fold has enough training people for every method.
 
-    Parameters
-    ----------
-    methods : Mapping[str, str | estimator]
-        The result of `label_methods`.
-    folds : Sequence[TrainingFold]
-        The training and test people.
-    face_counts : Mapping[str, int]
-        The number of faces of each person. Before extraction, it is an estimate.
-
-    Raises
-    ------
-    DataError
-        If a fold has too few.
+    Before extraction, `face_counts` is an estimate.
     """
     for label, method in methods.items():
         for min_person_count, min_face_count in _list_requirements(method):
@@ -194,24 +142,7 @@ def explain_high_fnir(
     results: Mapping[str, ProtocolResult],
     baseline_results: Mapping[str, ProtocolResult],
 ) -> list[str]:
-    """Explain an FNIR that exceeds `HIGH_FNIR` and the confidence interval of the baseline.
-
-    Parameters
-    ----------
-    label : str
-        The label of `method`.
-    method : str | estimator
-        The evaluated method.
-    folds : Sequence[TrainingFold]
-        The folds on which it was fitted.
-    results, baseline_results : Mapping[str, ProtocolResult]
-        The results of `method` and of the baseline, by protocol.
-
-    Returns
-    -------
-    list[str]
-        One note, or none if no protocol has such an FNIR.
-    """
+    """Explain an FNIR that exceeds `HIGH_FNIR` and the confidence interval of the baseline."""
     if not any(
         (fnir := result.measures.get("fnir"))
         and fnir.value > max(HIGH_FNIR, baseline_results[name].measures["fnir"].high)
@@ -238,30 +169,7 @@ def fit_method(
     default_model: ScoringModel,
     seed: int,
 ) -> FittedMethod:
-    """Fit a method on the training people of a fold.
-
-    Parameters
-    ----------
-    method : str | estimator
-        A name is fitted as `adapt` fits it.
-    fold : TrainingFold
-        The training and test people, which must pass `validate_training_counts`.
-    identities : Mapping[str, LabeledFaces]
-        The result of `build_identities`.
-    default_model : ScoringModel
-        The engine's unadapted model.
-    seed : int
-        Seeds the cross-validation within the training people.
-
-    Returns
-    -------
-    FittedMethod
-
-    Raises
-    ------
-    DataError
-        If the method cannot be fitted to the training people.
-    """
+    """Fit a method on the training people of a fold."""
     if method == "none":
         return FittedMethod(default_model, fold.test_people)
     training = [identities[name] for name in fold.training_people if name in identities]
@@ -287,22 +195,7 @@ def _get_default_label(method: Any) -> str:
 def build_identities(
     samples: Iterable[LabeledSample], patterns: SplitPatterns, uses_images: bool = False
 ) -> dict[str, LabeledFaces]:
-    """Group training samples by person, with the best reference first, as the estimators expect.
-
-    Parameters
-    ----------
-    samples : Iterable[LabeledSample]
-        Those without a face are skipped.
-    patterns : SplitPatterns
-        The files that they enroll are the references.
-    uses_images : bool
-        Store the aligned images instead of the embeddings.
-
-    Returns
-    -------
-    dict[str, LabeledFaces]
-        The training data by name.
-    """
+    """Group training samples by person, with the best reference first, as the estimators expect."""
     is_explicit = bool(patterns.enroll or patterns.probe)
     rows_by_person: dict[str, list[tuple[Any, bool, int, float]]] = {}
     session_ids: dict[Hashable, int] = {None: -1}

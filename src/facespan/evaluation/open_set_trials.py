@@ -15,20 +15,7 @@ from facespan.methods.linalg import iterate_blocks
 class TrialResults(NamedTuple):
     """Matcher decisions, with one array element per probe per trial.
 
-    Attributes
-    ----------
-    probe_index : IntArray
-        The index of the probe.
-    is_mated : BoolArray
-        Whether the trial assigns the probe's person to the gallery.
-    nearest : IntArray
-        The rank-1 person, or -1 if the probe has no face.
-    score : FloatArray
-        The rank-1 score, or minus infinity if the probe has no face.
-    threshold : FloatArray
-        The decision threshold.
-    matched : BoolArray
-        Whether the rank-1 candidate was accepted.
+    A probe without a face has `nearest` -1 and a `score` of minus infinity.
     """
 
     probe_index: IntArray
@@ -44,21 +31,7 @@ def sample_non_mated_people(
 ) -> Iterator[IntArray]:
     """Select the people to remove from the gallery in each trial, by repeated k-fold splitting.
 
-    Parameters
-    ----------
-    people : IntArray
-        The indices of enrolled people.
-    partition_count : int
-        The number of folds, k.
-    trial_count : int
-        The number of folds to yield.
-    seed : int
-        Seeds the permutations.
-
-    Returns
-    -------
-    Iterator[IntArray]
-        The people of each trial. Everyone appears once before anyone appears twice.
+    Everyone appears once before anyone appears twice.
     """
     rng = np.random.default_rng(seed)
     rounds = (
@@ -74,26 +47,7 @@ def run_trial(
     is_mated: BoolArray,
     stranger_rate: float,
 ) -> TrialResults:
-    """Match all probes against one gallery.
-
-    Parameters
-    ----------
-    matcher : Matcher
-        The gallery of this trial.
-    probes : Sequence[FloatArray | None]
-        Templates, with None where no face was detected.
-    qualities : FloatArray
-        The quality of each probe.
-    is_mated : BoolArray
-        Whether each probe is mated in this trial.
-    stranger_rate : float
-        The target FPIR.
-
-    Returns
-    -------
-    TrialResults
-        One element per probe.
-    """
+    """Match all probes against one gallery. A probe is None where no face was detected."""
     detected, probe_count = has_face(probes), len(probes)
     decisions = matcher.match_probes(
         [rows for rows in probes if rows is not None], stranger_rate, qualities[detected].tolist()
@@ -115,19 +69,8 @@ def run_uncalibrated_trial(
 ) -> TrialResults:
     """Find the best score of each probe, for a method that has no decision threshold.
 
-    Parameters
-    ----------
-    scorer : Scorer
-        A classifier is fitted on `gallery`, so it never sees the non-mated people.
-    gallery : Mapping[int, FloatArray]
-        The templates of this trial, by person index.
-    probes, is_mated
-        See `run_trial`.
-
-    Returns
-    -------
-    TrialResults
-        Every threshold is 0, and no probe is accepted.
+    A classifier is fitted on `gallery`, so it never sees the non-mated people. No probe is
+    accepted.
     """
     detected, probe_count = np.flatnonzero(has_face(probes)), len(probes)
     templates, people = [rows for rows in probes if rows is not None], np.array(list(gallery))
@@ -141,16 +84,5 @@ def run_uncalibrated_trial(
 
 
 def concatenate_trials(trials: Sequence[TrialResults]) -> TrialResults:
-    """Pool the results of several trials.
-
-    Parameters
-    ----------
-    trials : Sequence[TrialResults]
-        At least one trial.
-
-    Returns
-    -------
-    TrialResults
-        The concatenated arrays.
-    """
+    """Pool the results of several trials."""
     return TrialResults(*map(np.concatenate, zip(*trials, strict=True)))

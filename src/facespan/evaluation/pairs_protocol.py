@@ -27,29 +27,8 @@ def evaluate_pairs(
 ) -> ProtocolResult:
     """Evaluate verification on a list of pairs.
 
-    Parameters
-    ----------
-    method_folds : Sequence[FittedMethod]
-        One method, fitted on each training fold. The first that tests both people scores a pair.
-    pair_list : PairList
-        The pairs and the fold count.
-    samples : Iterable[LabeledSample]
-        A pair with a missing sample is skipped. A pair with an undetected face is an error,
-        whether mated or not.
-    seed : int
-        Seeds the bootstrap.
-    groups : FileGroups | None
-        The user-defined groups of the breakdown.
-
-    Returns
-    -------
-    ProtocolResult
-        Measures, curves and error cases.
-
-    Raises
-    ------
-    DataError
-        If fewer than 2 mated or 2 non-mated pairs have both faces, or the method is a classifier.
+    The first of `method_folds` that tests both people scores a pair. A pair with a missing sample
+    is skipped, and a pair with an undetected face is an error, whether mated or not.
     """
     by_label = {sample.label: sample for sample in samples}
     pairs = [

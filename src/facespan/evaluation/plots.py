@@ -21,33 +21,14 @@ _PERCENT = FuncFormatter(lambda rate, _: f"{100 * rate:g}%")
 
 
 class Plot(NamedTuple):
-    """A rendered plot.
-
-    Attributes
-    ----------
-    title : str
-        The caption.
-    svg : str
-        The SVG document.
-    """
+    """A rendered plot."""
 
     title: str
     svg: str
 
 
 def render_plots(result: ProtocolResult) -> Iterator[Plot]:
-    """Render the curves of a protocol.
-
-    Parameters
-    ----------
-    result : ProtocolResult
-        The result to plot.
-
-    Yields
-    ------
-    Plot
-        The ROC, CMC, score distribution and open-set plots, where the result has them.
-    """
+    """Render the curves of a protocol."""
     axes = create_axes("False accepts (FAR)", "True accepts (TAR)")
     _plot_on_log_axis(axes, result.roc.far, result.roc.tar)
     yield Plot("ROC, one to one", render_svg(axes))
@@ -81,15 +62,7 @@ def render_plots(result: ProtocolResult) -> Iterator[Plot]:
 def render_comparison_plot(evaluation: Evaluation) -> Plot:
     """Plot the error trade-off of all methods under the last protocol.
 
-    Parameters
-    ----------
-    evaluation : Evaluation
-        Without a `comparison`, its one method is plotted.
-
-    Returns
-    -------
-    Plot
-        FNIR against FPIR if every method has an open-set curve, and otherwise FRR against FAR.
+    It shows FNIR against FPIR if every method has an open-set curve, and else FRR against FAR.
     """
     protocol = list(evaluation.results)[-1]
     comparison = evaluation.comparison or {evaluation.method: evaluation.results}
@@ -124,37 +97,13 @@ def render_comparison_plot(evaluation: Evaluation) -> Plot:
 
 
 def compute_fnir(curve: OpenSetCurve) -> FloatArray:
-    """Compute the rank-1 FNIR, which counts both rejections and misidentifications.
-
-    Parameters
-    ----------
-    curve : OpenSetCurve
-        Open-set rates.
-
-    Returns
-    -------
-    FloatArray
-        The FNIR at each threshold of `curve`.
-    """
+    """Compute the rank-1 FNIR, which counts both rejections and misidentifications."""
     # The recognition rate is NaN at thresholds that reject every probe.
     return 1 - (1 - curve.frr) * np.nan_to_num(curve.recognition)
 
 
 def create_axes(x_label: str, y_label: str, size: tuple[float, float] = (4.4, 3.1)) -> Axes:
-    """Create a figure with one set of axes in the report's style.
-
-    Parameters
-    ----------
-    x_label, y_label : str
-        The axis labels.
-    size : tuple[float, float]
-        Width and height in inches.
-
-    Returns
-    -------
-    Axes
-        The empty axes.
-    """
+    """Create a figure of `size` inches with one set of axes in the report's style."""
     axes = Figure(size, layout="constrained").add_subplot(xlabel=x_label, ylabel=y_label)
     axes.spines[["top", "right"]].set_visible(False)
     axes.grid(color="#e6e8eb")
@@ -163,18 +112,7 @@ def create_axes(x_label: str, y_label: str, size: tuple[float, float] = (4.4, 3.
 
 
 def render_svg(axes: Axes) -> str:
-    """Render a figure deterministically.
-
-    Parameters
-    ----------
-    axes : Axes
-        Axes of the figure.
-
-    Returns
-    -------
-    str
-        The SVG document.
-    """
+    """Render a figure deterministically."""
     figure, text = axes.get_figure(root=True), io.StringIO()
     assert figure
     with rc_context({"svg.fonttype": "none", "svg.hashsalt": "facespan"}):

@@ -20,14 +20,8 @@ _MAX_BLOCK_ELEMENTS = 1 << 21
 class Ranking(NamedTuple):
     """Ranks and comparison scores.
 
-    Attributes
-    ----------
-    ranks : FloatArray
-        The one-based rank of each probe's mate; infinite if either side has no face.
-    genuine : FloatArray
-        Each probe's mated score; minus infinity if either side has no face.
-    impostor : LabeledScores
-        Non-mated scores, sampled down to about `MAX_IMPOSTOR_SCORES`.
+    `ranks` are one-based. If either side has no face, the rank is infinite and the `genuine` score
+    is minus infinity. `impostor` is sampled down to about `MAX_IMPOSTOR_SCORES`.
     """
 
     ranks: FloatArray
@@ -44,21 +38,7 @@ def rank_probes(
 ) -> Ranking:
     """Score every probe against every enrolled person.
 
-    Parameters
-    ----------
-    scorer : Scorer
-        Computes a block of scores.
-    enrolled, probes : Sequence[FloatArray | None]
-        Templates, with None where no face was detected.
-    person_indices : IntArray
-        The index in `enrolled` of each probe's person.
-    seed : int
-        Seeds the sampling of impostor scores.
-
-    Returns
-    -------
-    Ranking
-        Ranks and scores.
+    `person_indices` has the index in `enrolled` of each probe's person.
     """
     gallery = [rows for rows in enrolled if rows is not None]
     present = has_face(enrolled)
@@ -85,16 +65,5 @@ def rank_probes(
 
 
 def has_face(templates: Sequence[FloatArray | None]) -> BoolArray:
-    """Flag the templates in which a face was detected.
-
-    Parameters
-    ----------
-    templates : Sequence[FloatArray | None]
-        Embeddings, or None.
-
-    Returns
-    -------
-    BoolArray
-        True where the entry is not None.
-    """
+    """Flag the templates in which a face was detected."""
     return np.array([rows is not None for rows in templates], bool)

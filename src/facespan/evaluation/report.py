@@ -18,18 +18,7 @@ _SIGNATURE = b'<meta name="generator" content="facespan evaluate">'
 
 
 def validate_report_path(path: Path) -> None:
-    """Check, before the evaluation runs, that the report can be written.
-
-    Parameters
-    ----------
-    path : Path
-        A new file, an empty file or an earlier report.
-
-    Raises
-    ------
-    UsageError
-        If writing would replace anything else.
-    """
+    """Check, before the evaluation runs, that `path` is new, empty or an earlier report."""
     if path.exists():
         if not path.is_file() or not _is_report(path):
             raise UsageError(f"{path} exists and is not a report; choose another path")
@@ -52,15 +41,7 @@ def write_plot(path: Path, evaluation: Evaluation) -> None:
 
 
 def write_report(path: Path, evaluation: Evaluation) -> None:
-    """Write the report atomically, readable only by its owner.
-
-    Parameters
-    ----------
-    path : Path
-        The output file.
-    evaluation : Evaluation
-        The results to render.
-    """
+    """Write the report atomically, readable only by its owner."""
 
     def get_relative_path(file: str) -> str:
         is_inside = Path(file).is_relative_to(evaluation.folder)  # a training file is not

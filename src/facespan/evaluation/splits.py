@@ -18,12 +18,7 @@ Samples = Sequence[LabeledSample]
 class GalleryProbeSplit(NamedTuple):
     """Gallery and probe samples, indexed by person.
 
-    Attributes
-    ----------
-    enrolled : Sequence[Samples]
-        Each person's gallery samples; empty for a person who is never enrolled.
-    probes : Sequence[Sequence[Samples]]
-        Each person's probes. A probe is one or more samples.
+    A person who is never enrolled has no gallery samples. A probe is one or more samples.
     """
 
     enrolled: Sequence[Samples]
@@ -34,36 +29,15 @@ class GalleryProbeSplit(NamedTuple):
 class SplitPatterns:
     """Glob patterns that assign files to the gallery or to the probes.
 
-    Parameters
-    ----------
-    enroll, probe : Sequence[str]
-        If only one is given, the remaining files take the other role. If neither is, the split
-        is automatic.
+    If only one role is given, the other files take the other. If neither is, the split is
+    automatic.
     """
 
     enroll: Sequence[str] = ()
     probe: Sequence[str] = ()
 
     def select_files(self, files: Sequence[LabeledFile]) -> list[LabeledFile]:
-        """Select the files that have a role.
-
-        Parameters
-        ----------
-        files : Sequence[LabeledFile]
-            The dataset.
-
-        Returns
-        -------
-        list[LabeledFile]
-            The gallery and probe files.
-
-        Raises
-        ------
-        UsageError
-            If a pattern is empty.
-        DataError
-            If a pattern matches no file, or a role has no file.
-        """
+        """Select the files that have a role."""
         for pattern in (*self.enroll, *self.probe):
             if not PurePath(pattern).parts:
                 raise UsageError("enroll and probe patterns must not be empty")
@@ -82,22 +56,7 @@ class SplitPatterns:
     def split_samples(
         self, samples: Iterable[LabeledSample], protocol: str, seed: int = 0
     ) -> GalleryProbeSplit:
-        """Split the samples for a protocol.
-
-        Parameters
-        ----------
-        samples : Iterable[LabeledSample]
-            The samples of the selected files.
-        protocol : str
-            "single", "sets" or "open-set".
-        seed : int
-            Seeds the automatic split.
-
-        Returns
-        -------
-        GalleryProbeSplit
-            No file is in both roles.
-        """
+        """Split the samples for a protocol."""
         people: dict[str, list[LabeledSample]] = {}
         for sample in samples:
             people.setdefault(sample.person, []).append(sample)

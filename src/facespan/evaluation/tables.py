@@ -11,17 +11,7 @@ _SHORT_LABELS = {"fnir": "FNIR", "strangers_named": "FPIR"}
 
 
 class Table(NamedTuple):
-    """A table of formatted cells.
-
-    Attributes
-    ----------
-    title : str
-        The caption.
-    header : list[str]
-        The column names, which are unique.
-    rows : list[list[str]]
-        The cells. Those without a value are empty.
-    """
+    """A table of formatted cells."""
 
     title: str
     header: list[str]
@@ -29,18 +19,7 @@ class Table(NamedTuple):
 
 
 def build_comparison_table(evaluation: Evaluation) -> Table:
-    """Tabulate the main measures of every method under every protocol.
-
-    Parameters
-    ----------
-    evaluation : Evaluation
-        An evaluation with a `comparison`.
-
-    Returns
-    -------
-    Table
-        One row per protocol and method.
-    """
+    """Tabulate the main measures of every method under every protocol."""
     rows = [
         (
             [name, method],
@@ -53,20 +32,7 @@ def build_comparison_table(evaluation: Evaluation) -> Table:
 
 
 def build_breakdown_tables(evaluation: Evaluation, protocol: str) -> Iterator[Table]:
-    """Tabulate the errors of one protocol by quality and by each user-defined attribute.
-
-    Parameters
-    ----------
-    evaluation : Evaluation
-        The results.
-    protocol : str
-        A key of `evaluation.results`.
-
-    Yields
-    ------
-    Table
-        One row per group, and per method if several are compared.
-    """
+    """Tabulate the errors of one protocol by quality and by each user-defined attribute."""
     comparison = evaluation.comparison or {evaluation.method: evaluation.results}
     header = ["group", "pairs" if protocol == "pairs" else "probes", "people", "method"]
     column_count = len(header) if evaluation.comparison else -1

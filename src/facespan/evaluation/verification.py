@@ -16,15 +16,7 @@ _THRESHOLD_COUNT = 100
 
 
 class LabeledScores(NamedTuple):
-    """Comparison scores labeled with the identity of their probe.
-
-    Attributes
-    ----------
-    values : FloatArray
-        Shape (n,). A failure to detect a face scores minus infinity.
-    person_indices : IntArray
-        Shape (n,).
-    """
+    """Scores with the person of their probe. A failure to detect a face scores minus infinity."""
 
     values: FloatArray
     person_indices: IntArray
@@ -32,32 +24,13 @@ class LabeledScores(NamedTuple):
 
 @dataclass(frozen=True)
 class VerificationScores:
-    """The scores from which verification measures are computed.
-
-    Attributes
-    ----------
-    genuine : LabeledScores
-        Mated scores.
-    impostor : LabeledScores
-        Non-mated scores.
-    """
+    """The scores from which verification measures are computed."""
 
     genuine: LabeledScores
     impostor: LabeledScores
 
     def compute_measures(self, seed: int) -> dict[str, Estimate]:
-        """Estimate the EER, and the TAR at each target FAR that has enough impostor scores.
-
-        Parameters
-        ----------
-        seed : int
-            Seeds the bootstrap.
-
-        Returns
-        -------
-        dict[str, Estimate]
-            Estimates by measure key.
-        """
+        """Estimate the EER, and the TAR at each target FAR that has enough impostor scores."""
         genuine, impostor = self.genuine.values, self.impostor.values
         thresholds = select_thresholds(genuine, impostor)
         tars, fars = (
@@ -104,15 +77,7 @@ class VerificationScores:
 def select_thresholds(genuine: FloatArray, impostor: FloatArray) -> FloatArray:
     """Select thresholds at uniform genuine quantiles and log-spaced impostor tail quantiles.
 
-    Parameters
-    ----------
-    genuine, impostor : FloatArray
-        Scores, shapes (n,) and (m,).
-
-    Returns
-    -------
-    FloatArray
-        Ascending thresholds, ending with infinity.
+    They ascend, and end with infinity.
     """
     genuine_quantiles = np.quantile(
         genuine, np.linspace(0, 1, 2 * _THRESHOLD_COUNT), method="lower"

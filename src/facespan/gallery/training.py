@@ -39,27 +39,7 @@ def adapt_gallery(
     on_skipped: Callable[[EnrollmentFailure], None],
     exclude: Globs,
 ) -> AdaptationResult:
-    """Fit a scoring model, and store it if it is selected.
-
-    Parameters
-    ----------
-    resources : GalleryResources
-        The components of the gallery.
-    directory, method, reference_pattern, cropped, seed, progress, on_skipped, exclude
-        As the corresponding arguments of `Gallery.adapt`.
-
-    Returns
-    -------
-    AdaptationResult
-        The selected method and its validation accuracy.
-
-    Raises
-    ------
-    UsageError
-        If `method` is unknown.
-    DataError
-        If the data cannot fit `method`, or no file matches `reference_pattern`.
-    """
+    """Fit a scoring model, and store it if it is selected."""
     validate_method(method)  # before the extraction, which is slow
     store, engine_resolver = resources.store, resources.engine_resolver
     engine = engine_resolver.resolve_engine()

@@ -31,7 +31,7 @@ class Scorer(Protocol):
 
 
 class Candidates(NamedTuple):
-    """Where a person may be found."""
+    """Supersets of the files that have a name, and of the faces to which context gives it."""
 
     file_ids: set[int]
     face_ids: set[int]

@@ -10,22 +10,7 @@ _MIN_BOX_IOU = 0.3
 
 
 def analyze_crop(engine: Engine, crop: FaceCrop, cropped: bool) -> FaceObservation | None:
-    """Detect, embed and assess the face of a stored crop.
-
-    Parameters
-    ----------
-    engine : Engine
-        The detector and the embedder.
-    crop : FaceCrop
-        The stored crop.
-    cropped : bool
-        Whether the whole image was treated as the face.
-
-    Returns
-    -------
-    FaceObservation or None
-        None if no face is detected at the stored box.
-    """
+    """Detect, embed and assess the face of a stored crop; None if none is detected at its box."""
     image = read_image(crop.jpeg)
     # The margin can contain another face, so a detection must overlap the stored box.
     face = (

@@ -24,17 +24,7 @@ def create_engine_record(engine: Engine) -> EngineRecord:
 
 
 class EngineResolver:
-    """Loads the engine on demand, and reloads it after another process has switched engines.
-
-    Parameters
-    ----------
-    store : GalleryStore
-        The store that records the gallery's engine.
-    settings : EngineSettings
-        The requested engine and the options for loading it.
-    engine : Engine or None
-        An engine that is already loaded.
-    """
+    """Loads the engine on demand, and reloads it after another process has switched engines."""
 
     def __init__(
         self, store: GalleryStore, settings: EngineSettings, engine: Engine | None
@@ -50,13 +40,6 @@ class EngineResolver:
 
         The first call also measures the quality of samples and faces from format 1, so it must be
         outside a transaction.
-
-        Raises
-        ------
-        EngineError
-            If the engine cannot be loaded.
-        ConflictError
-            If the store has embeddings of another engine.
         """
         stored = self._store.get_engine()
         engine = self._engine

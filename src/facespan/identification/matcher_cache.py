@@ -42,8 +42,10 @@ class MatcherCache:
     ) -> list[tuple[MatchDecision, str | None]]:
         """Match probes against one revision of the gallery, outside the database lock.
 
-        If a write commits meanwhile, the result is discarded and matching is repeated once inside
-        a transaction. A deleted person is thus never returned, and writers cannot starve a reader.
+        If a write commits meanwhile, the result is discarded and matching is repeated once inside a
+        transaction. A deleted person is thus never returned, and writers cannot starve a reader.
+
+        Each decision comes with the name of its rank-1 candidate.
         """
         qualities = [DEFAULT_QUALITY] * len(probes) if qualities is None else qualities
         with suppress(StaleSnapshotError):

@@ -29,15 +29,7 @@ def check_revision(store: GalleryStore, expected_revision: int) -> None:
 
 
 class ExactMatcher:
-    """Compares each probe with all enrolled people, whose embeddings are in memory.
-
-    Parameters
-    ----------
-    store : GalleryStore
-        The source of the embeddings.
-    scoring_model : ScoringModel
-        Defines the scores and thresholds.
-    """
+    """Compares each probe with all enrolled people, whose embeddings are in memory."""
 
     def __init__(self, store: GalleryStore, scoring_model: ScoringModel) -> None:
         self._store = store
@@ -68,17 +60,7 @@ class ExactMatcher:
 
 
 class AnnMatcher:
-    """Keeps only the ANN codes and the cohort in memory, and loads candidates on demand.
-
-    Parameters
-    ----------
-    store : GalleryStore
-        The source of the codes and embeddings.
-    scoring_model : ScoringModel
-        Defines the scores and thresholds.
-    quantizer : Quantizer
-        The quantizer that produced the codes.
-    """
+    """Keeps only the ANN codes and the cohort in memory, and loads candidates on demand."""
 
     def __init__(
         self, store: GalleryStore, scoring_model: ScoringModel, quantizer: Quantizer
@@ -99,13 +81,7 @@ class AnnMatcher:
     def match_probes(
         self, probes: Sequence[FloatArray], stranger_rate: float, qualities: Sequence[float]
     ) -> list[MatchDecision]:
-        """Return a decision for each of `probes`, given `qualities`, at `stranger_rate`.
-
-        Raises
-        ------
-        StaleSnapshotError
-            If the store has changed since the last update of this matcher.
-        """
+        """Return a decision for each probe, or raise `StaleSnapshotError` if the store has changed."""
         if not len(probes):
             return []
         means = normalize_rows(self._scoring_model.compute_means(probes).vectors)

@@ -22,13 +22,6 @@ def measure_sample_qualities(store: GalleryStore, engine: Engine) -> None:
 
     A sample without a readable crop gets `DEFAULT_QUALITY`. If `store` cannot be written, it keeps
     the qualities in memory.
-
-    Parameters
-    ----------
-    store : GalleryStore
-        The gallery, which must not be inside a transaction.
-    engine : Engine
-        The gallery's engine.
     """
 
     def measure_sample(row: tuple[int, int, bool]) -> float:
@@ -59,13 +52,6 @@ def measure_face_qualities(store: GalleryStore, engine: Engine) -> None:
 
     Low-quality faces leave their clusters. If `store` cannot be written, nothing is measured and
     the faces keep quality 0, because a collection is too large to measure at each start.
-
-    Parameters
-    ----------
-    store : GalleryStore
-        The gallery, which must not be inside a transaction.
-    engine : Engine
-        The gallery's engine.
     """
 
     def measure_face(face: IndexedFaceRecord) -> list[float]:

@@ -13,23 +13,7 @@ from facespan.storage.gallery_store import GalleryStore
 
 
 class GalleryResources:
-    """Opens a store, and creates the components that depend on it.
-
-    Parameters
-    ----------
-    location : str or path-like
-        A SQLite file or a PostgreSQL URL.
-    settings : EngineSettings
-        Selects and loads the engine.
-    create : bool
-        Whether to create a missing gallery.
-
-    Attributes
-    ----------
-    store : GalleryStore
-    engine_resolver : EngineResolver
-    matcher_cache : MatcherCache
-    """
+    """Opens a store, and creates the components that depend on it."""
 
     def __init__(self, location: Location, settings: EngineSettings, *, create: bool) -> None:
         engine: Engine | None = None
@@ -49,22 +33,6 @@ class GalleryResources:
             raise
 
     def get_person_ids(self, people: str | Iterable[str]) -> frozenset[int]:
-        """Look up enrolled people by the names that a user gave.
-
-        Parameters
-        ----------
-        people : str or iterable of str
-            One name or several.
-
-        Returns
-        -------
-        frozenset of int
-            The person IDs.
-
-        Raises
-        ------
-        NotFoundError
-            If a name is not enrolled.
-        """
+        """Look up enrolled people by the names that a user gave."""
         names = [people] if isinstance(people, str) else people
         return frozenset(self.store.get_person_id(normalize_name(name)) for name in names)

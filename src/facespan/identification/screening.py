@@ -32,11 +32,6 @@ class FaceScreener:
     Face IDs increase, so a further page of the same search reads only the faces that were added
     since. A face of an edited file keeps its ID and leaves a new one unused, so an unused ID
     restarts the pass.
-
-    Parameters
-    ----------
-    store : GalleryStore
-        The gallery.
     """
 
     def __init__(self, store: GalleryStore) -> None:
@@ -48,17 +43,7 @@ class FaceScreener:
     ) -> Mapping[int, Mapping[int, int]]:
         """Find the faces whose score may reach a threshold of each person.
 
-        Parameters
-        ----------
-        scoring_model : ScoringModel
-            Defines the scores.
-        person_ids : collection of int
-            The people.
-
-        Returns
-        -------
-        mapping of int to (mapping of int to int)
-            For each person, the file ID of each face by face ID. It may include deleted faces.
+        For each person, the result maps face IDs to file IDs. It may include deleted faces.
         """
         people = self._store.samples.load_embeddings(person_ids)
         if not people:
@@ -102,19 +87,7 @@ def compute_best_scores(
 ) -> tuple[IntArray, FloatArray]:
     """Score indexed faces against their nearest person, without thresholds or labels.
 
-    Parameters
-    ----------
-    scoring_model : ScoringModel
-        Defines the scores.
-    batches : iterable of sequence of EmbeddingRow
-        The faces.
-    people : sequence of ndarray of shape (sample_count, d)
-        The embeddings of at least one person.
-
-    Returns
-    -------
-    file_ids, scores : ndarray of shape (face_count,)
-        The file of each face, and its comparison score.
+    The result has the file ID and the score of each face.
     """
     directions = normalize_rows(scoring_model.compute_means(people).vectors)
     max_cosines = min(_MAX_SCORED_PEOPLE * len(people), 1 << 22)

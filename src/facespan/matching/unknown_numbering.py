@@ -24,9 +24,12 @@ def compute_linkage_vectors(
 ) -> tuple[FloatArray, FloatArray]:
     """Represent templates for clustering, so that dot products are on the scale of match scores.
 
-    The mean embedding of a track is shorter the more the face moves, so it is normalized. That
-    also enlarges the components that a defect and a shared scene contribute. The latter is
-    estimated from the track's median similarity to different people, and counts as a defect.
+    The mean embedding of a track is shorter the more the face moves, so it is normalized. That also
+    enlarges the components that a defect and a shared scene contribute. The latter is estimated
+    from the track's median similarity to different people, and counts as a defect.
+
+    The result has the unit-length vectors and the defects in [0, 1]. `others` are the vectors of
+    further people, for the estimate of the scene's component.
     """
     means = scoring_model.compute_means([template.embeddings for template in templates])
     norms = np.sqrt(means.squared_norms).astype(np.float32)
