@@ -81,7 +81,7 @@ class AnnMatcher:
     def match_probes(
         self, probes: Sequence[FloatArray], stranger_rate: float, qualities: Sequence[float]
     ) -> list[MatchDecision]:
-        """Return a decision for each probe, or raise `StaleSnapshotError` if the store has changed."""
+        """Return a decision for each probe, or raise `StaleSnapshotError` after a change."""
         if not len(probes):
             return []
         means = normalize_rows(self._scoring_model.compute_means(probes).vectors)
