@@ -190,6 +190,23 @@ ALTER TABLE labeled_faces ADD COLUMN xmp_names {bytes}
 
 _FORMAT_2_METADATA = "ALTER TABLE people ADD COLUMN metadata TEXT"
 
+# `former_names` has the checksums of renamed people's names, and of erased ones with no person.
+# `xmp_exports` has the IDs that sidecars record with each region that this gallery wrote.
+_FORMAT_3_XMP = """
+CREATE TABLE former_names (
+    name_hash BIGINT PRIMARY KEY,
+    person BIGINT REFERENCES people ON DELETE CASCADE
+);
+CREATE INDEX former_names_of_person ON former_names (person);
+
+CREATE TABLE xmp_exports (id BIGINT PRIMARY KEY);
+
+CREATE TABLE xmp_suggestions (
+    face BIGINT PRIMARY KEY REFERENCES kept_faces ON DELETE CASCADE,
+    name TEXT NOT NULL
+)
+"""
+
 MIGRATIONS: dict[int, tuple[MigrationStep, ...]] = {
     1: (_FORMAT_1,),
     2: (
@@ -202,6 +219,7 @@ MIGRATIONS: dict[int, tuple[MigrationStep, ...]] = {
         _FORMAT_2_XMP,
         _FORMAT_2_NEIGHBORS,
     ),
+    3: (_FORMAT_3_XMP,),
 }
 """The steps that produce each format from the previous one. A new gallery runs all of them.
 

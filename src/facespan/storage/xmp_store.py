@@ -1,27 +1,39 @@
-"""Storage of what has been exchanged through XMP, by which an import applies only changes."""
+"""Storage of what a gallery knows about the XMP that it has read and written."""
 
 import os
 import struct
 import zlib
 from collections.abc import Collection, Iterable, Mapping
 
+from facespan.person_names import compute_name_key
 from facespan.storage.backends.base import Database
 from facespan.storage.sql_batching import execute_in_batches
 
+# A suggestion is hidden, and not deleted, by the user's decision, so that an undo restores it.
+_SELECT_OPEN_SUGGESTIONS = (
+    "SELECT face, xmp_suggestions.name FROM xmp_suggestions"
+    " JOIN kept_faces ON kept_faces.id = face WHERE NOT EXISTS (SELECT 1 FROM labeled_faces"
+    " WHERE labeled_faces.id = labeled_face AND origin <> 'xmp') ORDER BY face"
+)
+
 
 def hash_name(name: str) -> int:
-    """Return the checksum under which `name` is recorded, so that no erased name is stored."""
+    """Return the 32-bit checksum under which `name` is recorded in place of its text."""
     return zlib.crc32(name.encode())
 
 
-class XmpStore:
-    """Access to the XMP state of paths and labels. Writes require a write transaction.
+def pack_hashes(hashes: Collection[int] | None) -> bytes | None:
+    """Return the value of the column `xmp_names`."""
+    return None if hashes is None else struct.pack(f"<{len(hashes)}I", *sorted(hashes))
 
-    Parameters
-    ----------
-    database : Database
-        The gallery's connection.
-    """
+
+def unpack_hashes(packed: bytes) -> list[int]:
+    """Return the checksums in a value of the column `xmp_names`."""
+    return [value for (value,) in struct.iter_unpack("<I", packed)]
+
+
+class XmpStore:
+    """Access to the XMP state of paths, labels and names. Writes require a write transaction."""
 
     def __init__(self, database: Database) -> None:
         self._database = database
@@ -45,14 +57,85 @@ class XmpStore:
     def load_name_hashes(self, labeled_face_ids: Collection[int]) -> dict[int, set[int]]:
         """Return the names that XMP last had for those of `labeled_face_ids` that have a record."""
         query = "SELECT id, xmp_names FROM labeled_faces WHERE xmp_names IS NOT NULL AND id IN ({})"
-        return {
-            key: {value for (value,) in struct.iter_unpack("<I", packed)}
-            for key, packed in execute_in_batches(self._database, query, labeled_face_ids)
-        }
+        rows = execute_in_batches(self._database, query, labeled_face_ids)
+        return {key: {*unpack_hashes(packed)} for key, packed in rows}
 
     def save_name_hashes(self, hashes: Mapping[int, Collection[int]]) -> None:
         """Record name `hashes` by labeled face ID. Clearing such a label leaves a tombstone."""
         self._database.execute_many(
             "UPDATE labeled_faces SET xmp_names = ?, imported = TRUE WHERE id = ?",
-            ((struct.pack(f"<{len(values)}I", *values), key) for key, values in hashes.items()),
+            ((pack_hashes(values), key) for key, values in hashes.items()),
+        )
+
+    def find_former_names(self, names: Iterable[str]) -> dict[str, int | None]:
+        """Return the person who had each of `names` before a rename; None for an erased one."""
+        hashes = {name: (hash_name(name), hash_name(compute_name_key(name))) for name in names}
+        query = "SELECT name_hash, person FROM former_names WHERE name_hash IN ({})"
+        keys = {value for pair in hashes.values() for value in pair}
+        people = dict(execute_in_batches(self._database, query, keys))
+        return {name: people[key] for name, pair in hashes.items() for key in pair if key in people}
+
+    def record_rename(self, old_name: str, person_id: int, target_id: int) -> None:
+        """Record that `old_name` and the former names of `person_id` now mean `target_id`."""
+        execute = self._database.execute
+        execute("UPDATE former_names SET person = ? WHERE person = ?", target_id, person_id)
+        self._save_former_name(old_name, target_id)
+
+    def erase_names(self, person_id: int, name: str) -> None:
+        """Keep tags from creating a person again under any name that they had.
+
+        Call it before the person's labels are erased.
+        """
+        execute = self._database.execute
+        self._save_former_name(name, None)
+        execute("UPDATE former_names SET person = NULL WHERE person = ?", person_id)
+        rows = execute(
+            "SELECT DISTINCT xmp_names FROM labeled_faces"
+            " WHERE person = ? AND xmp_names IS NOT NULL",
+            person_id,
+        )
+        self._database.execute_many(
+            "INSERT INTO former_names VALUES (?, NULL) ON CONFLICT DO NOTHING",
+            ((value,) for (packed,) in rows for value in unpack_hashes(packed)),
+        )
+        # The spelling of another person stays, because that name is not erased.
+        rows = execute(
+            "SELECT DISTINCT name FROM xmp_suggestions"
+            " WHERE name NOT IN (SELECT name FROM people WHERE id <> ?)",
+            person_id,
+        )
+        former = self.find_former_names(suggested for (suggested,) in rows)
+        erased = [suggested for suggested, key in former.items() if key is None]
+        execute_in_batches(self._database, "DELETE FROM xmp_suggestions WHERE name IN ({})", erased)
+
+    def delete_former_names(self) -> None:
+        """Forget the names of renamed and erased people."""
+        self._database.execute("DELETE FROM former_names")
+
+    def list_export_ids(self) -> set[int]:
+        """Return the random IDs of the exports that this gallery has run."""
+        return {key for (key,) in self._database.execute("SELECT id FROM xmp_exports")}
+
+    def add_export_id(self, export_id: int) -> None:
+        """Record an export, before it writes its first sidecar."""
+        self._database.execute("INSERT INTO xmp_exports VALUES (?)", export_id)
+
+    def load_suggestions(self) -> dict[int, str]:
+        """Return the name in a doubtful tag by face ID, for the faces that await a decision."""
+        return dict(self._database.execute(_SELECT_OPEN_SUGGESTIONS))
+
+    def save_suggestions(self, names: Mapping[int, str | None]) -> None:
+        """Replace the suggestions of the face IDs in `names`. None deletes one."""
+        statement = "DELETE FROM xmp_suggestions WHERE face IN ({})"
+        execute_in_batches(self._database, statement, names.keys())
+        self._database.execute_many(
+            "INSERT INTO xmp_suggestions SELECT id, ? FROM kept_faces WHERE id = ?",
+            ((name, face_id) for face_id, name in names.items() if name),
+        )
+
+    def _save_former_name(self, name: str, person_id: int | None) -> None:
+        self._database.execute(
+            "INSERT INTO former_names VALUES (?, ?)"
+            " ON CONFLICT (name_hash) DO UPDATE SET person = excluded.person",
+            *(hash_name(compute_name_key(name)), person_id),
         )

@@ -9,9 +9,11 @@ import numpy as np
 from facespan.storage.backends.base import Database
 from facespan.storage.backup import schema
 from facespan.storage.sql_batching import pack_path, unpack_path
+from facespan.storage.xmp_store import pack_hashes, unpack_hashes
 
 SELECT_LABELED_FACES = (
-    "SELECT id, person, ignored, origin, imported, enrolled, descriptor FROM labeled_faces"
+    "SELECT id, person, ignored, origin, imported, enrolled, descriptor, xmp_names"
+    " FROM labeled_faces"
 )
 
 
@@ -33,7 +35,7 @@ class LabelBatch(NamedTuple):
 
 def load_label_batch(database: Database, columns: list[list[Any]]) -> LabelBatch:
     """Return the chunk of `database` for the `columns` of a page of `SELECT_LABELED_FACES`."""
-    ids, person_ids, ignored, origins, imported, enrolled, embeddings = columns
+    ids, person_ids, ignored, origins, imported, enrolled, embeddings, xmp_names = columns
 
     def select_rows(table: str, fields: str) -> list[Any]:
         query = f"SELECT labeled_face, {fields} FROM {table} WHERE labeled_face BETWEEN ? AND ?"
@@ -72,6 +74,7 @@ def load_label_batch(database: Database, columns: list[list[Any]]) -> LabelBatch
         enrolled_flags=[*map(bool, enrolled)],
         embedding_flags=[*map(bool, embeddings)],
         regions=[regions[key] for key in ids],
+        xmp_name_hashes=[None if each is None else unpack_hashes(each) for each in xmp_names],
         crops=[*map(crops.get, ids)],
     )
     return LabelBatch(
@@ -104,10 +107,11 @@ def insert_label_batch(database: Database, batch: LabelBatch) -> None:
     )
     database.bulk_insert(
         "labeled_faces",
-        "id, person, ignored, origin, imported, enrolled, descriptor",
+        "id, person, ignored, origin, imported, enrolled, descriptor, xmp_names",
         zip(
             *(columns.ids, columns.person_ids, columns.ignored_flags, columns.origins),
             *(columns.imported_flags, columns.enrolled_flags, embeddings),
+            map(pack_hashes, columns.xmp_name_hashes),
             strict=True,
         ),
     )

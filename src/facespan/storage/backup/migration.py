@@ -21,6 +21,7 @@ _MIGRATIONS: dict[int, dict[str, Callable[[_Document], _Document]]] = {
         "people": partial(_add_null_column, "metadata"),
         "samples": partial(_add_null_column, "quality"),
     },
+    3: {"labels": partial(_add_null_column, "xmp_names")},
 }
 
 

@@ -49,6 +49,14 @@ def restore_backup(store: GalleryStore, reader: BackupReader) -> int:
             _insert_samples(database, batch)
         for label_batch in reader.iterate_labels():
             insert_label_batch(database, label_batch)
+        database.execute_many(
+            "INSERT INTO former_names VALUES (?, ?) ON CONFLICT DO NOTHING",
+            ((entry.name_hash, entry.person_id) for entry in manifest.former_names),
+        )
+        database.execute_many(
+            "INSERT INTO xmp_exports VALUES (?) ON CONFLICT DO NOTHING",
+            ((export_id,) for export_id in manifest.xmp_export_ids),
+        )
         for entry, model_bytes in reader.iterate_scoring_models():
             database.execute(
                 "INSERT INTO spaces VALUES (?, ?, ?)", entry.id, entry.method, model_bytes

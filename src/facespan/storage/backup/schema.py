@@ -14,7 +14,7 @@ from facespan.person_metadata import Metadata, encode_metadata
 from facespan.person_names import normalize_name
 
 BACKUP_KIND = "facespan archive"
-BACKUP_VERSION = 2
+BACKUP_VERSION = 3
 SIGNATURE_MEMBER = "facespan"
 """The first member, which is empty and identifies the file type."""
 MANIFEST_MEMBER = "manifest.json"
@@ -64,6 +64,7 @@ _List = Annotated[list[_Item], FailFast()]
 _Count = Annotated[int, Field(ge=0, le=2**53)]
 _Id = Annotated[int, Field(ge=1, le=2**53)]
 _Int32 = Annotated[int, Field(ge=-(2**31), lt=2**31)]
+_NameHash = Annotated[int, Field(ge=0, lt=2**32)]
 _Quality = Annotated[float, Field(ge=0, le=1)]
 _Label = Annotated[str, AfterValidator(_validate_label)]
 _PersonName = Annotated[str, AfterValidator(_validate_person_name)]
@@ -104,6 +105,13 @@ class LastIds(BackupModel):
     labeled_faces: _Count = Field(alias="labeled_faces", default=0)
 
 
+class FormerNameEntry(BackupModel):
+    """The checksum of a name that a person had before a rename; without a person, an erased one."""
+
+    name_hash: _NameHash = Field(alias="hash")
+    person_id: _Id | None = Field(alias="person")
+
+
 class Manifest(BackupModel):
     """The contents of `manifest.json`."""
 
@@ -116,6 +124,8 @@ class Manifest(BackupModel):
     label_count: _Count = Field(alias="labels", default=0)
     scoring_models: _List[ScoringModelEntry] = Field(alias="spaces")
     last_ids: LastIds = Field(alias="last_ids")
+    former_names: _List[FormerNameEntry] = Field(alias="former_names", default=[])
+    xmp_export_ids: _List[_Id] = Field(alias="xmp_exports", default=[])
 
 
 class CropEntry(BackupModel):
@@ -182,6 +192,7 @@ class LabelsChunk(TableChunk):
     enrolled_flags: _List[bool] = Field(alias="enrolled")
     embedding_flags: _List[bool] = Field(alias="has_embedding")
     regions: _List[_List[RegionEntry]] = Field(alias="regions")
+    xmp_name_hashes: _List[_List[_NameHash] | None] = Field(alias="xmp_names")
     crops: _List[LabelCropEntry | None] = Field(alias="crop")
 
 

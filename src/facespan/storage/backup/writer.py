@@ -86,6 +86,11 @@ def _write_members(store: GalleryStore, zip_file: ZipFile) -> schema.Manifest:
         label_count=label_count,
         scoring_models=scoring_models,
         last_ids=schema.LastIds.model_validate(last_ids),
+        former_names=[
+            schema.FormerNameEntry.model_construct(name_hash=name_hash, person_id=person_id)
+            for name_hash, person_id in database.execute("SELECT * FROM former_names ORDER BY 1")
+        ],
+        xmp_export_ids=sorted(store.xmp.list_export_ids()),
     )
     zip_file.writestr(
         schema.MANIFEST_MEMBER, json.dumps(manifest.model_dump(by_alias=True), indent=1)
