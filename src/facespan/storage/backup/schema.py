@@ -192,7 +192,9 @@ class LabelsChunk(TableChunk):
     enrolled_flags: _List[bool] = Field(alias="enrolled")
     embedding_flags: _List[bool] = Field(alias="has_embedding")
     regions: _List[_List[RegionEntry]] = Field(alias="regions")
-    xmp_name_hashes: _List[_List[_NameHash] | None] = Field(alias="xmp_names")
+    xmp_name_hashes: _List[Annotated[list[_NameHash] | None, Field(max_length=1 << 16)]] = Field(
+        alias="xmp_names"
+    )
     crops: _List[LabelCropEntry | None] = Field(alias="crop")
 
 
