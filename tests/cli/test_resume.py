@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 from facespan import Gallery
+from facespan.storage.path_store import FileStatus
 
 
 @pytest.fixture
@@ -110,6 +111,44 @@ def test_resume_preserves_rows_of_unavailable_directory(resume_identify):
     resume_identify("2023")
     shutil.rmtree("2023")
     assert resume_identify("2024")[0] == ("2023/a,1.jpg", "person03")
+
+
+@pytest.mark.parametrize("has_mount_point", [True, False])
+@pytest.mark.parametrize("argument", ["2023", "2023/a,1.jpg"])
+def test_resume_preserves_rows_of_unmounted_input(resume_identify, argument, has_mount_point):
+    expected = resume_identify("2023", "2024")
+    Path("2023").rename("drive")
+    if has_mount_point:
+        Path("2023").mkdir()
+    assert resume_identify(argument, "2024") == expected
+    Path("drive").replace("2023")
+    assert resume_identify(argument, "2024") == expected
+
+
+def test_resume_preserves_rows_below_a_mount_point_of_an_input(resume_identify, tmp_path):
+    Path("2023").rename("2024/usb")
+    expected = resume_identify("2024")
+    Path("2024/usb").rename("drive")
+    Path("2024/usb").mkdir()
+    assert resume_identify("2024") == expected
+    Path("2024/usb").rmdir()
+    assert resume_identify("2024") == [("2024/a,1.jpg", None)]
+
+
+def test_resume_preserves_rows_of_another_file_system(resume_identify, monkeypatch):
+    Path("2023").rename("2024/usb")
+    read_status = FileStatus.from_path
+    with monkeypatch.context() as patch:
+        patch.setattr(
+            FileStatus,
+            "from_path",
+            lambda path: (
+                read_status(path)._replace(device=1) if "usb" in str(path) else read_status(path)
+            ),
+        )
+        expected = resume_identify("2024")
+    shutil.rmtree("2024/usb")  # an automatic mount point disappears with its drive
+    assert resume_identify("2024") == expected
 
 
 def test_second_run_on_the_same_output_is_refused(run_cli, image_directory, monkeypatch):

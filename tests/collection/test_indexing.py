@@ -213,3 +213,19 @@ def test_generated_files_are_indexed_only_if_named(empty_gallery, photos):
     empty_gallery.identify(photos / "a0.jpg", annotate=photos / "marked")
     assert empty_gallery.index_files(photos) == IndexResult(added=5)
     assert empty_gallery.index_files(photos / "sheet.png") == IndexResult(added=1)
+
+
+def test_files_below_an_empty_mount_point_are_retained(empty_gallery, photos, tmp_path):
+    (album := photos / "mount" / "album").mkdir(parents=True)
+    (photos / "b0.jpg").rename(album / "b0.jpg")
+    (photos / "b1.jpg").rename(album.parent / "b1.jpg")
+    empty_gallery.index_files(photos)
+    album.parent.rename(tmp_path / "drive")  # a bind mount has the device of its parent
+    album.parent.mkdir()
+    (photos / "a0.jpg").unlink()
+    assert empty_gallery.index_files(photos) == IndexResult(unchanged=2, removed=1, unavailable=2)
+    (tmp_path / "drive" / "b1.jpg").rename(photos / "moved.jpg")
+    assert empty_gallery.index_files(photos) == IndexResult(
+        added=1, unchanged=2, removed=1, unavailable=1
+    )
+    assert empty_gallery.index_files(photos, prune=True) == IndexResult(unchanged=3, removed=1)

@@ -38,6 +38,8 @@ def print_output(text: str, end: str = "\n") -> None:
 
 def redact_arguments(message: str) -> str:
     """Return `message` with the credentials of the command-line URLs that it quotes masked."""
+    if ":/" not in message and ":\\" not in message:  # a message per path would be quadratic
+        return message
     for argument in sys.argv[1:]:
         if "://" in argument:
             url = argument.partition("=")[2] if argument.startswith("--") else argument

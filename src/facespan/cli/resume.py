@@ -1,7 +1,8 @@
 """The state that makes a results file resumable, and the selection of the files to process."""
 
 import os
-from collections.abc import Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from functools import lru_cache
 from pathlib import Path
@@ -9,10 +10,12 @@ from pathlib import Path
 from facespan.atomic_write import atomic_write
 from facespan.cli.console import format_count, print_message
 from facespan.cli.result_reader import read_result_rows, replace_file_field
+from facespan.media.sources.paths import find_deleted_paths, is_under, iterate_ancestors
 from facespan.media.sources.source import Source
 from facespan.output import row_formats
 from facespan.records import SIGHTING_FIELDS
-from facespan.storage.resume_store import ResumeStore, open_resume_store
+from facespan.storage.path_store import FileStatus
+from facespan.storage.resume_store import InputState, ResumeStore, open_resume_store
 
 
 @contextmanager
@@ -73,8 +76,8 @@ class ResumeState:
 
     def record_sources(self, sources: Sequence[Source]) -> None:
         """Store the working directory and the current version of each of `sources`."""
-        versions = (
-            (self._build_key(source.file), self._read_version(source.file))
+        states = (
+            (self._build_key(source.file), self._read_state(source.file))
             for source in sources
             if source.file and not source.is_live
         )
@@ -82,7 +85,7 @@ class ResumeState:
         with suppress(ValueError):  # Windows has no relative path between drives
             # A relative path stays valid when the results are moved together with the inputs.
             directory = os.path.relpath(directory, self._output.parent)
-        self._store.write_run(directory, versions)
+        self._store.write_run(directory, states)
 
     def prepare_resume(
         self, output_format: str, sources: Sequence[Source], input_paths: Sequence[str]
@@ -111,50 +114,78 @@ class ResumeState:
         """
         if not self._output.exists():
             return list(sources)
-        files_by_key: dict[str, str] = {}
-        failed_keys, last_key = set(), None
+        files, failed_keys, last_key = {}, set(), None
         for key, file, has_failed, _ in self._read_rows(output_format):
             last_key = key
             if key:
-                files_by_key[key] = file
+                files[key] = file
                 if has_failed:
                     failed_keys.add(key)
         source_keys = [self._build_key(source.file or "") for source in sources]
-        input_files = dict(zip(source_keys, (source.file for source in sources), strict=True))
-        input_roots = [self._build_key(f"{path}{os.sep}") for path in input_paths]
-        stored_versions = self._store.read_versions()
+        input_keys = set(source_keys)
+        files |= {
+            key: source.file or ""
+            for key, source in zip(source_keys, sources, strict=True)
+            if key in files
+        }
+        if last_key and last_key not in failed_keys:  # its rows may be incomplete
+            self._store.clear_version(last_key)
+        stored = defaultdict(InputState, self._store.read_inputs())
+        versions = {key: self._read_state(file).version for key, file in files.items()}
 
-        outdated_keys, other_sources, missing_count = set(), [], 0
-        for key, file in files_by_key.items():
-            version = self._read_version(input_files.get(key) or file)
-            may_be_truncated = key == last_key and key not in failed_keys
-            is_outdated = version != stored_versions.get(key) or may_be_truncated
-            if key in input_files:
-                if is_outdated or key in failed_keys:
-                    outdated_keys.add(key)
-            elif version is None:
-                if key.startswith(tuple(input_roots)):
-                    outdated_keys.add(key)
-                else:  # possibly on an unmounted disk
-                    missing_count += 1
-            elif is_outdated:
-                outdated_keys.add(key)
-                other_sources.append(Source(Path(file), file))
-        self._rewrite_rows(output_format, outdated_keys)
+        missing_keys = {key for key, version in versions.items() if version is None}
+        deleted_keys = self._find_deleted_files(missing_keys, files, stored, input_paths)
+        # The error row of a missing input or of a directory describes only its own run.
+        deleted_keys |= {
+            key
+            for key in failed_keys
+            if (key in missing_keys and key in input_keys) or Path(files[key]).is_dir()
+        }
+        unavailable_keys = missing_keys - deleted_keys
+        outdated_keys = {
+            key
+            for key in files.keys() - missing_keys - deleted_keys
+            if versions[key] != stored[key].version or (key in failed_keys and key in input_keys)
+        }
+        self._rewrite_rows(output_format, outdated_keys | deleted_keys)
 
-        pending_sources = [
-            source
-            for source, key in zip(sources, source_keys, strict=True)
-            if key not in files_by_key or key in outdated_keys
-        ]
-        complete_count = len(sources) - len(pending_sources)
+        complete_keys = files.keys() - outdated_keys - deleted_keys - unavailable_keys
+        complete_count = sum(key in complete_keys for key in source_keys)
         print_message(f"Resuming: {format_count(complete_count, 'file')} already processed.")
-        if missing_count:
+        if unavailable_keys:
             print_message(
-                f"Cannot find {format_count(missing_count, 'file')} of an earlier run;"
-                " those rows are unchanged and may be outdated."
+                f"Cannot find {format_count(len(unavailable_keys), 'file')} of an earlier run,"
+                " whose drive may be unmounted; those rows are unchanged and may be outdated."
             )
-        return pending_sources + other_sources
+        # An unavailable input directory is a source too, and would add an error row.
+        skipped_keys = complete_keys.union(*map(iterate_ancestors, unavailable_keys))
+        return [
+            *(
+                each
+                for each, key in zip(sources, source_keys, strict=True)
+                if key not in skipped_keys
+            ),
+            *(
+                Source(Path(file), file)
+                for key, file in files.items()
+                if key in outdated_keys and key not in input_keys
+            ),
+        ]
+
+    def _find_deleted_files(
+        self,
+        missing_keys: set[str],
+        files: Mapping[str, str],
+        stored: Mapping[str, InputState],
+        input_paths: Sequence[str],
+    ) -> set[str]:
+        """Return those of `missing_keys` that were deleted from `input_paths`."""
+        roots = {
+            key if (key := self._build_key(path)) in files else self._build_key(f"{path}{os.sep}.")
+            for path in input_paths
+        }
+        candidates = (key for key in missing_keys if is_under(key, roots))
+        return find_deleted_paths(candidates, {key: stored[key].device for key in files}, roots)
 
     def _read_rows(self, output_format: str) -> Iterator[tuple[str | None, str, bool, str]]:
         """Yield each row's key (None if live), path from this directory, error flag and text."""
@@ -185,12 +216,9 @@ class ResumeState:
         """Return a canonical path that is unchanged by a round trip through the results file."""
         directory, name = os.path.split(os.path.join(self._directory, file))  # noqa: PTH118
         path: str = self._resolve_directory(directory).rstrip(os.sep) + os.sep + name
-        return os.path.normcase(path).encode(errors="backslashreplace").decode()
+        return os.path.normcase(os.path.normpath(path)).encode(errors="backslashreplace").decode()
 
-    def _read_version(self, file: str) -> str | None:
-        try:
-            status = Path(file).stat()
-        except (OSError, ValueError):
-            return None
-        # A replacement can preserve the modification time, but not the status change time.
-        return f"{self._settings_digest} {status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}"
+    def _read_state(self, file: str) -> InputState:
+        if not (status := FileStatus.from_path(file)):
+            return InputState()
+        return InputState(f"{self._settings_digest} {status[:3]}", status.device)

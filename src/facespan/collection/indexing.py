@@ -1,10 +1,8 @@
 """Synchronization of the collection with files and directories."""
 
-# ruff: noqa: PTH110, PTH116, PTH120
-
 import os
 from collections import Counter
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Container, Sequence
 from itertools import chain
 from threading import Event
 
@@ -13,11 +11,16 @@ from facespan.collection.records import IndexResult
 from facespan.collection.template_cache import TemplateCache
 from facespan.extraction.extractor import ProgressCallback, TemplateExtractor
 from facespan.matching.thresholds import IdentityThresholds
-from facespan.media.sources.paths import is_under, resolve_source_paths
+from facespan.media.sources.paths import (
+    find_deleted_paths,
+    find_device,
+    is_absent,
+    resolve_source_paths,
+)
 from facespan.media.sources.source import Source
 from facespan.records import EnrollmentFailure
 from facespan.storage.gallery_store import GalleryStore
-from facespan.storage.path_store import FileStatus, PathRecord, find_device
+from facespan.storage.path_store import FileStatus
 
 
 def synchronize_collection(
@@ -84,8 +87,12 @@ def synchronize_collection(
             counts["updated" if record else "added"] += 1
     if stop and stop.is_set():  # a missing file may have moved to a path that was not read
         missing = set()
-    deleted = _find_deleted_paths(missing, known, roots, prune)
-    deleted |= _find_moved_paths(store, {*pending.values()} - known.keys(), roots)
+    if prune:
+        deleted = set(filter(is_absent, missing))
+    else:
+        devices = {path: record.status.device for path, record in known.items()}
+        deleted = find_deleted_paths(missing, devices, roots)
+    deleted |= _find_moved_paths(store, {*pending.values()} - known.keys(), found.keys() - missing)
     if deleted or replaced_paths:
         thresholds = IdentityThresholds.from_engine(analyzer.engine)
         writer = FileWriter(store, thresholds, analyzer.cropped)
@@ -97,60 +104,22 @@ def synchronize_collection(
         updated=counts["updated"],
         unchanged=counts["unchanged"],
         removed=len(deleted),
-        unavailable=sum(not os.path.exists(path) for path in missing - deleted),
+        unavailable=sum(not os.path.exists(path) for path in missing - deleted),  # noqa: PTH110
         failures=tuple(failures),
     )
 
 
-def _find_deleted_paths(
-    missing: Collection[str], known: Mapping[str, PathRecord], roots: Sequence[str], prune: bool
-) -> set[str]:
-    """Return the missing paths whose file was deleted, and not just excluded or unmounted."""
-    deleted = {path for path in missing if _is_absent(path)}
-    if prune or not deleted:
-        return deleted
-    # A mount point without its drive is empty or absent, or is on another file system.
-    empty_roots = [
-        root for root in roots if _is_empty(os.path.dirname(root) if root in known else root)
-    ]
-    mounted_devices = {known[path].status.device for path in known.keys() - deleted}
-    return {
-        path
-        for path in deleted
-        if not is_under(path, empty_roots)
-        and (
-            (device := known[path].status.device) in mounted_devices or device == find_device(path)
-        )
-    }
-
-
 def _find_moved_paths(
-    store: GalleryStore, new_paths: Collection[str], roots: Sequence[str]
+    store: GalleryStore, new_paths: Collection[str], present_paths: Container[str]
 ) -> set[str]:
-    """Return the paths outside `roots` from which content has moved to one of `new_paths`."""
+    """Return the paths, below a root or not, from which content has moved to one of `new_paths`."""
     with store.read_transaction():
         file_ids = {record.file_id for record in store.paths.find_paths(new_paths).values()}
         paths = chain.from_iterable(store.paths.list_file_paths(file_ids).values())
-        records = store.paths.find_paths(path for path in paths if not is_under(path, roots))
+        records = store.paths.find_paths(path for path in paths if path not in present_paths)
     # On another device, the path may be a copy on a drive that is unmounted.
     return {
         path
         for path, record in records.items()
-        if _is_absent(path) and record.status.device == find_device(path)
+        if is_absent(path) and record.status.device == find_device(path)
     }
-
-
-def _is_absent(path: str) -> bool:
-    try:
-        os.stat(path)
-    except OSError as error:  # any other error, such as a denied permission, proves nothing
-        return isinstance(error, FileNotFoundError | NotADirectoryError)
-    return False
-
-
-def _is_empty(directory: str) -> bool:
-    try:
-        with os.scandir(directory) as entries:
-            return all(entry.name.startswith(".") for entry in entries)
-    except OSError:
-        return True

@@ -65,7 +65,8 @@ def build_query(
                 f"path {path!r} does not exist and is not indexed; to find a person, pass --person"
                 " (in Python, `people`)"
             )
-    return FaceQuery(person_ids, unknown, ignored, None if paths is None else roots, uploads)
+    root_set = None if paths is None else frozenset(roots)
+    return FaceQuery(person_ids, unknown, ignored, root_set, uploads)
 
 
 def iterate_rows(

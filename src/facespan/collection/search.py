@@ -57,7 +57,7 @@ class FaceQuery:
     person_ids: frozenset[int] = frozenset()
     unknown: bool = False
     ignored: bool = False
-    roots: Sequence[str] | None = None
+    roots: frozenset[str] | None = None
     include_uploads: bool = False
 
 
@@ -118,7 +118,7 @@ class CollectionSearch:
                     yield selected
 
     def expand_paths(
-        self, faces: Sequence[MatchedFace], roots: Sequence[str] | None = None
+        self, faces: Sequence[MatchedFace], roots: frozenset[str] | None = None
     ) -> list[Sighting]:
         """Return the results of one file's `faces` for each of its paths at or below `roots`."""
         file_id = faces[0].record.file_id
@@ -167,10 +167,20 @@ class CollectionSearch:
                 faces = [face for face in faces if face.sighting.nearest in names]
             if len(faces) >= step:
                 break
-        faces = [face for face in faces if _is_uncertain(face.sighting, calibration.mean)]
+        faces = [face for face in faces if self.is_uncertain(face.sighting)]
         return sorted(
             faces, key=lambda face: abs((face.sighting.score or 0) - (face.sighting.threshold or 0))
         )[:limit]
+
+    def is_uncertain(self, sighting: Sighting) -> bool:
+        """Return whether `sighting` has no label, and a score too near its threshold to trust."""
+        score, threshold = sighting.score, sighting.threshold
+        if sighting.source == "label" or score is None or threshold is None:
+            return False
+        distance = threshold - self.scoring_model.calibration.mean
+        if sighting.name:
+            return score < threshold + _NAMED_FACE_MARGIN * distance
+        return score > threshold - _UNKNOWN_FACE_MARGIN * distance
 
     def _match_records(
         self, faces: Sequence[IndexedFaceRecord], context_ids: Container[int] | None = None
@@ -184,14 +194,6 @@ class CollectionSearch:
         if query.roots is None:
             return self.store.collection.list_file_ids(include_temporary=query.include_uploads)
         return sorted(set[int]().union(*map(self.store.paths.list_file_ids_under, query.roots)))
-
-
-def _is_uncertain(sighting: Sighting, impostor_mean: float) -> bool:
-    """Return whether the score of `sighting` is too near its threshold to settle the result."""
-    score, threshold = sighting.score or 0, sighting.threshold or 0
-    if sighting.name:
-        return score < threshold + _NAMED_FACE_MARGIN * (threshold - impostor_mean)
-    return score > threshold - _UNKNOWN_FACE_MARGIN * (threshold - impostor_mean)
 
 
 def _select_faces(faces: Sequence[MatchedFace], query: FaceQuery) -> list[MatchedFace]:

@@ -3,9 +3,9 @@
 import os
 import struct
 from collections.abc import Collection, Iterable
-from pathlib import Path
 from typing import Any, NamedTuple, Self
 
+from facespan.media.sources.paths import find_device
 from facespan.storage.backends.base import Database
 from facespan.storage.sql_batching import execute_in_batches
 
@@ -127,12 +127,6 @@ class PathStore:
             *self._database.execute(query + "path = ?", os.fsencode(root)),
             *self._database.execute(query + "path >= ? AND path < ?", prefix, end),
         ]
-
-
-def find_device(path: str) -> int | None:
-    """Return the file system of the nearest ancestor of `path` that exists."""
-    statuses = filter(None, map(FileStatus.from_path, Path(path).parents))
-    return next((status.device for status in statuses), None)
 
 
 def migrate_absolute_paths(database: Database) -> None:

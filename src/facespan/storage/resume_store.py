@@ -5,6 +5,7 @@ import sqlite3
 from collections.abc import Iterable, Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
+from typing import NamedTuple
 
 from facespan.errors import ConflictError, FacespanError
 
@@ -12,9 +13,16 @@ _SCHEMA = """
 PRAGMA locking_mode = EXCLUSIVE;
 BEGIN EXCLUSIVE;
 CREATE TABLE IF NOT EXISTS run (working_directory BLOB NOT NULL);
-CREATE TABLE IF NOT EXISTS files (path TEXT PRIMARY KEY, version TEXT);
+CREATE TABLE IF NOT EXISTS inputs (path TEXT PRIMARY KEY, version TEXT, device TEXT);
 COMMIT;
 """
+
+
+class InputState(NamedTuple):
+    """The version and the file system ID of an input file; None if the file was missing."""
+
+    version: str | None = None
+    device: int | None = None
 
 
 @contextmanager
@@ -68,13 +76,23 @@ class ResumeStore:
         row = self._connection.execute("SELECT working_directory FROM run").fetchone()
         return os.fsdecode(row[0]) if row else None
 
-    def read_versions(self) -> dict[str, str | None]:
-        """Return the recorded version of each path."""
-        return dict(self._connection.execute("SELECT path, version FROM files"))
+    def read_inputs(self) -> dict[str, InputState]:
+        """Return the recorded state of each path."""
+        return {
+            path: InputState(version, int(device) if device else None)
+            for path, version, device in self._connection.execute("SELECT * FROM inputs")
+        }
 
-    def write_run(self, working_directory: str, versions: Iterable[tuple[str, str | None]]) -> None:
-        """Store `working_directory` and the (path, version) pairs `versions` atomically."""
+    def clear_version(self, path: str) -> None:
+        """Mark the rows of `path` as outdated."""
+        with self._connection as connection:
+            connection.execute("UPDATE inputs SET version = NULL WHERE path = ?", [path])
+
+    def write_run(self, working_directory: str, inputs: Iterable[tuple[str, InputState]]) -> None:
+        """Store `working_directory` and the state of each path in `inputs` atomically."""
+        # A device ID is text, because it can exceed SQLite's signed integers.
+        rows = ((path, version, device and str(device)) for path, (version, device) in inputs)
         with self._connection as connection:
             connection.execute("DELETE FROM run")
             connection.execute("INSERT INTO run VALUES (?)", [os.fsencode(working_directory)])
-            connection.executemany("INSERT OR REPLACE INTO files VALUES (?, ?)", versions)
+            connection.executemany("INSERT OR REPLACE INTO inputs VALUES (?, ?, ?)", rows)
