@@ -1,8 +1,11 @@
 """Names that differ only by letter case or invisible characters, and the reserved name."""
 
+from contextlib import closing
+
 import pytest
 
 from facespan import ConflictError, Gallery, UsageError
+from facespan.storage.connection import connect_database
 from facespan.storage.people import insert_people
 from tests.storage.contents import add_scoring_model, generate_embeddings
 
@@ -34,11 +37,52 @@ def test_rename_move_and_remove_resolve_variants(gallery):
     assert (list_sample_counts(gallery), gallery.method) == ({"Bob": 1}, "none")
 
 
-def test_stored_names_are_preserved_and_exact_match_wins(gallery):
-    with gallery._store.write_transaction():  # as version 0.1.0 allowed
-        insert_people(gallery._store._database, [101, 102, 103], ["Ada", "ada", "unknown"])
-    gallery.enroll_descriptors(["ada", "ADA", "Ada", "unknown"], generate_embeddings(4))
+@pytest.fixture
+def legacy_gallery(gallery, location):
+    """A gallery with names that format 1 allowed."""
+    with (
+        closing(connect_database(location, create=False)) as database,
+        database.write_transaction(),
+    ):
+        insert_people(database, [101, 102, 103], ["Ada", "ada", "unknown"])
+    gallery.enroll_descriptors(["ada", "Ada", "Ada", "unknown"], generate_embeddings(4))
+    return gallery
+
+
+def test_stored_names_are_preserved_and_exact_match_wins(legacy_gallery):
+    assert list_sample_counts(legacy_gallery) == {"Ada": 2, "ada": 1, "unknown": 1}
+    legacy_gallery.remove("ada")
+    assert len(legacy_gallery.samples("ADA")) == 2
+
+
+def test_variant_of_several_names_is_ambiguous(legacy_gallery, input_cases_directory):
+    gallery, photo = legacy_gallery, input_cases_directory / "clean.jpg"
+    [row] = gallery.identify(photo, keep=True)
+    for operation in (
+        lambda: gallery.remove("ADA"),
+        lambda: gallery.count_removal("ADA"),
+        lambda: gallery.rename("ADA", "Eve"),
+        lambda: gallery.rename("unknown", "ADA", merge=True),
+        lambda: gallery.move("unknown", 4, "ADA"),
+        lambda: gallery.set_metadata("ADA", {"badge": 1}),
+        lambda: gallery.enroll("ADA", photo, force=True),
+        lambda: gallery.enroll_descriptors(["ada", "ADA"], generate_embeddings(2, seed=1)),
+        lambda: gallery.label_face(row.face_id, "ADA"),
+        lambda: gallery.reject_face(row.face_id, "ADA"),
+        lambda: gallery.find_faces(people="ADA"),
+        lambda: gallery.identify(photo, person="ADA"),
+    ):
+        with pytest.raises(UsageError, match="ambiguous, because 'Ada' and 'ada'"):
+            operation()
     assert list_sample_counts(gallery) == {"Ada": 2, "ada": 1, "unknown": 1}
+
+
+def test_remove_deletes_a_model_that_was_trained_on_a_variant_of_the_name(gallery):
+    gallery.enroll_descriptors(["Ada"], generate_embeddings(1))
+    add_scoring_model(gallery, ["ADA"])
+    gallery.rename("Ada", "Eve")
+    gallery.remove("Eve")
+    assert gallery.method == "none"
 
 
 @pytest.mark.parametrize("name", ["unknown", "Un\u2060known", "\u200e\u3164"])

@@ -5,25 +5,16 @@
 
 from collections.abc import Collection, Iterable
 
+from facespan.errors import UsageError
 from facespan.person_names import compute_name_key, validate_new_name
 from facespan.storage.backends.base import Database
 from facespan.storage.sql_batching import execute_in_batches, reserve_ids
 
 
 def find_people(database: Database, names: Collection[str]) -> dict[str, tuple[int, str]]:
-    """Look up people by exact name, or else take the oldest whose name has the same key.
+    """Return the ID and the stored spelling of each of the normalized `names` that is enrolled.
 
-    Parameters
-    ----------
-    database : Database
-        The gallery's connection.
-    names : collection of str
-        Normalized names.
-
-    Returns
-    -------
-    dict of str to (int, str)
-        The person ID and the stored name, for each of `names` that is enrolled.
+    An exact match wins. Otherwise a name that matches several people raises `UsageError`.
     """
     query = "SELECT id, name FROM people WHERE {} IN ({{}})"
     people = {row[1]: row for row in execute_in_batches(database, query.format("name"), names)}
@@ -31,10 +22,20 @@ def find_people(database: Database, names: Collection[str]) -> dict[str, tuple[i
     differing_keys = [key for name, key in keys.items() if key != name]
     rows = execute_in_batches(database, query.format("name"), differing_keys)
     rows += execute_in_batches(database, query.format("name_key"), keys.values())
-    variants = {
-        compute_name_key(row[1]): row for row in sorted([*rows, *people.values()], reverse=True)
-    }
-    return people | {name: variants[key] for name, key in keys.items() if key in variants}
+    variants: dict[str, list[tuple[int, str]]] = {}
+    for row in sorted({*rows, *people.values()}):
+        variants.setdefault(compute_name_key(row[1]), []).append(row)
+    for name, key in keys.items():
+        if len(matches := variants.get(key, [])) > 1:
+            spellings = " and ".join(repr(stored_name) for _, stored_name in matches)
+            raise UsageError(
+                f"the name {name!r} is ambiguous, because {spellings} are enrolled;"
+                " use the exact spelling",
+                reason_code="ambiguous_name",
+            )
+        if matches:
+            people[name] = matches[0]
+    return people
 
 
 def find_or_create_people(database: Database, names: Iterable[str]) -> dict[str, int]:

@@ -3,11 +3,10 @@
 from collections.abc import Iterable
 
 from facespan.errors import NotFoundError
+from facespan.person_names import compute_name_key
 from facespan.storage.backends.base import Database
 from facespan.storage.change_log import ChangeLog
-from facespan.storage.sql_batching import (
-    insert_row,
-)
+from facespan.storage.sql_batching import insert_row
 
 
 class ScoringModelStore:
@@ -77,12 +76,14 @@ class ScoringModelStore:
 
     def delete_trained_on(self, name: str) -> None:
         """Delete the models that were trained on `name`, inside the caller's write transaction."""
-        self._delete_models("id IN (SELECT space FROM space_people WHERE name = ?)", name)
+        for spelling in self._list_spellings(name):
+            self._delete_models("id IN (SELECT space FROM space_people WHERE name = ?)", spelling)
 
     def rename_person(self, old_name: str, new_name: str) -> None:
         """Replace `old_name` by `new_name` among the training names of every model."""
-        self._database.execute(
-            "UPDATE space_people SET name = ? WHERE name = ?", new_name, old_name
+        self._database.execute_many(
+            "UPDATE space_people SET name = ? WHERE name = ?",
+            [(new_name, spelling) for spelling in self._list_spellings(old_name)],
         )
 
     def record_transfers(self, transfers: Iterable[tuple[int, int]]) -> None:
@@ -99,6 +100,15 @@ class ScoringModelStore:
             " WHERE space_people.name = source.name AND source.id = ? AND target.id = ?",
             transfers,
         )
+
+    def _list_spellings(self, name: str) -> set[str]:
+        """Return `name` and its variants among the names of training directories."""
+        rows = self._database.execute(
+            "SELECT DISTINCT name FROM space_people"
+            " WHERE NOT EXISTS (SELECT 1 FROM people WHERE people.name = space_people.name)"
+        )
+        key = compute_name_key(name)
+        return {name, *(other for (other,) in rows if compute_name_key(other) == key)}
 
     def _delete_models(self, condition: str, *parameters: object) -> bool:
         deleted_rows = self._database.execute(
