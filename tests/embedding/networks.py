@@ -72,23 +72,3 @@ class NetworkBuilder:
 def build_small_network(builder=None):
     builder = builder or NetworkBuilder()
     return builder.add_conv(8, 3, 4).add_node("Relu").add_conv(8, 3, 4).add_dense(7, 32)
-
-
-def save_sface_like_network(path, width=8, slopes=(-0.3, 0.5)):
-    """Save a MobileNet with SFace's 88 nodes and input scaling. SFace has `width` 32."""
-    builder = (
-        NetworkBuilder()
-        .add_node("Sub", [127.5])
-        .add_node("Mul", [1 / 128])
-        .add_conv(width, 3)
-        .add_batch_norm()
-        .add_prelu(*slopes)
-    )
-    for multiplier in (2, 4, 4, 8, 8, 16, 16, 16, 16, 16, 16, 32, 32):
-        stride = 2 if builder.channels < multiplier * width != 2 * width else 1
-        builder.add_conv(
-            builder.channels, 3, stride, group=builder.channels
-        ).add_batch_norm().add_prelu(*slopes)
-        builder.add_conv(multiplier * width, 1).add_batch_norm().add_prelu(*slopes)
-    builder.add_batch_norm(2e-5).add_node("Dropout", ratio=0.4).add_dense(7).add_batch_norm(2e-5)
-    return builder.save(path, weights_as_inputs=True)

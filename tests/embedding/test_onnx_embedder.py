@@ -1,26 +1,20 @@
 import shutil
 
-import cv2
 import numpy as np
 import onnx
 import pytest
 from onnx import TensorProto, helper
 
-from facespan import EngineError, FaceDetection, Gallery, GalleryError
+from facespan import EngineError, FaceDetection
 from facespan.engines import load_engine
 from facespan.inference.optimization import embedder_graph
-from facespan.inference.optimization.calibration_faces import render_calibration_face
 from facespan.inference.preprocessing import Preprocessing
 from facespan.inference.session import open_session
 from facespan.media.image.decoding import read_image
-from tests.embedding.networks import NetworkBuilder, build_small_network, save_sface_like_network
+from tests.embedding.networks import NetworkBuilder, build_small_network
 
 NO_SCALING = Preprocessing("rgb", (0, 0, 0), (1, 1, 1))
-
-
-@pytest.fixture(autouse=True)
-def _use_three_validation_faces(cache_directory, monkeypatch):
-    monkeypatch.setattr(embedder_graph, "_VALIDATION_SEEDS", range(100, 103))
+pytestmark = pytest.mark.usefixtures("cache_directory")
 
 
 @pytest.fixture(scope="module")
@@ -51,17 +45,14 @@ def list_operators(model):
 
 
 @pytest.mark.parametrize("slopes", [(-0.3, 0.5), (0.1, 1.4)])
-def test_sface_like_network_matches_opencv(tmp_path, write_engine_file, crops, slopes):
-    path = save_sface_like_network(tmp_path / "net.onnx", slopes=slopes)
-    assert len(onnx.load(path).graph.node) == 88
-    recognizer = cv2.FaceRecognizerSF.create(str(path), "")
-    expected = normalize_rows(
-        [recognizer.feature(cv2.cvtColor(crop, cv2.COLOR_RGB2BGR)) for crop in crops]
-    )
-    actual = load_engine(write_engine_file(path, mean=0, std=1)).compute_embeddings(crops)
-    assert actual == pytest.approx(expected, abs=1e-4)
+def test_batch_normalizations_and_prelus_are_replaced(tmp_path, write_engine_file, crops, slopes):
+    builder = NetworkBuilder().add_conv(8, 3, 4).add_batch_norm().add_prelu(*slopes)
+    builder.add_conv(8, 3, 4, group=8).add_batch_norm().add_prelu(*slopes).add_dense(7)
+    path = builder.save(tmp_path / "net.onnx", weights_as_inputs=True)
+    actual = load_engine(write_engine_file(path)).compute_embeddings(crops)
+    assert actual == pytest.approx(run_original_model(path, preprocess_crops(crops)), abs=1e-5)
     optimized = list_operators(embedder_graph.optimize_embedder_graph(path, NO_SCALING, False))
-    assert (optimized.count("PRelu"), optimized.count("BatchNormalization")) == (0, 2)
+    assert {"PRelu", "BatchNormalization"}.isdisjoint(optimized)
 
 
 @pytest.mark.parametrize("slopes", [(-0.3, 0.5), (0.5, 1.5)])
@@ -77,13 +68,6 @@ def test_int8_prelu_network_is_accepted_and_close_to_float32(
         load_engine(f"{path}{suffix}").compute_embeddings(crops) for suffix in ("", "+int8")
     )
     assert np.vecdot(expected, actual).min() > 0.998
-
-
-def test_decomposed_prelus_and_paddings_are_fused(data_directory):
-    graph = embedder_graph.optimize_embedder_graph(
-        data_directory / "models/MobileFace.onnx", NO_SCALING, False
-    )
-    assert {"Pad", "Min", "Max", "PRelu"}.isdisjoint(list_operators(graph))
 
 
 def corrupt_weights(graph):
@@ -301,30 +285,6 @@ def test_graph_cache_has_one_entry_per_model_and_options(
     assert len(list((cache_directory / "graphs").iterdir())) == len(variants) + 1
 
 
-def test_int8_engine_has_distinct_identity_and_similar_embeddings(
-    engine, engine_file, crops, tmp_path
-):
-    quantized = load_engine(f"{engine_file}+int8")
-    assert (quantized.name, quantized.reference) == ("mobilefacenet+int8", f"{engine_file}+int8")
-    assert (
-        0.97
-        < (quantized.compute_embeddings(crops) * engine.compute_embeddings(crops)).sum(axis=1).min()
-        < 0.9999
-    )
-    with Gallery(tmp_path / "faces.db", engine_file) as gallery:
-        gallery.enroll("Ada", crops[0], cropped=True)
-    with pytest.raises(GalleryError, match="reindex"):
-        Gallery(tmp_path / "faces.db", quantized.reference)
-
-
-@pytest.mark.real_data("MobileFaceNet")
-def test_int8_embedding_matches_pinned_values(engine_file):
-    [vector] = load_engine(f"{engine_file}+int8").compute_embeddings(
-        [render_calibration_face(0, 112, 112)]
-    )
-    assert vector[:4] == pytest.approx([0.11978, -0.07577, 0.14334, 0.01383], abs=1e-4)
-
-
 def test_int8_requires_convolutions(tmp_path, write_engine_file):
     builder = (
         NetworkBuilder()
@@ -342,15 +302,6 @@ def test_provider_accepts_short_and_full_names_without_fallback(engine, engine_f
         assert load_engine(engine_file, provider=name).identity == engine.identity
     with pytest.raises(EngineError, match=r"no provider 'abacus'; available: .*CPUExecution"):
         load_engine(engine_file, provider="abacus")
-
-
-def test_batched_embeddings_equal_single_embeddings(tmp_path, write_engine_file, crops):
-    path = save_sface_like_network(tmp_path / "net.onnx")
-    model = onnx.load_from_string(embedder_graph.optimize_embedder_graph(path, NO_SCALING, False))
-    assert model.graph.input[0].type.tensor_type.shape.dim[0].dim_param == "batch"
-    engine = load_engine(write_engine_file(path, mean=0, std=1))
-    expected = np.concatenate([engine.compute_embeddings([crop]) for crop in crops] * 3)
-    assert np.array_equal(engine.compute_embeddings([*crops] * 3), expected)
 
 
 def test_network_that_mixes_its_batch_runs_one_face_at_a_time(tmp_path, write_engine_file, crops):

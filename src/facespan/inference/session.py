@@ -25,7 +25,7 @@ _CONCURRENT_PROVIDERS = {CPU_PROVIDER, *_CUDA_PROVIDERS}
 # The sessions of other providers, such as DirectML and WebGPU, share unsynchronized device state.
 _DEVICE_LOCK = Lock()
 INPUT_NAME, OUTPUT_NAME = "facespan/pixels", "facespan/output"
-_OPTIMIZER_VERSION = 5
+_OPTIMIZER_VERSION = 6
 """Increment whenever an optimization changes its output, to invalidate cached graphs."""
 
 

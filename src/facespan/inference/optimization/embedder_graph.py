@@ -10,12 +10,7 @@ from onnx import TensorProto, helper
 from facespan.array_types import RGBImage
 from facespan.inference.optimization.calibration_faces import render_calibration_face
 from facespan.inference.optimization.graph import Array, Graph
-from facespan.inference.optimization.layer_fusion import (
-    expand_prelus,
-    fold_batch_normalizations,
-    fold_paddings,
-    restore_prelus,
-)
+from facespan.inference.optimization.layer_fusion import expand_prelus, fold_batch_normalizations
 from facespan.inference.optimization.pruning import prune_inactive_channels
 from facespan.inference.optimization.quantization import (
     MIN_QUANTIZATION_OPSET,
@@ -105,11 +100,8 @@ def optimize_embedder_graph(path: Path, preprocessing: Preprocessing, int8: bool
     _insert_preprocessing(graph, signature, preprocessing)
     unoptimized_model = graph.serialize_model(signature.shape, [OUTPUT_NAME])
     try:
-        fold_paddings(graph)
         fold_batch_normalizations(graph)
         prune_inactive_channels(graph)
-        restore_prelus(graph)
-        graph.remove_unused_nodes()
         if int8:
             equalize_prelu_channels(graph, signature.shape)
         expand_prelus(graph, int8=int8)

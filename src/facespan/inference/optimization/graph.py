@@ -274,11 +274,6 @@ class Graph:
         serialized: bytes = model.SerializeToString()
         return serialized
 
-    def remove_unused_nodes(self) -> None:
-        """Remove the nodes that the output of the last node does not depend on."""
-        required = self._find_required_tensors(list(self.nodes[-1].output))
-        self.nodes = [node for node in self.nodes if required.intersection(node.output)]
-
     def _find_required_tensors(self, outputs: list[str]) -> set[str]:
         producers = {name: node for node in self.nodes for name in node.output}
         required, pending = set(), list(outputs)

@@ -1,9 +1,6 @@
 """Equivalent replacements for layers that are slow or prevent other optimizations."""
 
-from itertools import permutations
-
 import numpy as np
-from onnx import helper
 
 from facespan.inference.optimization.graph import Array, Graph, get_attribute
 
@@ -30,67 +27,6 @@ def fold_batch_normalizations(graph: Graph) -> None:
             graph.set_weights(conv, weights * gain.reshape(-1, 1, 1, 1), bias)
             conv.output[0] = batch_norm.output[0]
             graph.nodes = [node for node in graph.nodes if node is not batch_norm]
-
-
-def fold_paddings(graph: Graph) -> None:
-    """Fold each zero padding of the height and width into the following convolution.
-
-    Parameters
-    ----------
-    graph : Graph
-        The graph, modified in place.
-    """
-    for node in graph.nodes:
-        if node.op_type != "Pad" or len(node.input) != 2 or node.input[1] not in graph.constants:
-            continue
-        conv, pads = graph.find_sole_consumer(node, "Conv"), graph.constants[node.input[1]]
-        if (
-            conv is not None
-            and get_attribute(node, "mode", b"constant") == b"constant"
-            and get_attribute(conv, "auto_pad", b"NOTSET") in (b"NOTSET", b"VALID")
-            and len(pads) == 8
-            and pads.min() >= 0
-            and not pads[[0, 1, 4, 5]].any()
-        ):
-            total_pads = pads[[2, 3, 6, 7]] + get_attribute(conv, "pads", [0] * 4)
-            attributes = [a for a in conv.attribute if a.name not in ("pads", "auto_pad")]
-            del conv.attribute[:]
-            conv.attribute.extend([*attributes, helper.make_attribute("pads", total_pads.tolist())])
-            conv.input[0] = node.input[0]
-
-
-def restore_prelus(graph: Graph) -> None:
-    """Replace ``max(x, 0) + a * min(x, 0)``, as TensorFlow exporters write it, with PRelu.
-
-    Parameters
-    ----------
-    graph : Graph
-        The graph, modified in place.
-    """
-    producers = {node.output[0]: node for node in graph.nodes}
-
-    def match_operands(name: str, op_type: str) -> tuple[str, Array] | None:
-        """Return the variable and constant operands of the `op_type` node producing `name`."""
-        node = producers.get(name)
-        if node is not None and node.op_type == op_type and len(node.input) == 2:
-            for variable, constant in permutations(node.input):
-                if constant in graph.constants:
-                    return variable, graph.constants[constant]
-        return None
-
-    for node in graph.nodes:
-        for positive_name, negative_name in (
-            permutations(node.input, 2) if node.op_type == "Add" else ()
-        ):
-            if (
-                (maximum := match_operands(positive_name, "Max"))
-                and (product := match_operands(negative_name, "Mul"))
-                and (minimum := match_operands(product[0], "Min"))
-                and maximum[0] == minimum[0]
-                and not (maximum[1].any() or minimum[1].any())
-            ):
-                node.op_type = "PRelu"
-                node.input[:] = maximum[0], graph.add_constant(product[1])
 
 
 def expand_prelus(graph: Graph, *, int8: bool = False) -> None:
