@@ -19,13 +19,7 @@ _BATCH_TIMEOUT_SECONDS = 0.1
 
 
 def count_available_cores() -> int:
-    """Count the CPU cores that this process may use.
-
-    Returns
-    -------
-    int
-        The core count allowed by the affinity mask and the cgroup quota.
-    """
+    """Count the CPU cores that the affinity mask and the cgroup quota allow."""
     count = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     try:
         quota, period = Path("/sys/fs/cgroup/cpu.max").read_text().split()
@@ -35,13 +29,7 @@ def count_available_cores() -> int:
 
 
 def read_memory_limit() -> float:
-    """Read the amount of memory that this process and its children may use.
-
-    Returns
-    -------
-    float
-        The lower of the physical memory and the cgroup limit in bytes, or infinity if unknown.
-    """
+    """Return the lower of the physical memory and the cgroup limit in bytes, or infinity."""
     limit = math.inf
     if hasattr(os, "sysconf"):
         limit = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
@@ -52,13 +40,7 @@ def read_memory_limit() -> float:
 
 
 class LinkedStopEvent(Event):
-    """An event that also reads as set when its parent is set.
-
-    Parameters
-    ----------
-    parent : Event | None
-        The caller's event. Setting this event does not set `parent`.
-    """
+    """An event that also reads as set when its parent is set."""
 
     def __init__(self, parent: Event | None) -> None:
         super().__init__()
@@ -99,27 +81,10 @@ _blas_thread_limit = _BlasThreadLimit()
 def prefetch_in_order(
     tasks: Iterator[Task], collect: Callable[[deque[Task]], Result], get_depth: Callable[[], int]
 ) -> Iterator[Result]:
-    """Yield task results in submission order, with a bounded number of tasks in flight.
+    """Yield task results in submission order, with at most `get_depth()` tasks in flight.
 
-    Parameters
-    ----------
-    tasks : Iterator[Task]
-        A lazy iterator that submits one task each time it is advanced.
-    collect : Callable[[deque[Task]], Result]
-        Waits for one or more of the oldest pending tasks, removes them from the deque and returns
-        their result.
-    get_depth : Callable[[], int]
-        Returns the maximum number of pending tasks, at least 1. Called before each refill.
-
-    Yields
-    ------
-    Result
-        Each return value of `collect`.
-
-    Raises
-    ------
-    Exception
-        An error raised by `tasks`, after the results of all earlier tasks.
+    Advancing `tasks` submits one. `collect` waits for the oldest pending tasks and removes them.
+    An error of `tasks` is raised after the results of all earlier tasks.
     """
     pending: deque[Task] = deque()
     submission_error: Exception | None = None
@@ -137,20 +102,7 @@ def prefetch_in_order(
 
 
 def parallel_map(function: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
-    """Apply a function to each item, on one thread per core and with bounded prefetching.
-
-    Parameters
-    ----------
-    function : Callable[[Item], Result]
-        A thread-safe function.
-    items : Iterable[Item]
-        The arguments, consumed lazily.
-
-    Yields
-    ------
-    Result
-        The results in the order of `items`.
-    """
+    """Yield the results in order, on one thread per core and with bounded prefetching."""
     for batch in parallel_map_batches(function, items):
         yield from batch
 
@@ -158,24 +110,9 @@ def parallel_map(function: Callable[[Item], Result], items: Iterable[Item]) -> I
 def parallel_map_batches(
     function: Callable[[Item], Result], items: Iterable[Item], stop: LinkedStopEvent | None = None
 ) -> Iterator[list[Result]]:
-    """Apply a function to each item in a thread pool, and yield the results in batches.
+    """Like `parallel_map`, but yield each result with its successors that complete within 0.1 s.
 
-    Decoding and inference release the GIL, so threads match the throughput of processes and share
-    one copy of the models.
-
-    Parameters
-    ----------
-    function : Callable[[Item], Result]
-        A thread-safe function.
-    items : Iterable[Item]
-        The arguments, consumed lazily.
-    stop : LinkedStopEvent, optional
-        Set if iteration ends early, so that long-running calls can return.
-
-    Yields
-    ------
-    list[Result]
-        The next result in order, and its successors that complete within 0.1 s.
+    `stop` is set if iteration ends early, so that long-running calls can return.
     """
     remaining_items = iter(items)
     # Starting a pool costs a third of the processing time of one image.
@@ -213,24 +150,9 @@ def _map_in_thread_pool(
 
 
 def merge_streams(streams: Iterable[Iterable[Result]], stop: LinkedStopEvent) -> Iterator[Result]:
-    """Consume each stream on its own thread, and interleave the items.
+    """Consume each stream on its own thread, and yield the items in order of arrival.
 
-    Parameters
-    ----------
-    streams : Iterable[Iterable[Result]]
-        Possibly infinite iterables, which must end once `stop` is set.
-    stop : LinkedStopEvent
-        Set when iteration ends.
-
-    Yields
-    ------
-    Result
-        The items in order of arrival.
-
-    Raises
-    ------
-    Exception
-        The first error raised by any stream.
+    The streams must end once `stop` is set, which happens when iteration ends or one fails.
     """
     messages: Queue[tuple[Result] | Exception | None] = Queue()
 

@@ -42,38 +42,12 @@ class ClassicEmbedder:
     is_pose_sensitive = True
 
     def align_face(self, image: RGBImage, face: FaceDetection) -> RGBImage:
-        """Warp a face to the input size and pose of `compute_embeddings`.
-
-        Parameters
-        ----------
-        image : ndarray of shape (height, width, 3)
-            RGB image, uint8.
-        face : FaceDetection
-            Detection with five landmarks in image coordinates.
-
-        Returns
-        -------
-        ndarray of shape (crop_height, crop_width, 3)
-            The aligned RGB crop.
-        """
         # A full affine transform, so that a face crop of any aspect ratio fills the output.
         points = np.column_stack([face.landmarks, np.ones(5)])
         matrix = np.linalg.lstsq(points, CROP_LAYOUT * (_WIDTH, _HEIGHT) - 0.5)[0].T
         return warp_image(image, matrix, (_WIDTH, _HEIGHT), cv2.BORDER_REPLICATE)
 
     def compute_embeddings(self, crops: Sequence[RGBImage]) -> FloatArray:
-        """Compute the embeddings of aligned faces.
-
-        Parameters
-        ----------
-        crops : sequence of ndarray
-            Outputs of `align_face`. May be empty.
-
-        Returns
-        -------
-        ndarray of shape (len(crops), dimensions)
-            L2-normalized float32 embeddings.
-        """
         if not len(crops):
             return np.empty((0, _DIMENSIONS), np.float32)
         gray_crops = np.stack([cv2.cvtColor(crop, cv2.COLOR_RGB2GRAY) for crop in crops])

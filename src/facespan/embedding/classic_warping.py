@@ -20,16 +20,8 @@ class ClassicWarper:
     another person's features. For an unevenly lit probe, the search score therefore adds the
     cosine of the *detail images*, which are high-pass filtered and have uniform local contrast.
 
-    Parameters
-    ----------
-    face_shape : tuple[int, int]
-        Height and width of the aligned face, in pixels.
-    ast_side : int
-        Side of the AST image.
-    cell_shape : tuple[int, int]
-        Rows and columns of the histogram grid, before its two halves are summed.
-    min_ast_weight : float
-        The squared norm of the AST part for an evenly lit face.
+    `cell_shape` is the histogram grid before its halves are summed, and `min_ast_weight` the
+    squared norm of the AST part of an evenly lit face.
     """
 
     def __init__(

@@ -20,24 +20,7 @@ _MAX_BATCH_SIZE = 4
 
 
 class OnnxEmbedder:
-    """Embeds aligned faces with an ONNX network.
-
-    Parameters
-    ----------
-    model : ResolvedModel
-        The network.
-    preprocessing : Preprocessing
-        Its input normalization and output name.
-    int8 : bool
-        Whether to quantize the convolutions.
-    provider : str
-        Full name of the execution provider.
-
-    Raises
-    ------
-    EngineError
-        If the model is not a usable embedding network.
-    """
+    """Embeds aligned faces with an ONNX network."""
 
     variants: EmbeddingWarper | None = None
     uses_density_offsets = True
@@ -63,20 +46,6 @@ class OnnxEmbedder:
         self.profile = NetworkProfile.from_embeddings(np.load(io.BytesIO(measurements)))
 
     def align_face(self, image: RGBImage, face: FaceDetection) -> RGBImage:
-        """Warp a face to the input size and pose of `compute_embeddings`.
-
-        Parameters
-        ----------
-        image : ndarray of shape (height, width, 3)
-            RGB image, uint8.
-        face : FaceDetection
-            Detection with five landmarks in image coordinates.
-
-        Returns
-        -------
-        ndarray of shape (crop_height, crop_width, 3)
-            The aligned RGB crop.
-        """
         return warp_image(
             image,
             estimate_similarity_transform(face.landmarks, self._target_landmarks),
@@ -84,18 +53,6 @@ class OnnxEmbedder:
         )
 
     def compute_embeddings(self, crops: Sequence[RGBImage]) -> FloatArray:
-        """Compute the embeddings of aligned faces.
-
-        Parameters
-        ----------
-        crops : sequence of ndarray
-            Outputs of `align_face`. May be empty.
-
-        Returns
-        -------
-        ndarray of shape (len(crops), dimensions)
-            L2-normalized float32 embeddings.
-        """
         max_count, outputs = self._fixed_batch_size or _MAX_BATCH_SIZE, []
         for start in range(0, max(len(crops), 1), max_count):
             selected = crops[start : start + max_count]

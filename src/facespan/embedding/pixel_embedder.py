@@ -13,10 +13,7 @@ from facespan.embedding.classic_embedder import ClassicEmbedder
 class PixelEmbedder(ClassicEmbedder):
     """Aligns faces as the classic embedder does, and describes them by one feature function.
 
-    Parameters
-    ----------
-    compute_features : callable
-        Maps grayscale images of shape (n, height, width) to unit-norm rows.
+    `compute_features` maps grayscale images of shape (n, height, width) to unit-norm rows.
     """
 
     variants: EmbeddingWarper | None = None

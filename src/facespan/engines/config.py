@@ -25,17 +25,7 @@ _MAX_FILE_BYTES = 100_000
 
 @dataclass(frozen=True)
 class ComponentConfig:
-    """The ``[detector]`` or ``[descriptor]`` table of an engine file.
-
-    Attributes
-    ----------
-    kind : str
-        Registry key, in lower case.
-    model_file : ModelFile or None
-        The model file, if the kind has one.
-    preprocessing : Preprocessing or None
-        Input preprocessing, if the kind has any.
-    """
+    """The ``[detector]`` or ``[descriptor]`` table of an engine file."""
 
     kind: str
     model_file: ModelFile | None
@@ -44,17 +34,7 @@ class ComponentConfig:
 
 @dataclass(frozen=True)
 class EngineConfig:
-    """The validated contents of an engine file.
-
-    Attributes
-    ----------
-    name : str
-        Display name.
-    detector, embedder : ComponentConfig
-        The ``[detector]`` and ``[descriptor]`` tables.
-    threshold, impostor_mean, set_weight : float
-        Score parameters; see `Engine`. `impostor_mean` is None if the file omits it.
-    """
+    """The validated contents of an engine file. `impostor_mean` is None if the file omits it."""
 
     name: str
     detector: ComponentConfig
@@ -65,23 +45,7 @@ class EngineConfig:
 
 
 def read_engine_file(path: Path) -> EngineConfig:
-    """Read and validate an engine file.
-
-    Parameters
-    ----------
-    path : Path
-        A TOML file in UTF-8.
-
-    Returns
-    -------
-    EngineConfig
-        The configuration, with defaults applied.
-
-    Raises
-    ------
-    EngineError
-        If the file is unreadable or invalid. The message names the key and the cause.
-    """
+    """Read and validate an engine file; an `EngineError` names the key and the cause."""
     try:
         with path.open("rb") as file:
             content = file.read(_MAX_FILE_BYTES + 1)

@@ -19,21 +19,7 @@ Component = TypeVar("Component")
 
 @dataclass(frozen=True)
 class ComponentSpec:
-    """The hashable argument of a detector or embedder factory.
-
-    Attributes
-    ----------
-    kind : str
-        Registry key.
-    model : ResolvedModel or None
-        The verified model file, if the kind has one.
-    provider : str or None
-        ONNX Runtime execution provider; None selects the CPU.
-    preprocessing : Preprocessing or None
-        Input preprocessing, if the kind has any.
-    int8 : bool
-        Whether to quantize the network.
-    """
+    """The hashable argument of a detector or embedder factory."""
 
     kind: str
     model: ResolvedModel | None
@@ -44,46 +30,19 @@ class ComponentSpec:
 
 @dataclass(frozen=True)
 class ComponentKind(Generic[Component]):
-    """A registered kind of detector or embedder.
-
-    Attributes
-    ----------
-    schema : dict of str to KeyRule
-        The keys of its table in an engine file, other than ``kind``.
-    factory : callable
-        Creates the component from a `ComponentSpec`.
-    """
+    """A kind of detector or embedder. `schema` has the keys of its table other than ``kind``."""
 
     schema: Schema
     factory: Callable[[ComponentSpec], Component]
 
     def includes_schema(self, schema: Schema) -> bool:
-        """Test whether this kind accepts a group of keys.
-
-        Parameters
-        ----------
-        schema : dict of str to KeyRule
-            The group, such as `MODEL_FILE_SCHEMA`.
-
-        Returns
-        -------
-        bool
-            True if every key of `schema` is in the schema of this kind.
-        """
+        """Return whether this kind accepts every key of `schema`."""
         return schema.keys() <= self.schema.keys()
 
 
 @dataclass(frozen=True)
 class EmbedderKind(ComponentKind[Embedder]):
-    """A registered kind of embedder.
-
-    Attributes
-    ----------
-    default_set_weight : float
-        Default of ``descriptor.set_weight``.
-    supports_int8 : bool
-        Whether the ``+int8`` suffix applies.
-    """
+    """A registered kind of embedder."""
 
     default_set_weight: float = 0.0
     supports_int8: bool = False

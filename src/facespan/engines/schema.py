@@ -10,17 +10,7 @@ Predicate = Callable[[Any], object]
 
 
 class KeyRule(NamedTuple):
-    """The constraint on one key of a table.
-
-    Attributes
-    ----------
-    expected : str
-        Description of the valid values, for error messages.
-    is_valid : callable
-        Returns a true value for a valid value.
-    required : bool
-        Whether the key must be present.
-    """
+    """The constraint on one key. `expected` describes the valid values in error messages."""
 
     expected: str
     is_valid: Predicate
@@ -31,22 +21,7 @@ Schema = dict[str, KeyRule]
 
 
 def validate_table(table: Mapping[str, Any], schema: Schema, prefix: str = "") -> None:
-    """Validate a TOML table against a schema.
-
-    Parameters
-    ----------
-    table : mapping
-        The parsed table.
-    schema : dict of str to KeyRule
-        The rule for each permitted key.
-    prefix : str
-        Prefix of key names in error messages, such as ``"detector."``.
-
-    Raises
-    ------
-    EngineError
-        If a key is unknown, is missing or has an invalid value.
-    """
+    """Raise `EngineError` for an unknown, missing or invalid key, which is named after `prefix`."""
     for key, value in table.items():
         if key not in schema:
             from difflib import get_close_matches
@@ -62,35 +37,13 @@ def validate_table(table: Mapping[str, Any], schema: Schema, prefix: str = "") -
 
 
 def create_choice_rule(*choices: str) -> KeyRule:
-    """Create the rule for a required key with enumerated, case-insensitive values.
-
-    Parameters
-    ----------
-    *choices : str
-        The valid values.
-
-    Returns
-    -------
-    KeyRule
-        The rule.
-    """
+    """Create the rule for a required key with enumerated, case-insensitive values."""
     expected = " or ".join(f'"{choice}"' for choice in choices)
     return KeyRule(expected, _match_pattern("|".join(map(re.escape, choices))))
 
 
 def broadcast_to_channels(value: Any) -> list[Any]:
-    """Repeat a scalar for the three color channels.
-
-    Parameters
-    ----------
-    value : scalar or list
-        A value from an engine file.
-
-    Returns
-    -------
-    list
-        Three copies of a scalar, or a list unchanged.
-    """
+    """Repeat a scalar for the three color channels."""
     return value if isinstance(value, list) else [value] * 3
 
 

@@ -14,19 +14,7 @@ DEFAULT_ENGINE = "sface"
 
 @dataclass(frozen=True)
 class EngineSettings:
-    """The options that select and load an engine.
-
-    Attributes
-    ----------
-    engine : str or path-like, optional
-        Engine reference. Defaults to ``FACESPAN_ENGINE``.
-    models : str or path-like, optional
-        Directory of model files. Defaults to ``FACESPAN_MODELS``.
-    provider : str, optional
-        ONNX Runtime execution provider. Defaults to ``FACESPAN_PROVIDER``.
-    download : callable, optional
-        Called during a download with the file name, the bytes received and the total bytes.
-    """
+    """The arguments of `Gallery` that select and load an engine."""
 
     engine: PathLike | None = None
     models: PathLike | None = None
@@ -39,23 +27,7 @@ class EngineSettings:
         return self.engine or os.environ.get("FACESPAN_ENGINE") or None
 
     def load_engine(self, reference: PathLike | None = None) -> Engine:
-        """Load an engine with these settings.
-
-        Parameters
-        ----------
-        reference : str or path-like, optional
-            Overrides `requested_engine`. If neither is set, `DEFAULT_ENGINE` is loaded.
-
-        Returns
-        -------
-        Engine
-            The loaded engine.
-
-        Raises
-        ------
-        EngineError
-            If the engine cannot be loaded.
-        """
+        """Load `reference`, or else `requested_engine`, or else `DEFAULT_ENGINE`."""
         return load_engine(
             reference or self.requested_engine or DEFAULT_ENGINE,
             models=self.models_directory,

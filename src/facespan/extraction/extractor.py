@@ -44,20 +44,10 @@ _MAX_BATCH_PIXEL_BYTES = 4 << 20
 
 @dataclass(frozen=True, eq=False)
 class ExtractionResult:
-    """The templates of one input.
+    """The faces of each page from left to right, or the tracks of a video in order of appearance.
 
-    Parameters
-    ----------
-    source : Source
-        The input.
-    templates : tuple[FaceTemplate, ...], optional
-        The faces of each page from left to right, or the tracks of a video in order of appearance.
-    error : MediaError, optional
-        The read error. A damaged video or multi-page image can have both templates and an error.
-    digest : bytes, default b''
-        The content digest, if requested.
-    primary_position : tuple[int, int], optional
-        If only the primary face of an image was embedded: its number from 1, and the face count.
+    A damaged video or multi-page image can have both `templates` and an `error`. If only the
+    primary face was embedded, `primary_position` is its number from 1 and the face count.
     """
 
     source: Source
@@ -74,22 +64,11 @@ class ExtractionResult:
 
 @dataclass(frozen=True)
 class TemplateExtractor:
-    """Convert images, videos and live streams to face templates.
+    """Converts images, videos and live streams to face templates.
 
-    Parameters
-    ----------
-    analyzer : FaceAnalyzer
-        Detects and embeds faces.
-    tracker_config : TrackerConfig, optional
-        The tracking parameters for videos and streams.
-    face_selection : Literal['all', 'primary'], default 'all'
-        With "primary", only the dominant face of an image is embedded, if there is one.
-    compute_digests : bool, default False
-        Attach the content digest to each result.
-    executor : callable, optional
-        Runs `extract_batch` remotely instead of in the local thread pool.
-    workers : WorkerPool, optional
-        The processes to which the local threads pass large sets of photo files.
+    With `face_selection` "primary", only the dominant face of an image is embedded, if there is
+    one. An `executor` runs `extract_batch` on a cluster instead of in the local threads, which
+    pass large sets of photo files to `workers`.
     """
 
     analyzer: FaceAnalyzer
@@ -102,18 +81,7 @@ class TemplateExtractor:
     workers: WorkerPool = field(default_factory=WorkerPool)
 
     def extract_one(self, source: Source) -> ExtractionResult:
-        """Extract the templates of one input on the calling thread.
-
-        Parameters
-        ----------
-        source : Source
-            An image or a video.
-
-        Returns
-        -------
-        ExtractionResult
-            The templates and any read error.
-        """
+        """Extract the templates of one input on the calling thread."""
         return self.extract_batch([source])[0]
 
     def extract_batch(
@@ -126,20 +94,6 @@ class TemplateExtractor:
 
         Small images pass through each stage together, which is a quarter faster than processing
         them one by one because of CPU cache locality.
-
-        Parameters
-        ----------
-        sources : Sequence[Source]
-            Images and videos.
-        video_progress : VideoProgressCallback, optional
-            Called for each frame of a video.
-        stop : Event, optional
-            Stops video decoding when set.
-
-        Returns
-        -------
-        list[ExtractionResult]
-            One result per source, in order.
         """
         results: dict[Source, ExtractionResult] = {}
         images: dict[Source, ReducedImage] = {}
@@ -174,22 +128,7 @@ class TemplateExtractor:
         progress: ProgressCallback | None = None,
         stop: Event | None = None,
     ) -> Iterator[ExtractionResult]:
-        """Extract the templates of many inputs in parallel.
-
-        Parameters
-        ----------
-        sources : Sequence[Source]
-            Images and videos.
-        progress : ProgressCallback, optional
-            Called with the completed and the total source count.
-        stop : Event, optional
-            Ends the iteration when set.
-
-        Yields
-        ------
-        ExtractionResult
-            One result per source, in order.
-        """
+        """Yield one result per source, in order, extracting in parallel until `stop` is set."""
         for batch in self.iterate_batches(sources, progress, stop):
             yield from batch
 
@@ -199,22 +138,7 @@ class TemplateExtractor:
         progress: ProgressCallback | None = None,
         stop: Event | None = None,
     ) -> Iterator[list[ExtractionResult]]:
-        """Extract like `extract_all`, grouping the results that complete together.
-
-        Parameters
-        ----------
-        sources : Sequence[Source]
-            Images and videos.
-        progress : ProgressCallback, optional
-            Called with the completed and the total source count.
-        stop : Event, optional
-            Ends the iteration when set.
-
-        Yields
-        ------
-        list[ExtractionResult]
-            Consecutive results, in the order of `sources`.
-        """
+        """Extract like `extract_all`, grouping the results that complete together."""
         stop = LinkedStopEvent(stop)
         completed_count = 0
 
@@ -233,20 +157,7 @@ class TemplateExtractor:
     def watch_streams(
         self, sources: Sequence[Source], stop: Event | None
     ) -> Iterator[ExtractionResult]:
-        """Track the faces of live streams concurrently.
-
-        Parameters
-        ----------
-        sources : Sequence[Source]
-            Live sources.
-        stop : Event | None
-            Ends the iteration when set.
-
-        Yields
-        ------
-        ExtractionResult
-            One provisional or final template, or the error that ended a stream.
-        """
+        """Yield each provisional or final track of live `sources`, or the error that ends one."""
         stop = LinkedStopEvent(stop)
         yield from merge_streams([self._extract_stream(source, stop) for source in sources], stop)
 

@@ -8,22 +8,7 @@ from facespan.media.sources.source import Source
 def partition_sources(
     sources: Iterable[Source], max_count: int, max_bytes: int = 512 << 10
 ) -> Iterator[list[Source]]:
-    """Split sources into consecutive partitions of bounded size.
-
-    Parameters
-    ----------
-    sources : Iterable[Source]
-        The inputs.
-    max_count : int
-        The maximum number of sources per partition.
-    max_bytes : int, optional
-        The maximum total size of a partition. A larger source forms its own partition.
-
-    Yields
-    ------
-    list[Source]
-        The partitions in order.
-    """
+    """Split sources into consecutive partitions. A source over `max_bytes` forms its own."""
     partition: list[Source] = []
     total_bytes = 0
     for source in sources:

@@ -9,46 +9,16 @@ from facespan.tracking import merge_tracks_by_identity
 
 
 def find_most_salient(result: ExtractionResult) -> FaceTemplate | None:
-    """Find the most salient template, for inputs that are already labeled.
-
-    Parameters
-    ----------
-    result : ExtractionResult
-        The templates of one input.
-
-    Returns
-    -------
-    FaceTemplate | None
-        The template, or None if the input has no face.
-    """
+    """Find the most salient template, for inputs that are already labeled."""
     return max(result.templates, key=lambda template: template.salience, default=None)
 
 
 def select_primary_face(
     result: ExtractionResult, engine: Engine, number: int | None = None
 ) -> FaceTemplate:
-    """Select the dominant face or track of an input, or the one with a given number.
+    """Select the dominant face or track of an input, or the one with `number`, counted from 1.
 
-    Parameters
-    ----------
-    result : ExtractionResult
-        The templates of one input.
-    engine : Engine
-        Supplies the threshold for merging the tracks of one person.
-    number : int, optional
-        The face or track number, starting at 1. By default, select by salience.
-
-    Returns
-    -------
-    FaceTemplate
-        The selected template.
-
-    Raises
-    ------
-    MediaError
-        If the input could not be read.
-    DataError
-        If there is no face, `number` is out of range or no face is dominant.
+    Raises the error of `result`, or `DataError` if there is no such face.
     """
     if result.error:
         raise result.error

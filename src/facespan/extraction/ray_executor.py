@@ -32,16 +32,6 @@ class RayExecutor:
 
     Each node needs facespan, and the engine files at the same paths as the driver. Input files are
     transferred to the nodes.
-
-    Parameters
-    ----------
-    address : str
-        The address of a running cluster.
-
-    Raises
-    ------
-    UsageError
-        If `address` would make Ray start a new cluster.
     """
 
     address: str
@@ -56,25 +46,7 @@ class RayExecutor:
     def __call__(
         self, extractor: TemplateExtractor, sources: Sequence[Source]
     ) -> Iterator[list[ExtractionResult]]:
-        """Extract the templates of `sources` on the cluster.
-
-        Parameters
-        ----------
-        extractor : TemplateExtractor
-            Supplies the engine and the options, and retries failed sources locally.
-        sources : Sequence[Source]
-            Images and videos.
-
-        Yields
-        ------
-        list[ExtractionResult]
-            The results of each task, in the order of `sources`.
-
-        Raises
-        ------
-        FacespanError
-            If the cluster is unreachable or fails.
-        """
+        """Yield the results of each remote task, in the order of `sources`."""
         ray = self._connect_to_cluster()
         remote_function = _create_remote_function(ray)
 

@@ -17,15 +17,7 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class RemoteTask:
-    """A picklable call of `TemplateExtractor.extract_batch`.
-
-    Parameters
-    ----------
-    pickled_extractor : bytes
-        The extractor. Unpickling it loads the engine, so that happens inside the call.
-    sources : list of Source
-        The inputs.
-    """
+    """A picklable call of `TemplateExtractor.extract_batch`."""
 
     pickled_extractor: bytes
     sources: list[Source]
@@ -47,22 +39,7 @@ class RemoteTask:
 def complete_results(
     extractor: TemplateExtractor, partition: Sequence[Source], results: Sequence[ExtractionResult]
 ) -> list[ExtractionResult]:
-    """Attach their sources to the results of a `RemoteTask`, and retry its failures locally.
-
-    Parameters
-    ----------
-    extractor : TemplateExtractor
-        Retries each failed source, whose path may be invalid in the other process.
-    partition : sequence of Source
-        The inputs.
-    results : sequence of ExtractionResult
-        The return value of the task.
-
-    Returns
-    -------
-    list of ExtractionResult
-        One result per source, in order.
-    """
+    """Attach their sources to the results of a `RemoteTask`, and retry its failures locally."""
     return [
         extractor.extract_one(source) if result.error else replace(result, source=source)
         for source, result in zip(partition, results, strict=True)

@@ -39,22 +39,7 @@ class WorkerPool:
         return WorkerPool, ()  # the workers belong to this process
 
     def add_tasks(self, tasks: Iterable[object]) -> bool:
-        """Count upcoming work, and decide whether the total justifies worker processes.
-
-        Parameters
-        ----------
-        tasks : iterable
-            One item per task of about 0.15 s. Only as many are read as the decision needs.
-
-        Returns
-        -------
-        bool
-            Whether to pass the tasks to `run_task`.
-
-        Raises
-        ------
-        UsageError
-            If `FACESPAN_WORKERS` is invalid.
+        """Count upcoming tasks of about 0.15 s, and return whether their total justifies workers.
         """
         mode = os.environ.get("FACESPAN_WORKERS", "").strip().lower()
         if mode not in ("", "threads", "processes"):
@@ -71,18 +56,10 @@ class WorkerPool:
         return self._task_count >= min_task_count
 
     def run_task(self, task: Callable[[], Result]) -> Result | None:
-        """Run a task in a worker, and wait for it without holding the GIL.
+        """Run a picklable task in a worker, and wait for it without holding the GIL.
 
-        Parameters
-        ----------
-        task : callable
-            A picklable function without arguments, whose result is picklable.
-
-        Returns
-        -------
-        Result or None
-            The result, or None if the caller must do the work itself, because a worker has failed
-            or the memory allows no further worker.
+        None means that the caller must do the work, because a worker has failed or the memory
+        allows no further worker.
         """
         if self._has_failed:
             return None

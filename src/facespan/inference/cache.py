@@ -10,13 +10,7 @@ from facespan.atomic_write import stage_file
 
 
 def get_cache_directory() -> Path:
-    """Return the cache directory, without creating it.
-
-    Returns
-    -------
-    Path
-        ``FACESPAN_CACHE`` if set, otherwise ``facespan`` in ``XDG_CACHE_HOME`` or ``~/.cache``.
-    """
+    """Return the cache directory, without creating it."""
     if directory := os.environ.get("FACESPAN_CACHE"):
         return Path(directory)
     return Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache").expanduser() / "facespan"
@@ -25,19 +19,7 @@ def get_cache_directory() -> Path:
 def load_or_build(section: str, key: str, build_entry: Callable[[], bytes]) -> bytes:
     """Read a cache entry, or build it if it is missing or fails its SHA-256 prefix.
 
-    Parameters
-    ----------
-    section : str
-        The subdirectory of the cache.
-    key : str
-        Every value that determines the entry.
-    build_entry : callable
-        Returns the content. Called only on a cache miss.
-
-    Returns
-    -------
-    bytes
-        The content.
+    `key` must contain every value that determines the entry.
     """
     path = get_cache_directory() / section / hashlib.sha256(key.encode()).hexdigest()
     with contextlib.suppress(OSError), path.open("rb") as file:

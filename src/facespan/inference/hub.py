@@ -27,21 +27,10 @@ def find_cached_file(repo: str, file: str, revision: str) -> Path | None:
 def download_file(
     repo: str, file: str, revision: str, target: Path, progress: Callable[[int, int], None] | None
 ) -> None:
-    """Download one file.
+    """Download one file to `target`, whose directory also receives the client's working files.
 
-    Parameters
-    ----------
-    repo, file, revision : str
-        The repository, the path within it and the commit.
-    target : Path
-        The destination, in a temporary directory that also receives the client's working files.
-    progress : callable or None
-        Called with the bytes received and the total bytes.
-
-    Raises
-    ------
-    Exception
-        If the download fails. The type depends on the transport of the hub client.
+    `progress` receives increasing byte counts and the size. The type of an exception depends on
+    the transport of the hub client.
     """
     # In case the application imported the client first.
     huggingface_hub.constants.HF_HUB_DISABLE_TELEMETRY = True

@@ -16,20 +16,9 @@ DownloadCallback = Callable[[str, int, int], None]
 
 @dataclass(frozen=True)
 class ModelFile:
-    """A model file as declared in an engine file. Omitted keys are empty strings.
+    """A model file as the table `section` of an engine file declares it; omitted keys are "".
 
-    Attributes
-    ----------
-    section : {"detector", "descriptor"}
-        The table that declares it.
-    file : str
-        Path relative to `directory`, or within `repo`.
-    directory : Path
-        Directory of the engine file.
-    sha256 : str
-        Expected hash.
-    repo, revision : str
-        Hub repository and commit to download from.
+    `file` is a path within `repo`, or relative to `directory`, which holds the engine file.
     """
 
     section: str
@@ -52,17 +41,7 @@ class ModelFile:
 
 @dataclass(frozen=True)
 class ResolvedModel:
-    """A local model file whose hash has been computed and verified.
-
-    Attributes
-    ----------
-    section : {"detector", "descriptor"}
-        The table that declares it.
-    path : Path
-        Local path.
-    sha256 : str
-        Hash of the contents.
-    """
+    """A local model file whose hash has been computed and verified."""
 
     section: str
     path: Path
@@ -72,26 +51,9 @@ class ResolvedModel:
 def resolve_model_files(
     files: Sequence[ModelFile], models_directory: Path | None, progress: DownloadCallback | None
 ) -> dict[str, ResolvedModel]:
-    """Resolve model files to verified local paths.
+    """Find or download `files`, and return them verified and keyed by section.
 
-    Parameters
-    ----------
-    files : sequence of ModelFile
-        The files to resolve.
-    models_directory : Path or None
-        Directory to search first. Disables downloads.
-    progress : callable or None
-        Download progress callback.
-
-    Returns
-    -------
-    dict of str to ResolvedModel
-        The models, keyed by section.
-
-    Raises
-    ------
-    EngineError
-        If a file is missing, unreadable, fails to download or has the wrong hash.
+    `models_directory` is searched first, and disables downloads.
     """
     models_directory = None if models_directory is None else Path(models_directory).expanduser()
     resolved = {

@@ -9,14 +9,8 @@ ChannelValues = tuple[float, ...]
 class Preprocessing:
     """Input normalization, ``(pixel - mean) / std``, and output selection of a network.
 
-    Attributes
-    ----------
-    channels : {"rgb", "bgr"}
-        Channel order of the network input.
-    mean, std : tuple of float
-        One value per channel, in the order of `channels`, for pixel values in [0, 255].
-    output : str
-        Name of the embedding output. Empty if the network has only one output.
+    `mean` and `std` are in the order of `channels`, for pixel values in [0, 255]. `output` is
+    empty if the network has only one.
     """
 
     channels: str
@@ -25,11 +19,5 @@ class Preprocessing:
     output: str = ""
 
     def to_canonical_string(self) -> str:
-        """Serialize the values for the engine identity and the graph cache key.
-
-        Returns
-        -------
-        str
-            The values in a fixed format. Changing the format invalidates existing galleries.
-        """
+        """Serialize the values for the engine identity. Another format invalidates galleries."""
         return f"{self.channels} {self.mean} {self.std} {self.output}"

@@ -32,21 +32,8 @@ _OPTIMIZER_VERSION = 6
 class Network:
     """A thread-safe session of an optimized graph with one image input and one output.
 
-    Parameters
-    ----------
-    model : ResolvedModel
-        The source model.
-    options_key : str
-        Every value other than the model that affects `optimize_graph`; part of the cache key.
-    optimize_graph : callable
-        Returns the serialized graph. Called only on a cache miss.
-    provider : str
-        Full name of the execution provider.
-
-    Raises
-    ------
-    EngineError
-        If the model is unusable or the provider fails to initialize.
+    `optimize_graph` is called only on a cache miss, so `options_key` must contain every value
+    other than the model that affects it.
     """
 
     def __init__(
@@ -70,23 +57,7 @@ class Network:
         self.input_shape = self._session.get_inputs()[0].shape
 
     def __call__(self, pixels: RGBImage) -> FloatArray:
-        """Run the graph.
-
-        Parameters
-        ----------
-        pixels : ndarray of shape (batch, height, width, 3)
-            RGB images, uint8.
-
-        Returns
-        -------
-        ndarray
-            The output of the graph.
-
-        Raises
-        ------
-        EngineError
-            If the provider fails, for example because its device is out of memory.
-        """
+        """Run the graph on `pixels` of shape (batch, height, width, 3)."""
         try:
             with self._lock:
                 output: FloatArray = self._session.run([OUTPUT_NAME], {INPUT_NAME: pixels})[0]
@@ -96,25 +67,7 @@ class Network:
 
 
 def find_provider(name: str | None, *, int8: bool = False) -> str:
-    """Resolve the name of an ONNX Runtime execution provider.
-
-    Parameters
-    ----------
-    name : str or None
-        Full or short name, such as ``"cuda"``, in any case. None selects the CPU.
-    int8 : bool, default False
-        Whether the provider must run quantized convolutions.
-
-    Returns
-    -------
-    str
-        The full name.
-
-    Raises
-    ------
-    EngineError
-        If the provider is not available, or would run the quantized convolutions on the CPU.
-    """
+    """Return the full name of an execution provider, such as ``"cuda"``; None selects the CPU."""
     available: list[str] = onnxruntime.get_available_providers()
     for provider in available:
         if (name or CPU_PROVIDER).lower() in (
@@ -131,20 +84,7 @@ def find_provider(name: str | None, *, int8: bool = False) -> str:
 
 
 def open_session(graph: bytes | Path, provider: str = CPU_PROVIDER) -> Any:
-    """Create a single-threaded inference session without provider fallback.
-
-    Parameters
-    ----------
-    graph : bytes or Path
-        A serialized ONNX model or its path.
-    provider : str
-        Full name of the execution provider.
-
-    Returns
-    -------
-    onnxruntime.InferenceSession
-        The session.
-    """
+    """Create a single-threaded inference session without provider fallback."""
     options = onnxruntime.SessionOptions()
     # Callers run one thread per core, which scales better than intra-operator threads.
     options.intra_op_num_threads = options.inter_op_num_threads = 1

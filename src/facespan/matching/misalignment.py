@@ -15,23 +15,10 @@ THRESHOLD_GAIN = 3.0  # per unit of penalty, because the search also raises non-
 def realign_templates(
     templates: Sequence[FloatArray], references: FloatArray, warper: EmbeddingWarper
 ) -> tuple[list[FloatArray], FloatArray]:
-    """Apply to each probe the warp under which it is most similar to some reference.
+    """Apply to each template the warp under which it is most similar to some reference.
 
-    Parameters
-    ----------
-    templates : Sequence[FloatArray]
-        Probe embeddings, each of shape (n_i, d). All rows of a template get the same warp.
-    references : FloatArray
-        One row per enrolled person, from ``warper.prepare_references``.
-    warper : EmbeddingWarper
-        The embedder's warps.
-
-    Returns
-    -------
-    templates : list[FloatArray]
-        The warped templates.
-    threshold_offsets : FloatArray
-        The amount by which to raise each probe's threshold; 0 if it is not warped.
+    `references` has one row per person, from `warper.prepare_references`. Returns the templates
+    and the amount by which to raise the threshold of each, which is 0 without a warp.
     """
     probes = normalize_rows(np.stack([rows.mean(axis=0) for rows in templates]))
     cosines = probes @ references[:, : probes.shape[1]].T

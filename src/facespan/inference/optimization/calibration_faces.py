@@ -9,20 +9,7 @@ from facespan.array_types import FloatArray, RGBImage
 
 
 def render_calibration_face(seed: int, height: int, width: int) -> RGBImage:
-    """Render an aligned synthetic face, identically on every platform.
-
-    Parameters
-    ----------
-    seed : int
-        Random seed.
-    height, width : int
-        Image size in pixels.
-
-    Returns
-    -------
-    ndarray of shape (height, width, 3)
-        RGB image, uint8.
-    """
+    """Render an aligned synthetic face, identically on every platform."""
     uniform = random.Random(seed).uniform  # unlike NumPy's, this stream is stable across versions
     y, x = np.mgrid[:height, :width] * (112 / height)
     x += 56 - 56 * width / height

@@ -56,29 +56,10 @@ class _ModelSignature:
 
 
 def optimize_embedder_graph(path: Path, preprocessing: Preprocessing, int8: bool) -> bytes:
-    """Add preprocessing to an embedding network and optimize it.
+    """Return an optimized model from uint8 RGB (batch, height, width, 3) to one vector per face.
 
     If a float32 optimization fails or changes the embeddings, only the preprocessing is added.
-
-    Parameters
-    ----------
-    path : Path
-        The ONNX model.
-    preprocessing : Preprocessing
-        Its input normalization and output name.
-    int8 : bool
-        Whether to quantize the convolutions.
-
-    Returns
-    -------
-    bytes
-        A model from uint8 RGB of shape (batch, height, width, 3) to one vector per face. The batch
-        size is dynamic if that leaves each embedding unchanged.
-
-    Raises
-    ------
-    ValueError
-        If the model is not an embedding network, or quantization fails.
+    Raises `ValueError` if the model is not an embedding network, or quantization fails.
     """
     graph = Graph.from_file(path, MIN_QUANTIZATION_OPSET if int8 else 0)
     signature = _ModelSignature.from_graph(graph, preprocessing.output)

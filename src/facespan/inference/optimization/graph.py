@@ -16,18 +16,7 @@ Array = NDArray[Any]
 
 
 class Graph:
-    """An editable graph: nodes in topological order and constants by name.
-
-    Parameters
-    ----------
-    model : onnx.ModelProto
-        The source model.
-
-    Raises
-    ------
-    ValueError
-        If the model does not have exactly one input.
-    """
+    """An editable graph: nodes in topological order and constants by name."""
 
     def __init__(self, model: ModelProto):
         self._model = model
@@ -47,25 +36,7 @@ class Graph:
 
     @classmethod
     def from_file(cls, path: Path, opset: int = 0) -> "Graph":
-        """Load a graph from an ONNX file.
-
-        Parameters
-        ----------
-        path : Path
-            The model file.
-        opset : int
-            Minimum opset version. Older models are converted to it.
-
-        Returns
-        -------
-        Graph
-            The graph.
-
-        Raises
-        ------
-        ValueError
-            If the file is not a self-contained ONNX model with one input.
-        """
+        """Load a self-contained model with one input, and upgrade it to at least `opset`."""
         try:
             model = onnx.load(path, format="protobuf", load_external_data=False)
         except Exception as error:
@@ -82,85 +53,26 @@ class Graph:
     def add_node(
         self, op_type: str, *inputs: str | Array, name: str = "", **attributes: Any
     ) -> str:
-        """Append a node.
-
-        Parameters
-        ----------
-        op_type : str
-            ONNX operator.
-        *inputs : str or ndarray
-            Tensor names, or arrays to add as constants.
-        name : str
-            Output name. Generated if empty.
-        **attributes
-            Operator attributes.
-
-        Returns
-        -------
-        str
-            The output name.
-        """
+        """Append a node and return its output name. An array in `inputs` becomes a constant."""
         names = [x if isinstance(x, str) else self.add_constant(x) for x in inputs]
         name = name or self._generate_name()
         self.nodes.append(helper.make_node(op_type, names, [name], **attributes))
         return name
 
     def add_constant(self, value: Array) -> str:
-        """Add a constant tensor.
-
-        Parameters
-        ----------
-        value : ndarray
-            The value.
-
-        Returns
-        -------
-        str
-            Its generated name.
-        """
+        """Add a constant tensor and return its name."""
         name = self._generate_name()
         self.constants[name] = value
         return name
 
     def find_producer(self, name: str) -> NodeProto:
-        """Find the node that outputs a tensor.
-
-        Parameters
-        ----------
-        name : str
-            Tensor name.
-
-        Returns
-        -------
-        NodeProto
-            The producer.
-
-        Raises
-        ------
-        ValueError
-            If there is none.
-        """
         for node in self.nodes:
             if name in node.output:
                 return node
         raise ValueError(f"no node produces the tensor {name!r}")
 
     def find_sole_consumer(self, node: NodeProto, *op_types: str) -> NodeProto | None:
-        """Find the only consumer of a node's output.
-
-        Parameters
-        ----------
-        node : NodeProto
-            The producer.
-        *op_types : str
-            Accepted operators.
-
-        Returns
-        -------
-        NodeProto or None
-            The consumer, if it is unique, has an accepted operator and takes the tensor as its
-            first input.
-        """
+        """Find the only consumer of `node`, if it is in `op_types` and has it as first input."""
         consumers = [other for other in self.nodes if node.output[0] in _list_inputs(other)]
         is_match = (
             len(consumers) == 1
@@ -170,13 +82,7 @@ class Graph:
         return consumers[0] if is_match else None
 
     def find_convolutions(self) -> list[NodeProto]:
-        """Find the convolutions that can be optimized.
-
-        Returns
-        -------
-        list of NodeProto
-            The 2-D convolutions with constant float32 weights.
-        """
+        """Find the 2-D convolutions with constant float32 weights."""
         return [
             node
             for node in self.nodes
@@ -187,49 +93,14 @@ class Graph:
         ]
 
     def get_weights(self, conv: NodeProto) -> tuple[Array, Array]:
-        """Return the parameters of a convolution.
-
-        Parameters
-        ----------
-        conv : NodeProto
-            A convolution with a bias.
-
-        Returns
-        -------
-        weights : ndarray of shape (outputs, inputs / groups, height, width)
-            The kernels.
-        bias : ndarray of shape (outputs,)
-            The bias.
-        """
+        """Return the kernels, (outputs, inputs / groups, height, width), and the bias."""
         return self.constants[conv.input[1]], self.constants[conv.input[2]]
 
     def set_weights(self, conv: NodeProto, weights: Array, bias: Array) -> None:
-        """Replace the parameters of a convolution.
-
-        Parameters
-        ----------
-        conv : NodeProto
-            The convolution.
-        weights, bias : ndarray
-            New parameters, stored as float32.
-        """
         conv.input[1:] = [self.add_constant(value.astype(np.float32)) for value in (weights, bias)]
 
     def find_activation(self, conv: NodeProto) -> tuple[NodeProto, float, float]:
-        """Find the Relu or Clip that follows a convolution.
-
-        Parameters
-        ----------
-        conv : NodeProto
-            The convolution.
-
-        Returns
-        -------
-        node : NodeProto
-            The activation, or `conv` if there is none.
-        low, high : float
-            Its output bounds, which may be infinite.
-        """
+        """Return the Relu or Clip after `conv`, or else `conv`, and the bounds of its output."""
         node = self.find_sole_consumer(conv, "Relu", "Clip")
         if node is None or not all(name in self.constants for name in node.input[1:]):
             return conv, -math.inf, math.inf
@@ -239,20 +110,7 @@ class Graph:
         return node, 0.0 if node.op_type == "Relu" else bounds[0], bounds[1]
 
     def serialize_model(self, shape: Sequence[int | str], outputs: list[str]) -> bytes:
-        """Serialize the subgraph that computes the given outputs.
-
-        Parameters
-        ----------
-        shape : sequence of int or str
-            Shape of the uint8 input; strings are dynamic dimensions.
-        outputs : list of str
-            Output tensor names.
-
-        Returns
-        -------
-        bytes
-            The ONNX model, without unused nodes and constants.
-        """
+        """Serialize the subgraph that computes `outputs` from a uint8 input of `shape`."""
         required = self._find_required_tensors(outputs)
         graph = helper.make_graph(
             [node for node in self.nodes if required.intersection(node.output)],
@@ -297,20 +155,4 @@ def _list_inputs(node: NodeProto) -> list[str]:
 
 
 def get_attribute(node: NodeProto, name: str, default: Any) -> Any:
-    """Read an attribute of a node.
-
-    Parameters
-    ----------
-    node : NodeProto
-        The node.
-    name : str
-        Attribute name.
-    default : object
-        Returned if the attribute is absent.
-
-    Returns
-    -------
-    object
-        The value.
-    """
     return next((helper.get_attribute_value(a) for a in node.attribute if a.name == name), default)

@@ -9,11 +9,6 @@ def fold_batch_normalizations(graph: Graph) -> None:
     """Fold each batch normalization into the preceding convolution.
 
     Every convolution also gets a bias, which the other optimizations require.
-
-    Parameters
-    ----------
-    graph : Graph
-        The graph, modified in place.
     """
     for conv in graph.find_convolutions():
         weights = graph.constants[conv.input[1]]
@@ -32,15 +27,8 @@ def fold_batch_normalizations(graph: Graph) -> None:
 def expand_prelus(graph: Graph, *, int8: bool = False) -> None:
     """Replace PRelu, which is slow in ONNX Runtime, with depthwise convolutions and Relu.
 
-    The identity is ``prelu(x) = a * x + (1 - a) * relu(x)`` for slope ``a``.
-
-    Parameters
-    ----------
-    graph : Graph
-        The graph, modified in place.
-    int8 : bool, default False
-        Use ``prelu(x) = x + (1 - a) * relu(-x)``, which has one convolution fewer to round. In
-        float32 the other form is preferred, because ONNX Runtime fuses its sum into a convolution.
+    In float32, ``prelu(x) = a * x + (1 - a) * relu(x)``, whose sum ONNX Runtime fuses into a
+    convolution. In int8, ``x + (1 - a) * relu(-x)`` has one convolution fewer to round.
     """
     channel_counts = {
         conv.output[0]: len(graph.get_weights(conv)[0]) for conv in graph.find_convolutions()

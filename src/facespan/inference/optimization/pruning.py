@@ -12,13 +12,7 @@ _CHANNEL_BLOCK_SIZE = 16
 
 
 def prune_inactive_channels(graph: Graph) -> None:
-    """Prune each sequence of a dense, a depthwise and a 1x1 convolution.
-
-    Parameters
-    ----------
-    graph : Graph
-        The graph, modified in place.
-    """
+    """Prune each sequence of a dense, a depthwise and a 1x1 convolution."""
     convolutions = graph.find_convolutions()
 
     def find_next_convolution(conv: NodeProto) -> NodeProto | None:

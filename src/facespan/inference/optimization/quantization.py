@@ -27,13 +27,6 @@ def equalize_prelu_channels(graph: Graph, shape: list[int]) -> None:
 
     All channels of a tensor share one quantization step, which is too coarse for those with a
     small range. PRelu commutes with a positive gain, so the second convolution can undo it.
-
-    Parameters
-    ----------
-    graph : Graph
-        The graph, whose convolutions must have a bias. It is modified in place.
-    shape : list of int
-        Input shape, (batch, height, width, 3).
     """
     convolutions = graph.find_convolutions()
     pairs = [
@@ -61,20 +54,7 @@ def equalize_prelu_channels(graph: Graph, shape: list[int]) -> None:
 
 
 def quantize_graph(graph: Graph, shape: list[int]) -> None:
-    """Quantize the convolutions to 8 bits. Other operators stay in floating point.
-
-    Parameters
-    ----------
-    graph : Graph
-        The graph, modified in place.
-    shape : list of int
-        Input shape, (batch, height, width, 3).
-
-    Raises
-    ------
-    ValueError
-        If the graph has no float32 convolutions.
-    """
+    """Quantize the convolutions to 8 bits. Other operators stay in floating point."""
     convolutions = graph.find_convolutions()
     if not convolutions:
         raise ValueError("the model has no float32 convolutions")

@@ -11,24 +11,10 @@ from facespan.inference.session import INPUT_NAME, OUTPUT_NAME
 
 
 def optimize_yunet_graph(path: Path) -> bytes:
-    """Convert YuNet to a dynamic-size uint8 RGB input and a single output.
+    """Convert YuNet to a model from uint8 RGB (batch, height, width, 3) to (batch * cells, 16).
 
-    Parameters
-    ----------
-    path : Path
-        The YuNet (2023mar) model.
-
-    Returns
-    -------
-    bytes
-        A model from (batch, height, width, 3) to (batch * cells, 16). The cells of each image have
-        the strides 8, 16 and 32 in that order. A row holds the score twice, then the center, the
-        extent and the five landmarks as (x, y) pairs, in units of the stride.
-
-    Raises
-    ------
-    ValueError
-        If the model is not YuNet.
+    The cells of each image have the strides 8, 16 and 32 in that order. A row holds the score
+    twice, then the center, the extent and the five landmarks as (x, y), in units of the stride.
     """
     graph = Graph.from_file(path)
     heads = [[f"{head}_{s}" for head in ("cls", "obj", "bbox", "kps")] for s in (8, 16, 32)]
