@@ -42,7 +42,9 @@ class OnnxEmbedder:
         # Scale by the height, so that a narrow input crops the sides of the face.
         self._target_landmarks = REFERENCE_LANDMARKS * height / 112 + ((width - height) / 2, 0)
         profile_key = f"{PROFILE_VERSION} {model.sha256} {options_key}"
-        measurements = load_or_build("profiles", profile_key, self._measure_network)
+        measurements = load_or_build(
+            "profiles", profile_key, self._measure_network, f"Profiling {model.path.name}"
+        )
         self.profile = NetworkProfile.from_embeddings(np.load(io.BytesIO(measurements)))
 
     def align_face(self, image: RGBImage, face: FaceDetection) -> RGBImage:

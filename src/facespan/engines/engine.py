@@ -1,15 +1,13 @@
 """The engine: a detector, an embedder and the parameters of their score distribution."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, fields, replace
+from collections.abc import Sequence
+from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any
 
 from facespan.array_types import FloatArray, RGBImage
 from facespan.detection.base import Detector
 from facespan.embedding.base import Embedder, EmbeddingWarper
-from facespan.errors import EngineError
 from facespan.records import Box, FaceDetection
 
 
@@ -53,12 +51,6 @@ class Engine:
     set_weight: float = 0.0
     models: Path | None = None
     provider: str | None = None
-
-    def __reduce__(self) -> tuple[Callable[..., "Engine"], tuple[object, ...]]:
-        """Pickle the engine without its networks, which unpickling loads from their files."""
-        values = {field.name: getattr(self, field.name) for field in fields(self)}
-        del values["detector"], values["embedder"]
-        return _reload_engine, (values,)
 
     @property
     def runs_on_cpu(self) -> bool:
@@ -116,13 +108,3 @@ class Engine:
             L2-normalized float32 embeddings.
         """
         return self.embedder.compute_embeddings(crops)
-
-
-def _reload_engine(values: dict[str, Any]) -> Engine:
-    from facespan.engines.loader import load_engine
-
-    reference = values["reference"]
-    engine = load_engine(reference, models=values["models"], provider=values["provider"])
-    if engine.identity != values["identity"]:
-        raise EngineError(f"{reference} has other files or settings than in the calling process")
-    return replace(engine, **values)

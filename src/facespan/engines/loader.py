@@ -1,10 +1,13 @@
 """Load an engine from a built-in name or an engine file."""
 
 import contextlib
+import copyreg
 import functools
 import hashlib
 import os
+from dataclasses import fields, replace
 from pathlib import Path
+from typing import Any
 
 from facespan.detection.base import Detector
 from facespan.embedding.base import Embedder
@@ -81,6 +84,24 @@ def load_engine(
         models=models_directory,
         provider=provider,
     )
+
+
+def _reduce_engine(engine: Engine) -> tuple[Any, ...]:
+    """Pickle an engine without its networks, which unpickling loads from their files."""
+    values = {field.name: getattr(engine, field.name) for field in fields(engine)}
+    del values["detector"], values["embedder"]
+    return _reload_engine, (values,)
+
+
+def _reload_engine(values: dict[str, Any]) -> Engine:
+    reference = values["reference"]
+    engine = load_engine(reference, models=values["models"], provider=values["provider"])
+    if engine.identity != values["identity"]:
+        raise EngineError(f"{reference} has other files or settings than in the calling process")
+    return replace(engine, **values)
+
+
+copyreg.pickle(Engine, _reduce_engine)
 
 
 def _complete_calibration(config: EngineConfig, embedder: Embedder) -> tuple[float, float]:

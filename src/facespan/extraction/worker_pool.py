@@ -39,8 +39,7 @@ class WorkerPool:
         return WorkerPool, ()  # the workers belong to this process
 
     def add_tasks(self, tasks: Iterable[object]) -> bool:
-        """Count upcoming tasks of about 0.15 s, and return whether their total justifies workers.
-        """
+        """Count upcoming tasks of about 0.15 s, and return whether the total justifies workers."""
         mode = os.environ.get("FACESPAN_WORKERS", "").strip().lower()
         if mode not in ("", "threads", "processes"):
             raise UsageError(f"FACESPAN_WORKERS must be threads or processes, got {mode!r}")

@@ -47,7 +47,9 @@ class Network:
         self._provider = provider
         self._lock = nullcontext() if provider in _CONCURRENT_PROVIDERS else _DEVICE_LOCK
         try:
-            graph = load_or_build("graphs", cache_key, optimize_graph)
+            graph = load_or_build(
+                "graphs", cache_key, optimize_graph, f"Optimizing {model.path.name}"
+            )
             with self._lock:
                 self._session = open_session(graph, provider)
         except Exception as error:  # neither onnx nor ONNX Runtime has a base class for its errors
