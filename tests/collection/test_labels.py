@@ -34,6 +34,7 @@ def test_renaming_a_face_moves_its_sample_and_each_change_can_be_undone(gallery)
         (lambda: gallery.label_face(face_id, "Eve"), {"Eve": 1}),
         (lambda: gallery.reject_face(face_id, "eve"), {"Eve": 0}),
         (lambda: gallery.ignore_face(face_id), {"Eve": 0}),
+        (lambda: gallery.clear_labels(face_id), {"Eve": 0}),  # restored, and still not Eve
         (lambda: gallery.clear_labels(face_id), {}),
     ]
     history = []

@@ -1,15 +1,22 @@
 """Labels for whole clusters, limited to the faces that the user was shown."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 
-from facespan.collection.clusters import get_copy_key
-from facespan.collection.labeling import LabelUpdate, read_labels, remove_labels, update_labels
+from facespan.collection.clusters import ClusterRevision, get_copy_key
+from facespan.collection.labeling import (
+    LabelUpdate,
+    StaleViewError,
+    clear_labels,
+    describe_labels,
+    read_labels,
+    update_labels,
+)
 from facespan.collection.queries import create_search
 from facespan.collection.records import FaceLabels, LabelChange
-from facespan.collection.search import MatchedFace
 from facespan.errors import NotFoundError, UsageError
 from facespan.identification.resources import GalleryResources
+from facespan.storage.collection_store import IndexedFaceRecord
 
 
 def update_cluster_labels(
@@ -23,95 +30,98 @@ def update_cluster_labels(
     include_crops: bool = True,
     check_identity: bool = False,
 ) -> LabelChange:
-    """Change the labels of the faces of a cluster in one transaction.
-
-    Parameters
-    ----------
-    resources : GalleryResources
-        The gallery to modify.
-    cluster_id : int
-        The cluster.
-    update : callable
-        Returns the new labels of a face from its current ones.
-    revision : int, optional
-        Faces that joined the cluster after this `Cluster.revision` are left unchanged.
-    without : collection of int, optional
-        Faces to remove from the cluster, with their copies. If the others get a name, these are
-        rejected for it.
-    force, include_crops, check_identity
-        As in `update_labels`.
-
-    Returns
-    -------
-    LabelChange
-        The previous labels and the enrollment results.
-
-    Raises
-    ------
-    NotFoundError
-        If the cluster does not exist.
-    UsageError
-        If `without` excludes every face, or has a face outside the cluster and `revision` is None.
-    """
-    store, search = resources.store, create_search(resources)
-    name = update(FaceLabels(0)).name
+    """Implement `Gallery.label_cluster`, in one transaction."""
+    store, name = resources.store, update(FaceLabels(0)).name
+    seen = None if revision is None else ClusterRevision.unpack(revision)
     with store.write_transaction():
         members = store.clusters.list_members([cluster_id] if 0 < cluster_id < 1 << 63 else [])
-        listed_ids = [
-            key
-            for key, member in members.items()
-            if revision is None or member.revision <= revision
-        ]
-        if not (faces := search.match_faces(store.collection.find_faces(listed_ids))):
+        faces = store.collection.find_faces(
+            [key for key, member in members.items() if not seen or member.revision <= seen.last_run]
+        )
+        if not faces:
             raise NotFoundError(
                 f"there is no cluster {cluster_id}; run cluster for the current IDs"
             )
-        selected_ids = _select_faces(faces, name, prefer_unknown=update is not remove_labels)
         # With a revision, the caller saw the face in the cluster, and it may have left since.
-        if revision is None and (outside_ids := set(without) - members.keys()):
+        if not seen and (outside_ids := set(without) - members.keys()):
             raise NotFoundError(f"face {min(outside_ids)} is not in cluster {cluster_id}")
+        labels = read_labels(resources, [face.id for face in faces])
+        if update is clear_labels:
+            selected_ids = _select_labeled_together(labels) or _select_open(labels, None)
+        elif not seen:
+            selected_ids = _select_open(labels, name)
+            if all(each.name or each.ignored for each in labels):  # a correction
+                selected_ids |= _select_labeled_together(labels)
+                selected_ids -= {each.face_id for each in labels if name in each.rejected}
+        elif selected_ids := _select_open(labels, name):
+            selected_ids -= _find_unlisted_ids(resources, cluster_id, faces, seen)
+        else:
+            raise StaleViewError(f"cluster {cluster_id} is now {describe_labels(labels[0])}")
         excluded_ids = _add_copies(faces, set(without))
-        if name:
-            labels = read_labels(resources, selected_ids)
-            selected_ids -= {each.face_id for each in labels if name in each.rejected}
         if not (selected_ids := selected_ids - excluded_ids):
             raise UsageError(f"every face of cluster {cluster_id} is excluded")
-        rejected_ids = {face.id for face in store.collection.find_faces(excluded_ids)}
 
         def update_or_reject(labels: FaceLabels) -> FaceLabels:
             if labels.face_id in selected_ids:
                 return update(labels)
-            other_name = None if labels.name == name else labels.name
-            return replace(labels, name=other_name, rejected=(*labels.rejected, name or ""))
+            assert name is not None
+            is_newer = seen is not None and labels.name == name
+            other_name = labels.name if is_newer or labels.name != name else None
+            return replace(labels, name=other_name, rejected=(*labels.rejected, name))
 
+        rejected = store.collection.find_faces(excluded_ids if name else ())
         change = update_labels(
             resources,
-            selected_ids | rejected_ids if name else selected_ids,
-            update_or_reject,
+            selected_ids | {face.id for face in rejected},
+            update_or_reject if name else update,
             force=force,
             include_crops=include_crops,
             check_identity=check_identity,
         )
         # The ID must keep its meaning, so each face that was excluded gets a cluster of its own.
-        if change.previous and (other_ids := {face.record.id for face in faces} - selected_ids):
+        other_ids = {face.id for face in faces} - selected_ids
+        if change.previous and other_ids and update is not clear_labels:
             new_ids = store.clusters.create_clusters(len(other_ids))
             store.clusters.assign_faces(dict(zip(sorted(other_ids), new_ids, strict=True)))
     return change
 
 
-def _add_copies(faces: list[MatchedFace], face_ids: set[int]) -> set[int]:
+def _select_open(labels: Sequence[FaceLabels], name: str | None) -> set[int]:
+    """Return the faces whose labels do not contradict `name`, whatever their scores."""
+    return {
+        each.face_id
+        for each in labels
+        if each.name in (None, name) and not each.ignored and name not in each.rejected
+    }
+
+
+def _select_labeled_together(labels: Sequence[FaceLabels]) -> set[int]:
+    """Return the largest group of faces that have the same name or are ignored."""
+    groups: dict[str | None, set[int]] = {}
+    for each in labels:
+        if each.name or each.ignored:
+            groups.setdefault(each.name, set()).add(each.face_id)
+    return max(groups.values(), key=len, default=set())
+
+
+def _find_unlisted_ids(
+    resources: GalleryResources,
+    cluster_id: int,
+    faces: Sequence[IndexedFaceRecord],
+    seen: ClusterRevision,
+) -> set[int]:
+    """Return the `faces` that the listing omitted, because they were not unknown then."""
+    if not seen.omitted_count:
+        return set()
+    matched = create_search(resources).match_faces(faces)
+    omitted_ids = {face.record.id for face in matched if not face.is_unknown}
+    if ClusterRevision(seen.last_run, len(omitted_ids)).pack() != seen.pack():
+        raise StaleViewError(f"the faces of cluster {cluster_id} have changed since it was listed")
+    return omitted_ids
+
+
+def _add_copies(faces: Sequence[IndexedFaceRecord], face_ids: set[int]) -> set[int]:
     """Return `face_ids` with their copies among `faces`, which a cluster does not list."""
-    keys = {face.record.id: get_copy_key(face.record) for face in faces}
+    keys = {face.id: get_copy_key(face) for face in faces}
     selected_keys = {keys[face_id] for face_id in face_ids & keys.keys()}
     return face_ids | {face_id for face_id, key in keys.items() if key in selected_keys}
-
-
-def _select_faces(faces: list[MatchedFace], name: str | None, prefer_unknown: bool) -> set[int]:
-    """Return the unknown faces, or else those that were labeled together, and those of `name`."""
-    groups: dict[tuple[str | None, bool], set[int]] = {}
-    for face in faces:
-        groups.setdefault((face.sighting.name, face.is_ignored), set()).add(face.record.id)
-    unknown_ids = groups.pop((None, False), set())
-    largest = max(groups.values(), key=len, default=unknown_ids)
-    selected_ids = unknown_ids if prefer_unknown and unknown_ids else largest
-    return selected_ids | groups.get((name, False), set())

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
 from itertools import groupby
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -13,6 +14,28 @@ from facespan.methods.linalg import iterate_blocks, normalize_rows
 from facespan.records import Cluster, IndexedFace
 from facespan.storage.collection_store import IndexedFaceRecord
 from facespan.storage.gallery_store import GalleryStore
+
+_OMITTED_COUNT_BOUND = 1 << 20
+
+
+class ClusterRevision(NamedTuple):
+    """The two parts of `Cluster.revision`, which together determine the faces that were listed.
+
+    A listing has the faces that joined up to the clustering run `last_run`, less `omitted_count`
+    that were not unknown. Matches are not stored, so they cannot be looked up later.
+    """
+
+    last_run: int
+    omitted_count: int
+
+    def pack(self) -> int:
+        """Return the public integer, which increases with `last_run`."""
+        return self.last_run * _OMITTED_COUNT_BOUND + self.omitted_count % _OMITTED_COUNT_BOUND
+
+    @classmethod
+    def unpack(cls, revision: int) -> Self:
+        """Invert `pack`."""
+        return cls(*divmod(revision, _OMITTED_COUNT_BOUND))
 
 
 def update_clusters(search: CollectionSearch, file_ids: Collection[int] | None) -> set[int]:
@@ -44,7 +67,9 @@ def update_clusters(search: CollectionSearch, file_ids: Collection[int] | None) 
         for face in file:
             if face.is_unknown:
                 unknown.append(face.record)
-            elif face.record.cluster and not face.record.labeled_face_id:
+            elif face.record.cluster and not (
+                face.record.labeled_face_id and face.sighting.source == "label"
+            ):
                 assignments[face.record.id] = None  # it matches a person now
     new_faces = [face for face in unknown if not face.cluster and face.file_id in requested_ids]
     affected_ids = _find_similar_clusters(search.scoring_model, unknown, new_faces)
@@ -95,9 +120,12 @@ def load_cluster_faces(
     faces: dict[int, list[IndexedFaceRecord]] = {}
     for face in sort_by_quality(unknown):
         faces.setdefault(members[face.id].cluster_id, []).append(face)
+    runs: dict[int, list[int]] = {}
+    for member in (members[face.id] for face in records):
+        runs.setdefault(member.cluster_id, []).append(member.revision)
     return {
-        cluster_id: (records, max(members[face.id].revision for face in records))
-        for cluster_id, records in faces.items()
+        key: (listed, ClusterRevision(max(runs[key]), len(runs[key]) - len(listed)).pack())
+        for key, listed in faces.items()
     }
 
 

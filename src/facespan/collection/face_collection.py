@@ -102,13 +102,24 @@ class FaceCollection:
         """
         return self._store.collection.get_crops(face)[0].jpeg
 
+    def count_unindexed_labels(self) -> int:
+        """Count the labels that have outlived their files, and that no search lists.
+
+        Returns
+        -------
+        int
+            The number of labeled faces. ``clear(labels=True)`` erases them.
+        """
+        return self._store.labels.count_unindexed()
+
     def clear(self, *, labels: bool = False) -> None:
         """Erase all indexed files, faces and clusters.
 
         Parameters
         ----------
         labels : bool, default False
-            Whether to erase all labels too. Otherwise they apply again when their files return.
+            Whether to erase all labels too. Otherwise they apply again when their files return,
+            and those of files with a path keep the crop and the embedding of their face.
         """
         with self._store.erase_transaction():
             self._store.collection.delete_all()
@@ -117,7 +128,10 @@ class FaceCollection:
                 self._store.delete_unused_people()
 
     def clear_temporary_files(self) -> None:
-        """Erase the indexed files that have an expiry time, with their faces."""
+        """Erase the indexed files that have an expiry time, with their faces.
+
+        Samples stay. A label keeps only the hash of the file and the position of the face.
+        """
         with self._store.erase_transaction():
             self._store.collection.delete_temporary_files()
 

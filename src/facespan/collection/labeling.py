@@ -3,13 +3,19 @@
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
+import numpy as np
+
 from facespan.collection.clusters import sort_by_quality
 from facespan.collection.records import FaceLabels, LabelChange
 from facespan.engines import Engine
 from facespan.enrollment.enroller import Enroller, EnrollmentRequest
 from facespan.enrollment.quality_check import check_quality
-from facespan.errors import UsageError
-from facespan.identification.label_resolution import find_own_samples
+from facespan.errors import ConflictError, UsageError
+from facespan.identification.label_resolution import (
+    find_own_samples,
+    get_label_state,
+    is_near_identical,
+)
 from facespan.identification.resources import GalleryResources
 from facespan.matching.thresholds import IdentityThresholds
 from facespan.person_names import normalize_name
@@ -24,6 +30,10 @@ LabelUpdate = Callable[[FaceLabels], FaceLabels]
 
 MAX_ENROLLED_FACES = 32  # per name and call
 _QUALITY_REASON_CODES = {"face_too_small", "face_blurred"}
+
+
+class StaleViewError(ConflictError):
+    """A change is based on labels or on a cluster that have changed since they were read."""
 
 
 @dataclass(frozen=True)
@@ -58,9 +68,18 @@ def mark_ignored(labels: FaceLabels) -> FaceLabels:
     return replace(labels, name=None, ignored=True)
 
 
-def remove_labels(labels: FaceLabels) -> FaceLabels:
-    """Return empty labels for the face of `labels`."""
-    return FaceLabels(labels.face_id)
+def clear_labels(labels: FaceLabels) -> FaceLabels:
+    """Return empty labels. An ignored face is only restored, and keeps its rejections."""
+    return FaceLabels(labels.face_id, rejected=labels.rejected if labels.ignored else ())
+
+
+def describe_labels(labels: FaceLabels) -> str:
+    """Return the main decision of `labels` as a phrase that follows "is"."""
+    if labels.name is not None:
+        return f"named {labels.name}"
+    if labels.ignored:
+        return "ignored"
+    return f"labeled as not {', '.join(labels.rejected)}" if labels.rejected else "unlabeled"
 
 
 def select_update(
@@ -91,7 +110,7 @@ def select_update(
         return create_naming_update(store, name)
     if reject is not None:
         return create_rejection_update(store, reject)
-    return mark_ignored if ignore else remove_labels
+    return mark_ignored if ignore else clear_labels
 
 
 def read_labels(resources: GalleryResources, face_ids: Collection[int]) -> list[FaceLabels]:
@@ -110,6 +129,7 @@ def update_labels(
     force: bool = False,
     include_crops: bool = True,
     check_identity: bool = False,
+    expected: Iterable[FaceLabels] = (),
 ) -> LabelChange:
     """Change the labels of indexed faces in one transaction.
 
@@ -132,6 +152,8 @@ def update_labels(
         Whether to store crops with new samples and labels.
     check_identity : bool, default False
         Whether to change nothing if no face is enrolled and one is refused as another person.
+    expected : iterable of FaceLabels, optional
+        As in `Gallery.set_labels`.
 
     Returns
     -------
@@ -152,12 +174,17 @@ def update_labels(
             faces = [face for face in faces if not _is_decided_by_user(face)]
         previous = _describe_faces(store, faces)
         targets = _resolve_names(store, map(update, previous))
+        _check_unchanged(previous, _resolve_names(store, expected), targets)
         # Enrollment comes first: it synchronizes the matcher, which must not see uncommitted rows.
         enrollments = _enroll_faces(resources, engine, faces, targets, force, include_crops)
         if check_identity and any(map(is_other_person, enrollments)):
             return LabelChange((), enrollments)
         _write_labels(store, engine, faces, targets, origin, include_crops)
-    return LabelChange(tuple(previous), enrollments)
+        if update is clear_labels:
+            cleared = zip(faces, previous, strict=True)
+            unknown = [face.record for face, old in cleared if not (old.name or old.ignored)]
+            _exempt_from_rejections(store, engine, unknown)
+    return LabelChange(tuple(previous), enrollments, tuple(targets.values()))
 
 
 def relabel_sample(resources: GalleryResources, name: str, sample_id: int, to: str | None) -> None:
@@ -180,9 +207,9 @@ def relabel_sample(resources: GalleryResources, name: str, sample_id: int, to: s
     if key := find_sample_label(store, store.get_person_id(name), sample_id):
         state = store.labels.load_states([key])[key]
         target_id = store.create_people([to])[to] if to else None
-        rejected_ids = state.rejected_ids - {target_id}
+        # The name outranks a rejection of `to`, which applies again if the sample moves back.
         store.labels.save_states(
-            {key: LabelState(target_id, False, rejected_ids, "user", *state[4:])}
+            {key: state._replace(person_id=target_id, ignored=False, origin="user")}
         )
 
 
@@ -192,9 +219,13 @@ def find_sample_label(store: GalleryStore, person_id: int, sample_id: int) -> in
     if not engine or not sample or sample.person_id != person_id:
         return None
     threshold = IdentityThresholds(engine.threshold).repetition
-    similarities = {
+    regions = store.labels.find_regions([sample.digest])
+    # The label of an erased upload has no embedding, and is recognized by its person.
+    states = store.labels.load_states({region.labeled_face_id for region in regions})
+    similarities = {key: threshold for key, state in states.items() if state.person_id == person_id}
+    similarities |= {
         region.labeled_face_id: float(region.embedding @ sample.embedding)
-        for region in store.labels.find_regions([sample.digest])
+        for region in regions
         if region.embedding is not None
     }
     key = max(similarities, key=similarities.__getitem__, default=None)
@@ -218,9 +249,9 @@ def _load_faces(
     samples = find_own_samples(
         store, IdentityThresholds.from_engine(engine), [each.template for each in records], records
     )
-    states = store.labels.load_states({each.labeled_face_id or 0 for each in records})
+    states = store.labels.load_states({*filter(None, (each.labeled_face_id for each in records))})
     return [
-        _LabeledFace(record, states.get(record.labeled_face_id or 0, LabelState()), own_samples)
+        _LabeledFace(record, get_label_state(states, record), own_samples)
         for record, own_samples in zip(records, samples, strict=True)
         if record.id in requested
     ]
@@ -234,12 +265,12 @@ def _is_decided_by_user(face: _LabeledFace) -> bool:
 
 def _describe_faces(store: GalleryStore, faces: Sequence[_LabeledFace]) -> list[FaceLabels]:
     names = store.get_names(
-        {key for face in faces for key in (face.person_id or 0, *face.state.rejected_ids)}
+        {key for face in faces for key in (face.person_id, *face.state.rejected_ids) if key}
     )
     return [
         FaceLabels(
             face.record.id,
-            names.get(face.person_id or 0),
+            None if face.person_id is None else names[face.person_id],
             tuple(sorted(names[key] for key in face.state.rejected_ids - {face.person_id})),
             face.state.ignored and not face.person_id,
         )
@@ -257,9 +288,20 @@ def _resolve_names(store: GalleryStore, labels: Iterable[FaceLabels]) -> dict[in
         if each.ignored and each.name is not None:
             raise UsageError(f"face {each.face_id} cannot be both named and ignored")
         name = None if each.name is None else stored[each.name]
-        rejected = {stored[other] for other in each.rejected} - {name}
+        rejected = sorted({stored[other] for other in each.rejected if stored[other] != name})
         resolved[each.face_id] = FaceLabels(each.face_id, name, tuple(rejected), each.ignored)
     return resolved
+
+
+def _check_unchanged(
+    current: Iterable[FaceLabels],
+    expected: Mapping[int, FaceLabels],
+    targets: Mapping[int, FaceLabels],
+) -> None:
+    """Raise `StaleViewError` if a change would replace labels that its author has not seen."""
+    for labels in current:
+        if labels not in (expected.get(labels.face_id, labels), targets[labels.face_id]):
+            raise StaleViewError(f"face {labels.face_id} is now {describe_labels(labels)}")
 
 
 def _enroll_faces(
@@ -323,7 +365,6 @@ def _write_labels(
     enrolled_ids = {
         face.record.id for face in _load_faces(store, engine, targets.keys()) if face.samples
     }
-    paths = store.paths.list_file_paths({face.record.file_id for face in faces})
     states: dict[int, LabelState] = {}
     sample_owners: dict[int, int | None] = {}
     for face in faces:
@@ -341,9 +382,7 @@ def _write_labels(
                 continue
             if key:  # a tombstone has no crop or embedding, which the new label needs
                 store.labels.delete_labeled_faces([key])
-            key = store.labels.create_labeled_face(record.id if include_crops else None)
-            path = paths[record.file_id][0] if record.file_id in paths else None
-            store.labels.link_face(key, record.id, record.digest, path, record.template)
+            key = _create_labeled_face(store, record, include_crops)
         was_imported = face.state.was_imported or origin == "xmp"
         states[key] = LabelState(
             person_id, target.ignored, rejected_ids, origin, was_imported, was_enrolled
@@ -353,3 +392,26 @@ def _write_labels(
     store.delete_unused_people(
         {key for face in faces for key in (face.person_id, *face.state.rejected_ids) if key}
     )
+
+
+def _exempt_from_rejections(
+    store: GalleryStore, engine: Engine, cleared: Sequence[IndexedFaceRecord]
+) -> None:
+    """Store empty labels for the faces that the rejection of a near-identical face would cover."""
+    rows = [row for rows in store.labels.load_rejected_embeddings(None).values() for row in rows]
+    if not rows:
+        return
+    thresholds, rejected = IdentityThresholds.from_engine(engine), np.stack(rows)
+    face_ids = [
+        face.id for face in cleared if is_near_identical(thresholds, face.template, rejected)
+    ]
+    for face in store.collection.find_faces(face_ids):
+        if face.labeled_face_id is None:
+            _create_labeled_face(store, face, include_crop=True)
+
+
+def _create_labeled_face(store: GalleryStore, face: IndexedFaceRecord, include_crop: bool) -> int:
+    key = store.labels.create_labeled_face(face.id if include_crop else None)
+    [path, *_] = store.paths.list_file_paths([face.file_id]).get(face.file_id, [None])
+    store.labels.link_face(key, face.id, face.digest, path, face.template)
+    return key

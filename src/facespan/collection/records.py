@@ -90,10 +90,13 @@ class LabelChange:
         The labels before the change. Passing them to `Gallery.set_labels` undoes it.
     enrollments : tuple of EnrollmentResult
         For each name, the faces that also became samples and the reasons why others did not.
+    current : tuple of FaceLabels
+        The labels after the change. As `expected`, they keep an undo from replacing newer ones.
     """
 
     previous: tuple[FaceLabels, ...]
     enrollments: tuple[EnrollmentResult, ...] = ()
+    current: tuple[FaceLabels, ...] = ()
 
 
 @dataclass(frozen=True)

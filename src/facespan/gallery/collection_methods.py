@@ -397,6 +397,9 @@ class CollectionMethods:
     def clear_labels(self, face_id: FaceIds) -> LabelChange:
         """Remove all labels of a face, and the samples that naming it created.
 
+        An ignored face is only restored, and keeps its rejections until it is cleared again. An
+        unknown face is also freed from the rejections of near-identical faces, which keep them.
+
         Parameters
         ----------
         face_id : int or iterable of int
@@ -413,7 +416,7 @@ class CollectionMethods:
             If a face does not exist or has expired.
         """
         return operations.labeling.update_labels(
-            self._resources, _list_ids(face_id), operations.labeling.remove_labels
+            self._resources, _list_ids(face_id), operations.labeling.clear_labels
         )
 
     def label_cluster(
@@ -431,7 +434,8 @@ class CollectionMethods:
     ) -> LabelChange:
         """Label the faces of a cluster. Pass exactly one of `name`, `reject`, `ignore` and `clear`.
 
-        Faces that got another label or name since they were clustered are left unchanged.
+        A face is labeled even if it has begun to match someone. One that is named otherwise or
+        ignored is left unchanged, unless all are and `revision` is None, as in a correction.
 
         Parameters
         ----------
@@ -446,7 +450,8 @@ class CollectionMethods:
         without : collection of int, optional
             The faces to exclude. With `name`, they are rejected for that person.
         revision : int, optional
-            The `Cluster.revision` that was shown. Faces that joined later are left unchanged.
+            The `Cluster.revision` that was shown, which limits the change to the listed faces. By
+            default, the faces are those of the last call of `cluster`.
         force : bool, default False
             Whether to skip the enrollment checks.
         check_identity : bool, default False
@@ -464,6 +469,8 @@ class CollectionMethods:
             If the cluster does not exist, or `reject` is not enrolled.
         UsageError
             If there is not exactly one action, or `without` excludes every face.
+        ConflictError
+            If the cluster was labeled since `revision`, or its listed faces cannot be determined.
         """
         update = operations.labeling.select_update(
             self._resources.store, name, reject, ignore, clear
@@ -498,13 +505,17 @@ class CollectionMethods:
         """
         return operations.labeling.read_labels(self._resources, _list_ids(face_id))
 
-    def set_labels(self, labels: Iterable[FaceLabels]) -> LabelChange:
+    def set_labels(
+        self, labels: Iterable[FaceLabels], *, expected: Iterable[FaceLabels] = ()
+    ) -> LabelChange:
         """Replace the labels of faces in one transaction, as to undo a change.
 
         Parameters
         ----------
         labels : iterable of FaceLabels
             The new labels, such as `LabelChange.previous`. People are created if necessary.
+        expected : iterable of FaceLabels, optional
+            The labels that the caller believes the faces to have, such as `LabelChange.current`.
 
         Returns
         -------
@@ -517,10 +528,12 @@ class CollectionMethods:
             If a face does not exist or has expired.
         UsageError
             If a name is invalid, or a face is both named and ignored.
+        ConflictError
+            If a face has neither its `expected` nor its new labels. Nothing changes then.
         """
         by_id = {each.face_id: each for each in labels}
         return operations.labeling.update_labels(
-            self._resources, by_id, lambda each: by_id[each.face_id]
+            self._resources, by_id, lambda each: by_id[each.face_id], expected=expected
         )
 
 

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from facespan.collection.clusters import update_clusters
 from facespan.collection.labeling import create_naming_update, select_update, update_labels
 from facespan.collection.queries import create_search
-from facespan.collection.records import LabelChange
+from facespan.collection.records import FaceLabels, LabelChange
 from facespan.collection.template_cache import Retention, TemplateCache
 from facespan.errors import LimitError, NotFoundError
 from facespan.extraction.extractor import ProgressCallback
@@ -287,6 +287,7 @@ class ReviewService:
         ignore: bool,
         clear: bool,
         force: bool,
+        expected: Sequence[FaceLabels],
     ) -> LabelChange:
         """Apply one labeling action to faces.
 
@@ -310,4 +311,4 @@ class ReviewService:
             If a face, or the person `reject`, does not exist.
         """
         update = select_update(self._store, name, reject, ignore, clear)
-        return update_labels(self._resources, face_ids, update, force=force)
+        return update_labels(self._resources, face_ids, update, force=force, expected=expected)

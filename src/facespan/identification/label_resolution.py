@@ -148,8 +148,10 @@ def find_overrides(
             override = Override(person_id, state.person_id is not None or person_id != matched_id)
         elif state.person_id is not None or state.ignored or decision.nearest in state.rejected_ids:
             override = Override(state.person_id)
-        elif (embeddings := rejected_embeddings.get(matched_id)) is not None and (
-            (embeddings @ probe.template.embeddings.T).max() >= thresholds.duplicate
+        elif (
+            matched_id in rejected_embeddings
+            and not _is_cleared(state)
+            and is_near_identical(thresholds, probe.template, rejected_embeddings[matched_id])
         ):
             override = Override(None)
         overrides.append(override)
@@ -160,6 +162,19 @@ def get_label_state(states: Mapping[int, LabelState], reference: AnyReference) -
     """Return the state of a face among `states`, or the empty state if it has no labels."""
     key = reference.labeled_face_id
     return _UNLABELED if key is None else states.get(key, _UNLABELED)
+
+
+def is_near_identical(
+    thresholds: IdentityThresholds, template: FaceTemplate, embeddings: FloatArray
+) -> bool:
+    """Return whether `template` is a copy of a face of `embeddings`, and shares its rejections."""
+    return bool((embeddings @ template.embeddings.T).max() >= thresholds.duplicate)
+
+
+def _is_cleared(state: LabelState) -> bool:
+    """Return whether the user cleared the face, which the store records as empty labels."""
+    is_empty = state.person_id is None and not state.ignored and not state.rejected_ids
+    return is_empty and state.origin == "user" and state is not _UNLABELED
 
 
 def _pool_overrides(

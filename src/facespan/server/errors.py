@@ -10,6 +10,7 @@ from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 from starlette.routing import compile_path
 
+from facespan.collection.labeling import StaleViewError
 from facespan.errors import (
     ConflictError,
     DataError,
@@ -79,6 +80,8 @@ def translate_error(error: Exception) -> tuple[int, Failure]:
             return 413, Failure(str(error), error.reason_code)
         case NotFoundError():
             return 404, Failure(str(error), error.reason_code)
+        case StaleViewError():
+            return 409, Failure(str(error), error.reason_code)
         case UsageError() | DataError() | MediaError():
             return 422, Failure(str(error), error.reason_code)
         case FacespanError():

@@ -12,7 +12,7 @@ _ERROR_DESCRIPTIONS = {
     401: "The token is missing or invalid",
     404: "The resource does not exist",
     408: "Reading the request body timed out",
-    409: "The name is already in use",
+    409: "The name is already in use, or the labels have changed",
     413: "A size, pixel or duration limit is exceeded",
     422: "A field is missing or invalid",
     429: "The queue is full",

@@ -12,6 +12,7 @@ from typing import Literal, Self
 from PIL import Image
 
 from facespan import records
+from facespan.collection import records as collection_records
 from facespan.server import limits
 
 JobState = Literal["queued", "running", "done", "failed"]
@@ -265,6 +266,21 @@ class Cluster(ResponseBody):
 
 
 @dataclass
+class FaceLabels(ResponseBody):
+    """The decisions about one face."""
+
+    face_id: int
+    name: str | None
+    rejected: tuple[str, ...]
+    ignored: bool
+
+    @classmethod
+    def from_record(cls, record: collection_records.FaceLabels) -> Self:
+        """Return a copy of the public fields of `record`."""
+        return cls(record.face_id, record.name, record.rejected, record.ignored)
+
+
+@dataclass
 class Removal(ResponseBody):
     """What erasing a person erases: samples, labels, and indexed faces in a number of files."""
 
@@ -294,7 +310,8 @@ class Preview(ResponseBody):
 class Job(ResponseBody):
     """A job. `upload` is false if it reads a file of the collection.
 
-    With `review`, `file_id` is the indexed file, and `faces` has the id of each sighting's face.
+    With `review`, `file_id` is the indexed file, and `faces` and `labels` describe the face of
+    each sighting.
     """
 
     id: str
@@ -309,6 +326,7 @@ class Job(ResponseBody):
     preview: Preview | None
     file_id: int | None
     upload: bool
+    labels: list[FaceLabels]
 
 
 @dataclass

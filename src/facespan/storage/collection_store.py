@@ -10,6 +10,7 @@ from facespan.array_types import FloatArray
 from facespan.errors import NotFoundError
 from facespan.records import Box, IndexedFile
 from facespan.storage.backends.base import Database
+from facespan.storage.label_store import LabelStore
 from facespan.storage.sql_batching import (
     execute_in_batches,
     insert_row,
@@ -380,7 +381,9 @@ class CollectionStore:
     def delete_expired(self) -> None:
         """Delete the expired files with their faces and crops, in a transaction of its own."""
         with self._database.write_transaction():
-            self._database.execute("DELETE FROM kept_files WHERE expires <= ?", time.time())
+            statement = "DELETE FROM kept_files WHERE expires <= ? RETURNING id"
+            if self._database.execute(statement, time.time()):
+                LabelStore(self._database).erase_pathless_faces()
 
     def delete_temporary_files(self, file_ids: Collection[int] | None = None) -> None:
         """Delete those of `file_ids`, or of all files, that have an expiry time."""
@@ -389,11 +392,13 @@ class CollectionStore:
             self._database.execute(statement)
         else:
             execute_in_batches(self._database, statement + " AND id IN ({})", file_ids)
+        LabelStore(self._database).erase_pathless_faces()
 
     def delete_all(self) -> None:
         """Delete all files, paths, faces and clusters. Labels stay."""
         self._database.execute("DELETE FROM kept_files")
         self._database.execute("DELETE FROM clusters")
+        LabelStore(self._database).erase_pathless_faces()
 
     def _select_rows(
         self, query: str, column: str, keys: Collection[Any] | None, order: str

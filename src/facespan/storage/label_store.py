@@ -31,6 +31,7 @@ _SELECT_REGIONS = (
     "SELECT labeled_face, digest, x, y, width, height, page, start, finish, descriptor"
     " FROM label_regions JOIN labeled_faces ON id = labeled_face WHERE "
 )
+_UNINDEXED = "NOT EXISTS (SELECT 1 FROM kept_faces WHERE labeled_face = labeled_faces.id)"
 
 
 class LabelState(NamedTuple):
@@ -126,14 +127,22 @@ class LabelStore:
             )
         }
 
-    def load_rejected_embeddings(self, person_ids: Collection[int]) -> dict[int, list[FloatArray]]:
-        """Return the embeddings of the faces that were rejected for each of `person_ids`."""
+    def load_rejected_embeddings(
+        self, person_ids: Collection[int] | None
+    ) -> dict[int, list[FloatArray]]:
+        """Return the embeddings of the faces that were rejected for `person_ids`, or for anyone."""
         query = (
             "SELECT rejections.person, descriptor FROM rejections JOIN labeled_faces"
-            " ON id = labeled_face WHERE descriptor IS NOT NULL AND rejections.person IN ({})"
+            " ON id = labeled_face WHERE descriptor IS NOT NULL"
+            " AND (labeled_faces.person IS NULL OR labeled_faces.person <> rejections.person)"
         )
+        if person_ids is None:
+            rows = self._database.execute(query)
+        else:
+            query += " AND rejections.person IN ({})"
+            rows = execute_in_batches(self._database, query, person_ids)
         embeddings: dict[int, list[FloatArray]] = {}
-        for person_id, packed in execute_in_batches(self._database, query, person_ids):
+        for person_id, packed in rows:
             embeddings.setdefault(person_id, []).append(unpack_embeddings(packed)[0])
         return embeddings
 
@@ -192,6 +201,13 @@ class LabelStore:
             *(person_id, person_id),
         )
         return named_count, rejected_count
+
+    def count_unindexed(self) -> int:
+        """Return the number of labeled faces whose file is not in the collection."""
+        [(count,)] = self._database.execute(
+            f"SELECT count(*) FROM labeled_faces WHERE {_UNINDEXED}"
+        )
+        return int(count)
 
     def get_dimensions(self) -> int | None:
         """Return the embedding dimension, or None if no labeled face has an embedding."""
@@ -328,6 +344,23 @@ class LabelStore:
         ):
             execute_in_batches(self._database, statement, labeled_face_ids)
         return labeled_face_ids
+
+    def erase_pathless_faces(self) -> None:
+        """Erase the crop and embedding of each label that has neither an indexed face nor a path.
+
+        Such a label is that of an erased upload. Its regions still apply it to the same content.
+        """
+        selection = (
+            "SELECT id FROM labeled_faces"
+            " WHERE id IN (SELECT labeled_face FROM label_regions WHERE file IS NULL)"
+            f" AND {_UNINDEXED} AND NOT EXISTS (SELECT 1 FROM label_regions"
+            " WHERE labeled_face = labeled_faces.id AND file IS NOT NULL)"
+        )
+        self._database.execute(f"DELETE FROM label_crops WHERE labeled_face IN ({selection})")
+        self._database.execute(
+            "UPDATE labeled_faces SET descriptor = NULL"
+            f" WHERE descriptor IS NOT NULL AND id IN ({selection})"
+        )
 
     def delete_labeled_faces(self, labeled_face_ids: Collection[int] | None) -> None:
         """Delete `labeled_face_ids`, or all labeled faces, with their regions and crops."""

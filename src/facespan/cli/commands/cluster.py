@@ -111,11 +111,17 @@ def manage_indexed_files(
             confirm_or_exit(f"Erase {description}?", yes)
             gallery.kept.clear(labels=labels)
             print_message(f"Erased {description}.")
-            return
-    rows = [serialize_indexed_file(file) for file in files]
-    formats.print_rows(rows, INDEXED_FILE_COLUMNS, output_format)
-    if not files:
-        print_message("No files are indexed.")
+        else:
+            rows = [serialize_indexed_file(file) for file in files]
+            formats.print_rows(rows, INDEXED_FILE_COLUMNS, output_format)
+            if not files:
+                print_message("No files are indexed.")
+        if label_count := gallery.kept.count_unindexed_labels():
+            print_message(
+                f"The gallery keeps {format_count(label_count, 'label')} of files that are not"
+                " indexed, with the crop and embedding of each face that was not an upload."
+                " To erase all labels: facespan kept --clear --labels"
+            )
 
 
 def _print_clusters(clusters: list[Cluster], output_format: str) -> None:

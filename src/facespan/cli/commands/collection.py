@@ -141,7 +141,7 @@ def find_faces(
 @click.option("--name", metavar="NAME", help="The faces show this person.")
 @click.option("--not", "reject", metavar="NAME", help="The faces do not show this person.")
 @options.create_flag_option("--ignore", "Exclude the faces from searches and clusters.")
-@options.create_flag_option("--clear", "Remove all labels of the faces.")
+@options.create_flag_option("--clear", "Remove the labels of the faces, or restore ignored faces.")
 @click.option(
     "--without",
     type=int,
@@ -199,3 +199,8 @@ def label_faces(
         print_message(f"Labeled {faces} as not {reject}.")
     else:
         print_message(f"Ignored {faces}." if ignore else f"Cleared the labels of {faces}.")
+        if clear and (names := sorted({name for each in change.current for name in each.rejected})):
+            print_message(
+                f"Restored faces stay labeled as not {', '.join(names)}. To remove that too,"
+                " repeat the command."
+            )

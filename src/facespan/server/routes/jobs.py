@@ -9,12 +9,13 @@ from fastapi.responses import FileResponse
 
 from facespan.errors import NotFoundError
 from facespan.server import parameters, schemas
-from facespan.server.jobs import Job, JobManager
+from facespan.server.jobs import Job
 from facespan.server.parameters import Cropped, FileId, JobId, StrangerRate
 from facespan.server.previews import PREVIEW_MEDIA_TYPES
 from facespan.server.responses import JSONResponse, declare_errors, declare_media_types
+from facespan.server.routes.labels import load_labels
 from facespan.server.routes.media import locate_original
-from facespan.server.service import ServiceDependency
+from facespan.server.service import Service, ServiceDependency
 
 router = APIRouter(tags=["jobs"])
 
@@ -39,11 +40,10 @@ def submit_job(
 ) -> JSONResponse:
     """Identify one video or image in the background."""
     [upload] = body.file
-    jobs = service.jobs
-    job = jobs.submit_job(
+    job = service.jobs.submit_job(
         upload, cropped=cropped, stranger_rate=stranger_rate, review=review, top_k=top_k or None
     )
-    return _create_accepted_response(request, jobs, job)
+    return _create_accepted_response(request, service, job)
 
 
 @router.post(
@@ -58,7 +58,7 @@ def submit_file_job(request: Request, service: ServiceDependency, file_id: FileI
     job = service.jobs.find_preview_job(file_id) or service.jobs.submit_indexed_file(
         locate_original(service.gallery, file_id)
     )
-    return _create_accepted_response(request, service.jobs, job)
+    return _create_accepted_response(request, service, job)
 
 
 @router.get("/v1/jobs", operation_id="jobs", response_model=list[schemas.Job])
@@ -67,7 +67,7 @@ def list_jobs(service: ServiceDependency) -> JSONResponse:
     bodies = []
     for job in service.jobs.list_jobs():
         with suppress(NotFoundError):  # its faces were erased concurrently
-            bodies.append(_build_job_body(service.jobs, job))
+            bodies.append(_build_job_body(service, job))
     return JSONResponse(bodies)
 
 
@@ -76,7 +76,7 @@ def list_jobs(service: ServiceDependency) -> JSONResponse:
 )
 def get_job(service: ServiceDependency, job_id: JobId) -> JSONResponse:
     """Return a job's progress and results. With `review`, each request matches its faces again."""
-    return JSONResponse(_build_job_body(service.jobs, service.jobs.get_job(job_id)))
+    return JSONResponse(_build_job_body(service, service.jobs.get_job(job_id)))
 
 
 @router.delete(
@@ -113,14 +113,15 @@ def list_trajectories(service: ServiceDependency, job_id: JobId) -> JSONResponse
     return JSONResponse([schemas.TrackPath(track, path) for track, path in trajectories.items()])
 
 
-def _create_accepted_response(request: Request, jobs: JobManager, job: Job) -> JSONResponse:
+def _create_accepted_response(request: Request, service: Service, job: Job) -> JSONResponse:
     location = f"{quote(request.scope.get('root_path', ''))}/v1/jobs/{job.id}"
-    return JSONResponse(_build_job_body(jobs, job), 202, {"Location": location})
+    return JSONResponse(_build_job_body(service, job), 202, {"Location": location})
 
 
-def _build_job_body(jobs: JobManager, job: Job) -> schemas.Job:
+def _build_job_body(service: Service, job: Job) -> schemas.Job:
     state, failure = job.state, job.failure  # read once, because a worker thread updates them
-    sightings, face_ids = jobs.get_sightings(job) if state == "done" else ([], [])
+    sightings, face_ids = service.jobs.get_sightings(job) if state == "done" else ([], [])
+    labels = load_labels(service.gallery, face_ids)
     return schemas.Job(
         id=job.id,
         file=job.source.file,
@@ -134,4 +135,5 @@ def _build_job_body(jobs: JobManager, job: Job) -> schemas.Job:
         preview=job.preview if state == "done" else None,
         file_id=job.result.file_id,
         upload=job.is_upload,
+        labels=labels,
     )

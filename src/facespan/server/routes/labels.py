@@ -3,6 +3,7 @@
 Class names are OpenAPI schema names and field names are JSON keys, so both are public API.
 """
 
+from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Annotated, Self
 
@@ -46,18 +47,12 @@ class _Action(RequestBody):
     clear: StrictBool = False
 
 
-class FaceLabeling(_Action):
-    """Faces, and exactly one of `name`, `reject`, `ignore` and `clear`."""
-
-    faces: Annotated[_FaceIds, Field(min_length=1)]
-
-
 class ClusterLabeling(_Action):
     """Exactly one of `name`, `reject`, `ignore` and `clear`, for the faces of a cluster."""
 
     without: Annotated[_FaceIds, Field(default_factory=list, description="The faces to exclude.")]
     revision: Annotated[
-        int | None, Field(strict=True, description="Exclude faces that joined after it.")
+        int | None, Field(strict=True, description="Label only the faces listed with it.")
     ] = None
 
 
@@ -69,23 +64,39 @@ class NewLabels(RequestBody):
     rejected: list[PersonName] = Field(default_factory=list)
     ignored: StrictBool = False
 
+    def to_record(self) -> collection_records.FaceLabels:
+        """Return the library's record of these labels."""
+        rejected = tuple(self.rejected)
+        return collection_records.FaceLabels(self.face_id, self.name, rejected, self.ignored)
+
+
+_LabelsList = Annotated[list[NewLabels], Field(max_length=MAX_FACES_PER_REQUEST)]
+_Expected = Annotated[
+    _LabelsList,
+    Field(default_factory=list, description="Change nothing if a face now has other labels."),
+]
+
+
+class FaceLabeling(_Action):
+    """Faces, and exactly one of `name`, `reject`, `ignore` and `clear`."""
+
+    faces: Annotated[_FaceIds, Field(min_length=1)]
+    expected: _Expected
+
 
 class LabelReplacement(RequestBody):
     """The labels to set, such as the `previous` of a change."""
 
-    labels: Annotated[list[NewLabels], Field(max_length=MAX_FACES_PER_REQUEST)]
+    labels: _LabelsList
+    expected: _Expected
 
 
 @dataclass
 class FoundFace(schemas.Sighting):
-    """The current result of an indexed face, with the id of its file."""
+    """The current result of an indexed face, with the id of its file and its labels."""
 
     file_id: int | None
-
-    @classmethod
-    def from_record(cls, record: records.Sighting) -> Self:
-        """Return a copy of the public fields of `record`."""
-        return cls(**record.as_dict(), file_id=record.file_id)
+    labels: schemas.FaceLabels
 
 
 @dataclass
@@ -97,33 +108,20 @@ class FacePage(schemas.ResponseBody):
 
 
 @dataclass
-class FaceLabels(schemas.ResponseBody):
-    """The decisions about one face."""
-
-    face_id: int
-    name: str | None
-    rejected: tuple[str, ...]
-    ignored: bool
-
-    @classmethod
-    def from_record(cls, record: collection_records.FaceLabels) -> Self:
-        """Return a copy of the public fields of `record`."""
-        return cls(record.face_id, record.name, record.rejected, record.ignored)
-
-
-@dataclass
 class LabelChange(schemas.ResponseBody):
     """The outcome of labeling. To undo it, send `previous` to `PUT /v1/labels`."""
 
-    previous: list[FaceLabels]
+    previous: list[schemas.FaceLabels]
     enrollments: list[schemas.Enrolment]
+    current: list[schemas.FaceLabels]
 
     @classmethod
     def from_record(cls, record: collection_records.LabelChange) -> Self:
         """Return a copy of the public fields of `record`."""
         return cls(
-            [*map(FaceLabels.from_record, record.previous)],
+            [*map(schemas.FaceLabels.from_record, record.previous)],
             [*map(schemas.Enrolment.from_record, record.enrollments)],
+            [*map(schemas.FaceLabels.from_record, record.current)],
         )
 
 
@@ -148,7 +146,9 @@ def find_faces(
         limit=limit,
         cursor=cursor,
     )
-    return JSONResponse(FacePage([*map(FoundFace.from_record, page.sightings)], page.next_cursor))
+    return JSONResponse(
+        FacePage(_describe_faces(service.gallery, page.sightings), page.next_cursor)
+    )
 
 
 @router.get("/v1/faces/uncertain", operation_id="uncertain", response_model=list[FoundFace])
@@ -161,13 +161,14 @@ def find_uncertain_faces(
     """List the unlabeled faces whose score is closest to the threshold, on either side."""
     names = get_person_names(service.gallery, person_ids)
     faces = service.gallery.find_uncertain_faces(people=names, uploads=uploads, limit=limit)
-    return JSONResponse([*map(FoundFace.from_record, faces)])
+    return JSONResponse(_describe_faces(service.gallery, faces))
 
 
 @router.get("/v1/faces/{face}", operation_id="face", response_model=FoundFace)
 def get_face(service: ServiceDependency, face_id: FaceId) -> JSONResponse:
     """Return the current result of an indexed face."""
-    return JSONResponse(FoundFace.from_record(service.gallery.review.identify_face(face_id)))
+    face = service.gallery.review.identify_face(face_id)
+    return JSONResponse(_describe_faces(service.gallery, [face])[0])
 
 
 @router.get(
@@ -184,38 +185,53 @@ def list_file_faces(
 ) -> JSONResponse:
     """List all faces of an indexed file, including the ignored ones."""
     faces = service.gallery.review.identify_indexed_file(file_id, stranger_rate)
-    return JSONResponse([*map(FoundFace.from_record, faces.values())])
+    return JSONResponse(_describe_faces(service.gallery, faces.values()))
 
 
-@router.get("/v1/faces/{face}/labels", operation_id="labels", response_model=FaceLabels)
+@router.get("/v1/faces/{face}/labels", operation_id="labels", response_model=schemas.FaceLabels)
 def get_labels(service: ServiceDependency, face_id: FaceId) -> JSONResponse:
     """Return the labels of a face."""
-    return JSONResponse(FaceLabels.from_record(*service.gallery.get_labels(face_id)))
+    return JSONResponse(load_labels(service.gallery, [face_id])[0])
 
 
-@router.post("/v1/labels", operation_id="label", response_model=LabelChange)
+@router.post(
+    "/v1/labels", operation_id="label", response_model=LabelChange, responses=declare_errors(409)
+)
 def label_faces(
     service: ServiceDependency, body: FaceLabeling, force: Force = False
 ) -> JSONResponse:
     """Name, reject or ignore faces, or clear their labels. Naming also enrolls the good faces."""
     change = service.gallery.review.label_faces(
-        body.faces, body.name, reject=body.reject, ignore=body.ignore, clear=body.clear, force=force
+        body.faces,
+        body.name,
+        reject=body.reject,
+        ignore=body.ignore,
+        clear=body.clear,
+        force=force,
+        expected=[each.to_record() for each in body.expected],
     )
     return JSONResponse(LabelChange.from_record(change))
 
 
-@router.put("/v1/labels", operation_id="set_labels", response_model=LabelChange)
+@router.put(
+    "/v1/labels",
+    operation_id="set_labels",
+    response_model=LabelChange,
+    responses=declare_errors(409),
+)
 def set_labels(service: ServiceDependency, body: LabelReplacement) -> JSONResponse:
     """Replace the labels of faces, as to undo a change."""
     change = service.gallery.set_labels(
-        collection_records.FaceLabels(each.face_id, each.name, tuple(each.rejected), each.ignored)
-        for each in body.labels
+        map(NewLabels.to_record, body.labels), expected=map(NewLabels.to_record, body.expected)
     )
     return JSONResponse(LabelChange.from_record(change))
 
 
 @router.post(
-    "/v1/clusters/{cluster}/labels", operation_id="label_cluster", response_model=LabelChange
+    "/v1/clusters/{cluster}/labels",
+    operation_id="label_cluster",
+    response_model=LabelChange,
+    responses=declare_errors(409),
 )
 def label_cluster(
     service: ServiceDependency,
@@ -239,6 +255,20 @@ def label_cluster(
         force=force,
     )
     return JSONResponse(LabelChange.from_record(change))
+
+
+def load_labels(gallery: Gallery, face_ids: list[int]) -> list[schemas.FaceLabels]:
+    """Return the labels of each of `face_ids`, in their order."""
+    labels = {each.face_id: each for each in gallery.get_labels(face_ids)} if face_ids else {}
+    return [schemas.FaceLabels.from_record(labels[face_id]) for face_id in face_ids]
+
+
+def _describe_faces(gallery: Gallery, rows: Collection[records.Sighting]) -> list[FoundFace]:
+    labels = load_labels(gallery, [row.face_id for row in rows if row.face_id is not None])
+    return [
+        FoundFace(**row.as_dict(), file_id=row.file_id, labels=each)
+        for row, each in zip(rows, labels, strict=True)
+    ]
 
 
 def get_person_names(gallery: Gallery, person_ids: list[int]) -> list[str]:
