@@ -7,18 +7,18 @@ from tempfile import TemporaryDirectory
 
 from benchmarks import datasets
 from benchmarks.tables import format_table
-from facespan import Gallery
+from facespan import Box, Gallery
 
 COLUMNS = "Half: members named", "Half: relatives named", "All: right", "All: wrong"
 
 
 def list_families():
-    """Return the (path, x, width, person) of each face by family, in path order."""
+    """Return the (path, cell, person) of each face by family, in path order."""
     directory, families = datasets.get_data_directory() / "data" / "families", defaultdict(list)
     with (directory / "faces.tsv").open(encoding="utf-8") as file:
         for row in csv.DictReader(file, delimiter="\t"):
-            face = directory / row["file"], int(row["x"]), int(row["width"]), row["person"]
-            families[face[0].parent.name].append(face)
+            path, cell = directory / row["file"], Box(*(int(row[key]) for key in Box._fields))
+            families[path.parent.name].append((path, cell, row["person"]))
     return {name: sorted(faces) for name, faces in sorted(families.items())}
 
 
@@ -29,10 +29,10 @@ def index_family(gallery, faces):
     for sighting in gallery.find_faces():
         sightings[Path(sighting.file).name].append(sighting)
     people = {}
-    for path, x, width, person in faces:
-        inside = [s for s in sightings[path.name] if x <= s.box.x + s.box.width / 2 < x + width]
-        if inside:
-            people[max(inside, key=lambda sighting: sighting.box.width).face_id] = person
+    for path, cell, person in faces:
+        best = max(sightings[path.name], key=lambda each: each.box.overlap(cell), default=None)
+        if best and best.box.overlap(cell) > 0:
+            people[best.face_id] = person
     return people
 
 
@@ -44,7 +44,7 @@ def evaluate_family(gallery, faces):
     labeled, results = [], []
     for added in (names[::2], names[1::2]):
         for name in added:
-            gallery.label_face(first_ids[name], name, force=True)
+            gallery.label_face(first_ids[name], name)
         labeled += added
         found = {sighting.face_id: sighting.name for sighting in gallery.find_faces()}
         labeled_ids = {first_ids[name] for name in labeled}
