@@ -41,20 +41,19 @@ def evaluate_family(gallery, faces):
     people = index_family(gallery, faces)
     names = sorted(name for name, count in Counter(people.values()).items() if count > 1)
     first_ids = {name: next(i for i in people if people[i] == name) for name in names}
-    labeled, results = [], []
+    probes = {i: name for i, name in people.items() if first_ids.get(name, i) != i}
+    results = []
     for added in (names[::2], names[1::2]):
         for name in added:
             gallery.label_face(first_ids[name], name)
-        labeled += added
         found = {sighting.face_id: sighting.name for sighting in gallery.find_faces()}
-        labeled_ids = {first_ids[name] for name in labeled}
-        results.append([(people[i], found[i]) for i in people if i not in labeled_ids])
+        results.append([(person, found[face_id]) for face_id, person in probes.items()])
     half, everyone = results
     return (
         [name == person for person, name in half if person in names[::2]],
-        [name is not None for person, name in half if person not in names[::2]],
-        [name == person for person, name in everyone if person in names],
-        [name not in (person, None) for person, name in everyone if person in names],
+        [name is not None for person, name in half if person in names[1::2]],
+        [name == person for person, name in everyone],
+        [name not in (person, None) for person, name in everyone],
     )
 
 
