@@ -174,13 +174,14 @@ def _fit_without_validation(
             _fit_without_validation(identities, default_model, subspace_method, seed), method=method
         )
     weight = 1.0 if projection is None else 0.5 if subspace_method else 0.0
+    prior = default_model.identification_prior
     model = MethodFitter(identities, seed).fit_scoring_model(
-        MethodParameters(method, weight), default_model.calibration
+        MethodParameters(method, weight), prior
     )
     if not isinstance(model.mapping, ResidualWhitening):
         return model
     # Centering removes the component common to all faces, so the non-mated mean is 0.
-    mean, threshold = default_model.calibration.mean, default_model.calibration.threshold
+    mean, threshold = prior.mean, prior.threshold
     clipped_whitening = model.mapping._replace(
         scales=model.mapping.scales.clip(MIN_WHITENING_SCALE)
     )

@@ -40,6 +40,7 @@ class EngineConfig:
     detector: ComponentConfig
     embedder: ComponentConfig
     threshold: float
+    identification_threshold: float | None
     impostor_mean: float | None
     set_weight: float
 
@@ -90,6 +91,7 @@ def _parse_engine(document: dict[str, Any], path: Path) -> EngineConfig:
         detector=detector,
         embedder=embedder,
         threshold=threshold,
+        identification_threshold=table.get("identification_threshold"),
         impostor_mean=impostor_mean if "impostor_mean" in table else None,
         set_weight=float(table.get("set_weight", EMBEDDER_KINDS[embedder.kind].default_set_weight)),
     )

@@ -39,6 +39,8 @@ class Engine:
         The absolute path of the model directory that the engine was loaded with.
     provider : str, optional
         The execution provider that the engine was loaded with.
+    identification_threshold : float, optional
+        Replaces a lower `threshold` in searches of a gallery, which often holds relatives.
     """
 
     name: str
@@ -51,6 +53,7 @@ class Engine:
     set_weight: float = 0.0
     models: Path | None = None
     provider: str | None = None
+    identification_threshold: float | None = None
 
     @property
     def runs_on_cpu(self) -> bool:

@@ -79,6 +79,7 @@ def load_engine(
         detector=_load_detector(detector),
         embedder=_load_embedder(embedder),
         threshold=threshold,
+        identification_threshold=config.identification_threshold,
         impostor_mean=impostor_mean,
         set_weight=config.set_weight,
         models=models_directory,

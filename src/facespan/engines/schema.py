@@ -90,6 +90,9 @@ PREPROCESSING_SCHEMA = {
 }
 SCORE_SCHEMA = {
     "threshold": KeyRule("a cosine, a number between -1 and 1", _match_range(-0.9999, 0.9999)),
+    "identification_threshold": KeyRule(
+        "a cosine, a number between -1 and 1", _match_range(-0.9999, 0.9999), required=False
+    ),
     "impostor_mean": KeyRule(
         "a cosine, a number between -1 and 1", _match_range(-1, 1), required=False
     ),

@@ -53,7 +53,7 @@ class Cohort:
     def __init__(
         self, scoring_model: ScoringModel, means: MeanEmbeddings, templates: Sequence[FloatArray]
     ) -> None:
-        prior = scoring_model.calibration
+        prior = scoring_model.identification_prior
         self._sampled_indices = _sample_indices(means.vectors, MAX_COHORT_SIZE)
         indices = _drop_duplicate_identities(scoring_model, means, self._sampled_indices)
         references, count = means.select_rows(indices), len(indices)
@@ -321,7 +321,9 @@ def _drop_duplicate_identities(
         rows = means.select_rows(indices[block])
         columns = MeanEmbeddings._make(field[: block.stop] for field in references)
         norm_products = np.sqrt(np.outer(rows.squared_norms, columns.squared_norms))
-        score_model = scoring_model.calibration.build_score_model(rows.as_column(), columns)
+        score_model = scoring_model.identification_prior.build_score_model(
+            rows.as_column(), columns
+        )
         normalized_scores[block, : block.stop] = score_model.normalize_cosine(
             rows.vectors @ columns.vectors.T / norm_products
         )
@@ -330,7 +332,7 @@ def _drop_duplicate_identities(
         normalized_scores[lower_triangle], np.array([0.16, 0.5])
     )
     limit = max(median, 0) + DUPLICATE_IDENTITY_SCALES * max(
-        median - lower_quantile, scoring_model.calibration.scale
+        median - lower_quantile, scoring_model.identification_prior.scale
     )
     distinct: IntArray = indices[~(lower_triangle & (normalized_scores > limit)).any(axis=1)]
     return distinct

@@ -378,7 +378,7 @@ class Matcher:
     def _make_decisions(
         self, candidates: _CandidateScores, qualities: FloatArray, cohort: Cohort, fmr: float
     ) -> list[MatchDecision]:
-        best, calibration = candidates.get_rank_index(0), self.scoring_model.calibration
+        best, calibration = candidates.get_rank_index(0), self.scoring_model.identification_prior
         probes = candidates.probes.select_rows((best[0], np.zeros_like(best[0])))
         references = candidates.references.select_rows(best)
         indices, scores = candidates.indices[best], candidates.scores[best]

@@ -64,6 +64,7 @@ class ScoringModel:
     constraint: FloatArray | None = None
     variants: EmbeddingWarper | None = None
     uses_density_offsets: bool = True
+    identification_threshold: float | None = None
 
     def __post_init__(self) -> None:
         if not -1 < self.calibration.mean < self.calibration.threshold < 1:
@@ -73,6 +74,14 @@ class ScoringModel:
             )
         if not 0 <= self.subspace_weight <= 1:
             raise DataError(f"set_weight must be in [0, 1], got {self.subspace_weight}")
+
+    @property
+    def identification_prior(self) -> Calibration:
+        """The calibration of a gallery search, which decides while the cohort is small."""
+        if self.identification_threshold is None:
+            return self.calibration
+        threshold = max(self.calibration.threshold, self.identification_threshold)
+        return replace(self.calibration, threshold=threshold)
 
     @classmethod
     def create_default(
@@ -336,6 +345,7 @@ def create_default_scoring_model(engine: EngineCalibration) -> ScoringModel:
         A model with the method "none".
     """
     model = ScoringModel.create_default(engine.threshold, engine.impostor_mean, engine.set_weight)
+    model = replace(model, identification_threshold=engine.identification_threshold)
     return model.with_engine_settings(engine)
 
 

@@ -18,6 +18,10 @@ class EngineCalibration(Protocol):
         """The cosine similarity at a false match rate (FMR) of 0.001."""
 
     @property
+    def identification_threshold(self) -> float | None:
+        """Replaces a lower `threshold` in searches of a gallery."""
+
+    @property
     def impostor_mean(self) -> float:
         """The mean cosine similarity of non-mated pairs."""
 
