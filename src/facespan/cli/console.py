@@ -5,9 +5,10 @@ from __future__ import annotations
 import os
 import sys
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
-from threading import Lock
+from threading import Lock, Timer
 from typing import TYPE_CHECKING, Self, TextIO
 
 import click
@@ -23,6 +24,7 @@ if TYPE_CHECKING:
 
 EXIT_PARTIAL_FAILURE, EXIT_FAILURE = 1, 2
 """The exit codes for a failure of some inputs and of the whole command."""
+SLOW_ERASURE_SECONDS = 1.0
 
 
 def print_message(*lines: str) -> None:
@@ -99,6 +101,18 @@ def confirm_or_exit(question: str, yes: bool) -> None:
     ):
         print_message("Nothing was changed.")
         sys.exit(EXIT_FAILURE)
+
+
+@contextmanager
+def report_slow_erasure() -> Iterator[None]:
+    """Print a message if the context lasts long. VACUUM does not report how far it is."""
+    message = "Erasing: the gallery is being rewritten, so that no trace of the data remains..."
+    timer = Timer(SLOW_ERASURE_SECONDS, print_message, [message])
+    timer.start()
+    try:
+        yield
+    finally:
+        timer.cancel()
 
 
 class ProgressReporter:

@@ -87,7 +87,7 @@ class FileWriter:
                 continue
             if record is None:
                 file_id = self._find_edited_file(previous, reserved_ids)
-            elif self._rescan or (record.is_temporary and record.has_erased_faces):
+            elif self._rescan:
                 file_id = record.id
             else:
                 continue

@@ -126,12 +126,15 @@ class RemovalCounts:
     labels : int
         The faces that are labeled as the person, or as not the person.
     faces : int
-        The indexed faces and tracks that are assigned to the person.
+        The indexed faces and tracks that are labeled as the person or match them confidently.
     files : int
         The files that contain those faces. Their other faces remain.
+    uncertain : tuple of Sighting
+        The uncertain matches of the person, which remain as unknown faces.
     """
 
     samples: int
     labels: int
     faces: int
     files: int
+    uncertain: tuple[Sighting, ...] = ()

@@ -1,82 +1,48 @@
-"""Erasure of a person with the indexed faces that are assigned to them, and no others."""
+"""Removal of a sample, or of a person with the indexed faces that certainly show them."""
 
-from facespan.collection.labeling import find_sample_label, relabel_sample
+from facespan.collection.labeling import find_sample_label, read_labels, relabel_sample
 from facespan.collection.queries import create_search
 from facespan.collection.records import RemovalCounts
-from facespan.collection.search import CollectionSearch, FaceQuery
+from facespan.collection.search import FaceQuery
 from facespan.identification.resources import GalleryResources
+from facespan.records import Sighting
 from facespan.storage.collection_store import IndexedFaceRecord
 from facespan.storage.gallery_store import GalleryStore
 
 _ONE_SAMPLE = RemovalCounts(samples=1, labels=0, faces=0, files=0)
 
 
-def count_person_data(
-    resources: GalleryResources, name: str, sample_id: int | None
+def count_removal(
+    resources: GalleryResources, name: str, sample_id: int | None, keep_faces: bool
 ) -> RemovalCounts:
-    """Count what `erase_person_or_sample` would erase.
-
-    Parameters
-    ----------
-    resources : GalleryResources
-        The components of the gallery.
-    name, sample_id
-        As the corresponding arguments of `Gallery.count_removal`.
-
-    Returns
-    -------
-    RemovalCounts
-        The numbers of samples, labels, faces and files.
-
-    Raises
-    ------
-    NotFoundError
-        If `name` is not enrolled or has no sample `sample_id`.
-    """
+    """Implement `Gallery.count_removal`."""
     if sample_id is not None and _has_other_references(resources.store, name, sample_id):
         return _ONE_SAMPLE
-    store, search = resources.store, _create_search_if_needed(resources)
-    person_id = store.get_person_id(name)
-    return _count_data(store, person_id, _find_assigned_faces(search, person_id))
+    return _plan_removal(resources, name, keep_faces or sample_id is not None)[0]
 
 
-def erase_person_or_sample(
-    resources: GalleryResources, name: str, sample_id: int | None
+def remove_person_or_sample(
+    resources: GalleryResources, name: str, sample_id: int | None, keep_faces: bool
 ) -> RemovalCounts:
-    """Erase one sample of `name`, or the person if `sample_id` is None.
-
-    Parameters
-    ----------
-    resources : GalleryResources
-        The components of the gallery.
-    name, sample_id
-        As the corresponding arguments of `Gallery.remove`.
-
-    Returns
-    -------
-    RemovalCounts
-        What was erased.
-
-    Raises
-    ------
-    NotFoundError
-        If `name` is not enrolled or has no sample `sample_id`.
-    """
-    store, search = resources.store, _create_search_if_needed(resources)
+    """Implement `Gallery.remove`."""
+    store, keep_faces = resources.store, keep_faces or sample_id is not None
+    if store.collection and not keep_faces:
+        resources.engine_resolver.resolve_engine()  # it can download, so it precedes the lock
     with store.erase_transaction():
         person_id = store.get_person_id(name)
         if sample_id is not None and _has_other_references(store, name, sample_id):
             relabel_sample(resources, name, sample_id, None)
             store.reassign_samples({sample_id: None})
             return _ONE_SAMPLE
-        faces = _find_assigned_faces(search, person_id)
-        counts = _count_data(store, person_id, faces)
+        counts, faces = _plan_removal(resources, name, keep_faces)
         store.collection.delete_expired()
         store.collection.erase_faces([face.id for face in faces])
+        store.xmp.erase_names(person_id, store.resolve_name(name))
+        if keep_faces:
+            store.labels.detach_rejected_faces(person_id)
         tombstone_ids = store.labels.erase_labels(person_id)
-        store.labels.delete_labeled_faces(
-            {face.labeled_face_id or 0 for face in faces} - tombstone_ids
-        )
+        labeled_face_ids = {face.labeled_face_id for face in faces if face.labeled_face_id}
+        store.labels.delete_labeled_faces(labeled_face_ids - tombstone_ids)
         store.delete_person(name)
     return counts
 
@@ -90,24 +56,36 @@ def _has_other_references(store: GalleryStore, name: str, sample_id: int) -> boo
     return store.labels.count_labels(person_id)[0] > own_label_count
 
 
-def _create_search_if_needed(resources: GalleryResources) -> CollectionSearch | None:
-    """Return None for an empty collection, so that erasure then needs no engine."""
-    return create_search(resources) if resources.store.collection else None
-
-
-def _find_assigned_faces(
-    search: CollectionSearch | None, person_id: int
-) -> list[IndexedFaceRecord]:
-    query = FaceQuery(frozenset([person_id]), include_uploads=True)
-    return [face.record for file in search.iterate_files(query) for face in file] if search else []
-
-
-def _count_data(
-    store: GalleryStore, person_id: int, faces: list[IndexedFaceRecord]
-) -> RemovalCounts:
-    return RemovalCounts(
+def _plan_removal(
+    resources: GalleryResources, name: str, keep_faces: bool
+) -> tuple[RemovalCounts, list[IndexedFaceRecord]]:
+    """Return the counts and the faces to erase. Without indexed faces, it needs no engine."""
+    store = resources.store
+    person_id = store.get_person_id(name)
+    faces, uncertain = (
+        _split_matches(resources, person_id) if store.collection and not keep_faces else ([], [])
+    )
+    counts = RemovalCounts(
         samples=len(store.samples.list_samples(person_id)),
         labels=sum(store.labels.count_labels(person_id)),
         faces=len(faces),
         files=len({face.file_id for face in faces}),
+        uncertain=tuple(uncertain),
+    )
+    return counts, faces
+
+
+def _split_matches(
+    resources: GalleryResources, person_id: int
+) -> tuple[list[IndexedFaceRecord], list[Sighting]]:
+    """Return the faces that certainly show the person, and the rows of the other matches."""
+    search = create_search(resources)
+    query = FaceQuery(frozenset([person_id]), include_uploads=True)
+    matches = {face.record.id: face for file in search.iterate_files(query) for face in file}
+    near_ids = [key for key, face in matches.items() if search.is_uncertain(face.sighting)]
+    # A face that was enrolled is certain, although it can score low against the other samples.
+    uncertain_ids = {each.face_id for each in read_labels(resources, near_ids) if not each.name}
+    return (
+        [face.record for key, face in matches.items() if key not in uncertain_ids],
+        [search.expand_paths([matches[key]])[0] for key in sorted(uncertain_ids)],
     )

@@ -867,7 +867,7 @@ class Gallery(CollectionMethods):
         Parameters
         ----------
         name : str
-            The current owner, who is removed if this is their only sample.
+            The current owner, who is removed if they are left with no sample, label or metadata.
         sample : int
             A `Sample.id`.
         to : str
@@ -883,54 +883,63 @@ class Gallery(CollectionMethods):
             operations.labeling.relabel_sample(self._resources, name, sample, to)
             self._store.move_sample(name, sample, to)
 
-    def count_removal(self, name: str, *, sample: int | None = None) -> RemovalCounts:
-        """Count what `remove` would erase with a person.
+    def count_removal(
+        self, name: str, *, sample: int | None = None, keep_faces: bool = False
+    ) -> RemovalCounts:
+        """Count what `remove` would erase.
 
         Parameters
         ----------
-        name : str
-            An enrolled person.
-        sample : int, optional
+        name, sample, keep_faces
             As in `remove`.
 
         Returns
         -------
         RemovalCounts
-            The numbers of samples, labels, indexed faces and files.
-
-        Raises
-        ------
-        NotFoundError
-            If `name` is not enrolled.
-        """
-        return operations.deletion.count_person_data(self._resources, normalize_name(name), sample)
-
-    def remove(self, name: str, *, sample: int | None = None) -> RemovalCounts:
-        """Erase a person or one of their samples.
-
-        Erasing a person also erases their labels, the indexed faces that are assigned to them and
-        the scoring models that were fitted on them. Other faces in the same files remain.
-
-        Parameters
-        ----------
-        name : str
-            An enrolled person.
-        sample : int, optional
-            The `Sample.id` to erase. Erasing the last sample erases the person, unless other faces
-            are labeled as them.
-
-        Returns
-        -------
-        RemovalCounts
-            What was erased.
+            The numbers of samples, labels, indexed faces and files, and the uncertain matches.
 
         Raises
         ------
         NotFoundError
             If `name` is not enrolled or does not own `sample`.
         """
-        return operations.deletion.erase_person_or_sample(
-            self._resources, normalize_name(name), sample
+        return operations.deletion.count_removal(
+            self._resources, normalize_name(name), sample, keep_faces
+        )
+
+    def remove(
+        self, name: str, *, sample: int | None = None, keep_faces: bool = False
+    ) -> RemovalCounts:
+        """Erase a person or one of their samples.
+
+        Erasing a person also erases their labels, the scoring models that were fitted on them, and
+        the indexed faces that are labeled as them or match them confidently. Uncertain matches may
+        show someone else, so they remain as unknown faces. A SQLite file is then rewritten.
+
+        Parameters
+        ----------
+        name : str
+            An enrolled person.
+        sample : int, optional
+            The `Sample.id` to erase, which erases no indexed face. The last sample takes the person
+            with it, unless other faces are labeled as them.
+        keep_faces : bool, default False
+            Whether to leave all indexed faces of the person in the collection, as unknown faces.
+
+        Returns
+        -------
+        RemovalCounts
+            What was erased, and the uncertain matches that were not.
+
+        Raises
+        ------
+        NotFoundError
+            If `name` is not enrolled or does not own `sample`.
+        UsageError
+            If `name` matches several people that differ only by letter case.
+        """
+        return operations.deletion.remove_person_or_sample(
+            self._resources, normalize_name(name), sample, keep_faces
         )
 
     def export(self, path: PathLike, *, force: bool = False) -> int:

@@ -298,6 +298,8 @@ class GalleryStore:
             old_name = self.resolve_name(old_name)
             if target_id not in (None, person_id):
                 new_name = self.resolve_name(new_name)
+            self.scoring_models.rename_person(old_name, new_name)
+            self.xmp.record_rename(old_name, person_id, target_id or person_id)
             if target_id in (None, person_id):
                 if new_name != old_name:
                     validate_new_name(new_name)
@@ -319,33 +321,17 @@ class GalleryStore:
                 raise ConflictError(
                     f"{new_name!r} is already enrolled; merge to combine the two people"
                 )
-            self.scoring_models.rename_person(old_name, new_name)
 
     def move_sample(self, name: str, sample_id: int, target_name: str) -> None:
-        """Reassign a sample to another person.
-
-        Parameters
-        ----------
-        name : str
-            The current owner, who is merged into the new one if no sample or named face remains.
-        sample_id : int
-            The sample's ID.
-        target_name : str
-            The new owner, who is created if necessary.
-
-        Raises
-        ------
-        NotFoundError
-            If `name` is not enrolled or does not own the sample.
-        """
+        """Reassign a sample, and nothing else of `name`, so that moving it back is an undo."""
         with self._database.write_transaction():
-            person_id = self.get_person_id(name)
-            if self.has_other_samples(name, sample_id) or self.labels.count_labels(person_id)[0]:
-                self.reassign_samples({sample_id: self.create_people([target_name])[target_name]})
-            else:
-                if self.find_person_id(target_name) not in (None, person_id):
-                    self.metadata.save_metadata(person_id, {})  # it describes another person
-                self.rename_person(name, self.resolve_name(target_name), merge=True)
+            person_id, name = self.get_person_id(name), self.resolve_name(name)
+            self.has_other_samples(name, sample_id)  # raises unless `name` owns the sample
+            self.reassign_samples({sample_id: self.create_people([target_name])[target_name]})
+            if self._list_unused_people([person_id]):
+                # The scoring models stay, and are now erased with the new owner.
+                self.scoring_models.rename_person(name, self.resolve_name(target_name))
+                self.delete_person(name)
 
     def create_people(self, names: Iterable[str]) -> dict[str, int]:
         """Return the ID of each of the normalized `names`, creating the missing people."""
@@ -395,15 +381,7 @@ class GalleryStore:
 
     def delete_unused_people(self, person_ids: Collection[int] | None = None) -> None:
         """Delete those of `person_ids`, or of all people, without samples, labels or metadata."""
-        query = "SELECT name FROM people WHERE metadata IS NULL AND " + " AND ".join(
-            f"NOT EXISTS (SELECT 1 FROM {table} WHERE person = people.id)"
-            for table in ("samples", "labeled_faces", "rejections")
-        )
-        if person_ids is None:
-            rows = self._database.execute(query)
-        else:
-            rows = execute_in_batches(self._database, query + " AND id IN ({})", person_ids)
-        for (name,) in rows:
+        for name in self._list_unused_people(person_ids):
             self.delete_person(name)
 
     def replace_embeddings(
@@ -442,3 +420,14 @@ class GalleryStore:
         if sample_id not in sample_ids:
             raise NotFoundError(f"{name!r} has no sample {sample_id}")
         return len(sample_ids) > 1
+
+    def _list_unused_people(self, person_ids: Collection[int] | None) -> list[str]:
+        query = "SELECT name FROM people WHERE metadata IS NULL AND " + " AND ".join(
+            f"NOT EXISTS (SELECT 1 FROM {table} WHERE person = people.id)"
+            for table in ("samples", "labeled_faces", "rejections")
+        )
+        if person_ids is None:
+            rows = self._database.execute(query)
+        else:
+            rows = execute_in_batches(self._database, query + " AND id IN ({})", person_ids)
+        return [name for (name,) in rows]

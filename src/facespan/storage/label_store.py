@@ -329,6 +329,15 @@ class LabelStore:
         )
         self._delete_if_unused([key for (key,) in rows])
 
+    def detach_rejected_faces(self, person_id: int) -> None:
+        """Unname the faces of `person_id` whose rejections of others must outlive the person."""
+        self._database.execute(
+            "UPDATE labeled_faces SET person = NULL, enrolled = FALSE, origin = 'user',"
+            " xmp_names = NULL WHERE person = ? AND EXISTS (SELECT 1 FROM rejections"
+            " WHERE labeled_face = labeled_faces.id AND rejections.person <> ?)",
+            *(person_id, person_id),
+        )
+
     def erase_labels(self, person_id: int) -> set[int]:
         """Replace the labels of `person_id` that XMP also has by tombstones; return their IDs."""
         rows = self._database.execute(

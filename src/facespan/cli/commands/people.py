@@ -1,17 +1,24 @@
 """The `people`, `metadata`, `rename`, `remove` and `reindex` commands."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 import click
 
 import facespan
 from facespan.cli import formats, options
-from facespan.cli.console import ProgressReporter, confirm_or_exit, format_count, print_message
+from facespan.cli.console import (
+    ProgressReporter,
+    confirm_or_exit,
+    format_count,
+    print_message,
+    report_slow_erasure,
+)
 from facespan.cli.rows import PERSON_COLUMNS, SAMPLE_COLUMNS, serialize_record
 from facespan.collection.records import RemovalCounts
 from facespan.errors import UsageError
+from facespan.records import Sighting
 
 
 @click.command("people")
@@ -61,6 +68,7 @@ def rename_person(old: str, new: str, merge: bool, location: str) -> None:
 @click.command("remove")
 @click.argument("name")
 @click.option("--sample", type=int, metavar="ID", help="Erase only this sample.")
+@options.create_flag_option("--keep-faces", "Keep the indexed faces, as unknown faces.")
 @options.yes
 @options.location
 @options.runtime_options
@@ -68,6 +76,7 @@ def rename_person(old: str, new: str, merge: bool, location: str) -> None:
 def remove_person(
     name: str,
     sample: int | None,
+    keep_faces: bool,
     yes: bool,
     location: str,
     models: str | None,
@@ -78,17 +87,20 @@ def remove_person(
         options.open_gallery(location, None, models, provider) as gallery,
         _report_discarded_adaptation(gallery),
     ):
-        counts = gallery.count_removal(name, sample=sample)
+        counts = gallery.count_removal(name, sample=sample, keep_faces=keep_faces)
         # Erasing the last sample erases the person, unless other faces are labeled as them.
-        if sample is None or (
-            len(gallery.samples(name)) == 1 and counts == gallery.count_removal(name)
-        ):
-            description = f"{name} ({_describe_counts(counts)})"
-        else:
-            description = f"sample {sample} of {name}"
-        confirm_or_exit(f"Erase {description}?", yes)
-        gallery.remove(name, sample=sample)
-        print_message(f"Erased {description}.")
+        is_person = sample is None or (
+            len(gallery.samples(name)) == 1
+            and counts == gallery.count_removal(name, keep_faces=True)
+        )
+        subject = (
+            f"{name} ({_describe_counts(counts)})" if is_person else f"sample {sample} of {name}"
+        )
+        _report_uncertain_matches(name, counts.uncertain)
+        confirm_or_exit(f"Erase {subject}?", yes)
+        with report_slow_erasure():
+            gallery.remove(name, sample=sample, keep_faces=keep_faces)
+        print_message(f"Erased {subject}.")
 
 
 @click.command("reindex")
@@ -122,6 +134,15 @@ def _describe_counts(counts: RemovalCounts) -> str:
         faces = format_count(counts.faces, "indexed face")
         parts.append(f"{faces} in {format_count(counts.files, 'file')}")
     return ", ".join(parts)
+
+
+def _report_uncertain_matches(name: str, sightings: Sequence[Sighting]) -> None:
+    if sightings:
+        print_message(
+            f"Keeping {format_count(len(sightings), 'uncertain match', 'uncertain matches')} of"
+            f" {name} as unknown; a face is erased only if it is labeled or matches confidently:",
+            *(f"  face {row.face_id} in {row.file}" for row in sightings),
+        )
 
 
 @contextmanager

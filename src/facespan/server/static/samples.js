@@ -1,12 +1,12 @@
 // The enrolled samples of one person.
 
 import { getJson, sendRequest } from "./api.js";
-import { commitChange, requestRefresh } from "./changes.js";
+import { clearUndoHistory, commitChange, requestRefresh } from "./changes.js";
 import { showConfirmDialog, showNameDialog } from "./dialogs.js";
 import { createElement, createIcon, createIconButton, paginateList } from "./dom.js";
 import { formatFaceSource } from "./format.js";
 import { createLazyImage } from "./images.js";
-import { showRemovePersonDialog } from "./person-dialogs.js";
+import { loadPeople } from "./people-store.js";
 
 export async function createSampleList(person) {
   const samples = await getJson(`people/${person.id}/samples`);
@@ -27,15 +27,20 @@ function createSampleTile(person, sample, isOnlySample) {
       describeAction: (other) => ["Move", other ? `${other.name} is already enrolled.` : "A new name adds a person."],
       onConfirm: (name) => commitChange(`Moved a sample to ${name}`, async () => {
         const owner = await moveSample(person.id, name);
-        return () => moveSample(owner.id, person.name);
+        // A person whom a later move left empty returns from its undo with another ID.
+        return async () => moveSample((await loadPeople()).find((other) => other.name === owner.name)?.id ?? owner.id, person.name);
       }),
     });
     if (isDone) requestRefresh();
   }
 
   async function showRemoveDialog() {
-    if (isOnlySample) return showRemovePersonDialog(person);
-    if (await showConfirmDialog("Remove this sample?", "It cannot be undone.", "Remove", () => sendRequest("DELETE", getPath(person.id)))) requestRefresh();
+    const note = isOnlySample ? `It is the last one, so ${person.name} is removed too, unless other faces are labeled with that name. Indexed faces stay. ` : "";
+    const isDone = await showConfirmDialog("Remove this sample?", `${note}It cannot be undone.`, "Remove", async () => {
+      await sendRequest("DELETE", getPath(person.id));
+      if (isOnlySample) clearUndoHistory();
+    });
+    if (isDone) requestRefresh();
   }
 
   return createElement("div.card.sample", {},
