@@ -13,8 +13,10 @@ import pytest
 import facespan
 from benchmarks import datasets
 from benchmarks.code_blocks import read_code_blocks, read_script
+from benchmarks.robustness import installs
 from benchmarks.speed import service
 from facespan import estimators
+from tests.inference.mock_hub import run_mock_hub
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/**/*.md"))]
@@ -92,6 +94,44 @@ def test_example_exits_successfully(
             text=True,
         )
     assert process.returncode == 0, process.stderr
+
+
+@pytest.mark.real_data("SFace")
+def test_readme_commands_run_from_a_wheel_with_a_mock_hub(
+    example_directory, data_directory, tmp_path
+):
+    """The first run: no gallery, no model files and an empty cache."""
+    site, (_, wheel) = tmp_path / "site", installs.build_distributions(tmp_path)
+    pip = sys.executable, "-m", "pip", "install", "-q", "--no-deps", "--no-index", "--no-compile"
+    subprocess.run([*pip, "--target", site, wheel], check=True)
+    directory = shutil.copytree(
+        example_directory, tmp_path / "user", ignore=shutil.ignore_patterns("faces.db*")
+    )
+    names = datasets.YUNET_FILE, datasets.SFACE_FILE
+    files = {name: (data_directory / "models" / name).read_bytes() for name in names}
+    with run_mock_hub(files) as hub:
+        environment = {
+            "PATH": f"{site / 'bin'}{os.pathsep}{os.defpath}",
+            "PYTHONPATH": str(site),  # precedes the editable installation
+            "HOME": str(tmp_path),
+            "HF_ENDPOINT": f"http://127.0.0.1:{hub.server_port}",
+        }
+
+        def run_script(language, script):
+            options = {"cwd": directory, "env": environment, "capture_output": True, "text": True}
+            process = subprocess.run([*INTERPRETERS[language], script], **options)
+            assert process.returncode == 0, process.stderr
+            return process
+
+        first_run = run_script("sh", read_script(ROOT / "README.md", "sh"))
+        assert {Path(path).name for path, _ in hub.requests} == files.keys()
+        hub.requests.clear()
+        script = f"{read_script(ROOT / 'README.md', 'python')}\nprint(facespan.__file__)"
+        second_run = run_script("python", script)
+    assert re.search(r"party\.jpg +match +Ada", first_run.stdout)
+    assert first_run.stderr.count(f"Optimizing {datasets.SFACE_FILE}") == 1
+    assert str(site) in second_run.stdout
+    assert (second_run.stderr, hub.requests) == ("", [])
 
 
 def test_every_code_block_declares_a_known_language():

@@ -171,10 +171,12 @@ def test_adapt_changes_scores_and_undo_restores_them(run_cli, datasets_directory
     assert identify_probe() == before
 
 
-def test_cluster_then_enroll_names_an_unlabeled_directory(run_cli, datasets_directory, engine_file):
+def test_cluster_then_enroll_names_an_unlabeled_directory(
+    run_cli, datasets_directory, sface_reference
+):
     for path in sorted((datasets_directory / "cfp").glob("*/frontal-*"))[7:12]:
         shutil.copy(path, f"{path.parent.name}-{path.name}")
-    rows = run_cli("cluster", ".", "--engine", engine_file, "--format", "jsonl").rows
+    rows = run_cli("cluster", ".", "--engine", sface_reference, "--format", "jsonl").rows
     assert [row["cluster"] for row in rows] == [1, 1, 1, 2, 2]
     assert Image.open("facespan-clusters.png").height == 156  # the clusters share a line
     assert run_cli("cluster", ".", "--format", "jsonl").rows == rows  # its own sheet is no input

@@ -4,17 +4,19 @@ import shutil
 import socket
 import subprocess
 import sys
-import threading
 import time
-from http.server import BaseHTTPRequestHandler, HTTPServer
+from types import SimpleNamespace
 
 import pytest
 from huggingface_hub import constants
+from huggingface_hub.utils._xet_progress_reporting import XetDownloadProgressReporter
 
 from facespan import EngineError
 from facespan.engines import load_engine
+from facespan.inference.cache import load_or_build
 from facespan.inference.model_files import ModelFile, resolve_model_files
 from tests.embedding.networks import build_small_network
+from tests.inference.mock_hub import run_mock_hub
 
 REVISION = "a" * 40
 
@@ -22,30 +24,6 @@ REVISION = "a" * 40
 @pytest.fixture(autouse=True)
 def _enable_downloads(cache_directory, monkeypatch):
     monkeypatch.delenv("FACESPAN_MODELS", raising=False)
-
-
-class MockHubHandler(BaseHTTPRequestHandler):
-    """Sends the headers of `server.model` and the content of `server.body`."""
-
-    def do_HEAD(self):
-        self.server.requests.append((self.path, self.headers["User-Agent"]))
-        self.server.tokens.append(token := self.headers["Authorization"])
-        status = 401 if self.server.is_private and not token else self.server.status
-        self.send_response(
-            self.server.first_statuses.pop(0) if self.server.first_statuses else status
-        )
-        self.send_header("Retry-After", "7")
-        self.send_header("X-Repo-Commit", REVISION)
-        self.send_header("ETag", '"tag"')
-        self.send_header("Content-Length", str(len(self.server.model)))
-        self.end_headers()
-
-    def do_GET(self):
-        self.do_HEAD()
-        self.wfile.write(self.server.body)
-
-    def log_message(self, *_):
-        pass
 
 
 def set_hub_endpoint(monkeypatch, port):
@@ -59,18 +37,14 @@ def set_hub_endpoint(monkeypatch, port):
 
 @pytest.fixture
 def hub(tmp_path, monkeypatch, write_engine_file):
-    with HTTPServer(("127.0.0.1", 0), MockHubHandler) as server:
-        server.model = server.body = build_small_network().save(tmp_path / "served").read_bytes()
-        server.status, server.requests = 200, []
-        server.tokens, server.first_statuses, server.is_private = [], [], False
-        sha256 = hashlib.sha256(server.model).hexdigest()
+    model = build_small_network().save(tmp_path / "served").read_bytes()
+    with run_mock_hub({"net.onnx": model}) as server:
+        server.model, sha256 = model, hashlib.sha256(model).hexdigest()
         server.engine = write_engine_file(
             "v1/net.onnx", repo="a/b", revision=REVISION, sha256=sha256
         )
         set_hub_endpoint(monkeypatch, server.server_port)
-        threading.Thread(target=server.serve_forever, args=[0.01]).start()
         yield server
-        server.shutdown()
 
 
 def test_model_downloads_once_with_progress_and_no_telemetry(hub, monkeypatch, capfd):
@@ -85,6 +59,44 @@ def test_model_downloads_once_with_progress_and_no_telemetry(hub, monkeypatch, c
     assert load_engine(hub.engine).identity == first.identity
     assert not hub.requests
     assert capfd.readouterr() == ("", "")
+
+
+def test_progress_only_rises_with_the_two_bars_of_xet(hub, monkeypatch):
+    size = len(hub.model)
+
+    def download_with_xet(*_, local_dir, tqdm_class, **__):
+        options = {"total": size, "log_level": 0, "tqdm_class": tqdm_class}
+        with XetDownloadProgressReporter(reconstruction_desc="", **options) as reporter:
+            for written, received in (0, 0.4), (0.1, 0.8), (0.9, 0.8), (0.9, 1.1), (1, 1.1):
+                report = SimpleNamespace(
+                    total_bytes=size,
+                    total_bytes_completed=int(written * size),
+                    total_transfer_bytes_completed=int(received * size),
+                    total_bytes_completion_rate=None,
+                    total_transfer_bytes_completion_rate=None,
+                )
+                reporter.update_progress(report)
+        local_dir.mkdir()
+        (local_dir / "net.onnx").write_bytes(hub.model)
+        return local_dir / "net.onnx"
+
+    monkeypatch.setattr("huggingface_hub.hf_hub_download", download_with_xet)
+    updates = []
+    load_engine(hub.engine, progress=lambda *update: updates.append(update))
+    assert updates == [("net.onnx", int(part * size), size) for part in (0.4, 0.8, 0.9, 1)]
+
+
+def test_only_a_slow_preparation_logs_a_message(caplog):
+    def build_until_logged():
+        deadline = time.monotonic() + 5
+        while not caplog.messages and time.monotonic() < deadline:
+            time.sleep(0.01)
+        return b"slow"
+
+    assert load_or_build("test", "fast", lambda: b"fast", "Fast step") == b"fast"
+    for _ in range(2):
+        assert load_or_build("test", "slow", build_until_logged, "Slow step") == b"slow"
+    assert caplog.messages == ["Slow step. Later runs use the cached result."]
 
 
 @pytest.mark.parametrize(

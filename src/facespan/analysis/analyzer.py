@@ -90,10 +90,8 @@ class FaceAnalyzer:
     ) -> None:
         if not (isinstance(min_face_size, Real) and min_face_size >= 0):
             raise UsageError(f"min_face_size must be a number of at least 0, got {min_face_size!r}")
-        if engine is None or isinstance(engine, str | os.PathLike):
-            engine = EngineSettings(engine, models, provider, download).load_engine()
         vars(self).update(  # a frozen dataclass forbids assignment
-            engine=engine,
+            engine=EngineSettings(engine, models, provider, download).load_engine(),
             cropped=cropped,
             min_face_size=min_face_size,
             include_crops=include_crops,

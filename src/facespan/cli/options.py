@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import atexit
 import os
 import re
 from collections.abc import Callable
@@ -139,6 +140,8 @@ def report_download_progress(file: str, done: int, size: int) -> None:
     """Show that `done` of `size` bytes of the model `file` have been downloaded."""
     if file not in _DOWNLOAD_REPORTERS:
         _DOWNLOAD_REPORTERS[file] = ProgressReporter(f"Downloading {file}")
+        # After a failed download, an open bar would leave the terminal's cursor hidden.
+        atexit.register(_DOWNLOAD_REPORTERS[file].close)
     _DOWNLOAD_REPORTERS[file](done, size)
     if done >= size:
         _DOWNLOAD_REPORTERS.pop(file).close()

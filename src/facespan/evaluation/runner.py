@@ -49,7 +49,7 @@ MAX_DRAWS = 1000
 
 def evaluate(
     folder: PathLike,
-    engine: PathLike | None = None,
+    engine: PathLike | Engine | None = None,
     *,
     gallery: Gallery | PathLike | None = None,
     plain: bool = False,
@@ -81,8 +81,9 @@ def evaluate(
     ----------
     folder : PathLike
         The dataset, laid out as ``<name>/*``.
-    engine : PathLike | None
-        An engine name or file. The default is the gallery's engine, or the default engine.
+    engine : PathLike | Engine | None
+        An engine name, an engine file or `Gallery.engine`. The default is the engine of `gallery`,
+        or the default engine.
     gallery : Gallery | PathLike | None
         Supplies the engine and the adapted scoring model. Its people are not used.
     plain : bool

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import pickle
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import lru_cache, partial
 from itertools import chain
+from operator import attrgetter
 from pathlib import Path
 from threading import Event
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Literal, cast
 
 from facespan import tracking
 from facespan.analysis.analyzer import FaceAnalyzer
@@ -20,7 +23,6 @@ from facespan.concurrency import (
 )
 from facespan.errors import LimitError, MediaError
 from facespan.extraction.partitioning import partition_sources
-from facespan.extraction.remote_task import RemoteTask, complete_results
 from facespan.extraction.worker_pool import WorkerPool
 from facespan.media.image.decoding import ReducedPageDecoder
 from facespan.media.image.reduced_image import ReducedImage
@@ -60,6 +62,10 @@ class ExtractionResult:
         # Tracebacks hold decoded pixels in a reference cycle, until a full garbage collection.
         if error := self.error:
             error.__traceback__ = error.__context__ = error.__cause__ = None
+
+
+RemoteTask = Callable[[], list[ExtractionResult]]
+"""A picklable call of `extract_batch`, for a worker process or a Ray node."""
 
 
 @dataclass(frozen=True)
@@ -161,6 +167,23 @@ class TemplateExtractor:
         stop = LinkedStopEvent(stop)
         yield from merge_streams([self._extract_stream(source, stop) for source in sources], stop)
 
+    def create_remote_task(
+        self, sources: Sequence[Source], max_transfer_bytes: int = 0
+    ) -> RemoteTask:
+        """Return the task of `sources`, with the content of files up to `max_transfer_bytes`."""
+        portable = [_make_path_absolute(each.load_content(max_transfer_bytes)) for each in sources]
+        # Unpickling loads the engine, so it happens inside the task, which reports its errors.
+        return partial(_run_remote_task, pickle.dumps(self), portable)
+
+    def complete_remote_results(
+        self, sources: Sequence[Source], results: Sequence[ExtractionResult]
+    ) -> list[ExtractionResult]:
+        """Attach `sources` to a task's results; retry failures, whose path may be only local."""
+        return [
+            self.extract_one(source) if result.error else replace(result, source=source)
+            for source, result in zip(sources, results, strict=True)
+        ]
+
     def _extract_locally(
         self, sources: Sequence[Source], progress: VideoProgressCallback, stop: LinkedStopEvent
     ) -> Iterator[list[ExtractionResult]]:
@@ -171,9 +194,9 @@ class TemplateExtractor:
         def extract_partition(partition: list[Source]) -> list[ExtractionResult]:
             # A video stays in this process, where it can report progress and stop.
             if use_workers and all(map(_is_photo_file, partition)):
-                results = self.workers.run_task(RemoteTask.from_partition(self, partition))
+                results = self.workers.run_task(self.create_remote_task(partition))
                 if results is not None:
-                    return complete_results(self, partition, results)
+                    return self.complete_remote_results(partition, results)
             return self.extract_batch(partition, progress, stop)
 
         max_count = min(len(sources) // (4 * count_available_cores()) + 1, _MAX_BATCH_FILES)
@@ -242,9 +265,7 @@ class TemplateExtractor:
                 tracks.append(track)  # incrementally, to retain them after a decoding error
         except MediaError as failure:
             error = failure
-        return ExtractionResult(
-            source, tuple(sorted(tracks, key=lambda track: track.track or 0)), error
-        )
+        return ExtractionResult(source, tuple(sorted(tracks, key=attrgetter("track"))), error)
 
     def _attach_digest(self, result: ExtractionResult) -> ExtractionResult:
         if not self.compute_digests or result.error:
@@ -291,6 +312,22 @@ class TemplateExtractor:
                 yield ExtractionResult(source, (track,))
         except MediaError as error:
             yield ExtractionResult(source, error=error)
+
+
+def _run_remote_task(pickled_extractor: bytes, sources: list[Source]) -> list[ExtractionResult]:
+    """Return the results without their sources, which the caller already has."""
+    results = _load_extractor(pickled_extractor).extract_batch(sources)
+    return [replace(result, source=Source(b"")) for result in results]
+
+
+@lru_cache(maxsize=1)
+def _load_extractor(pickled_extractor: bytes) -> TemplateExtractor:
+    return cast(TemplateExtractor, pickle.loads(pickled_extractor))
+
+
+def _make_path_absolute(source: Source) -> Source:
+    content = source.content
+    return replace(source, content=content.absolute()) if isinstance(content, Path) else source
 
 
 def _is_photo_file(source: Source) -> bool:

@@ -12,9 +12,8 @@ from urllib.parse import urlsplit
 
 from facespan.concurrency import prefetch_in_order
 from facespan.errors import FacespanError, UsageError, create_missing_extra_error
-from facespan.extraction.extractor import ExtractionResult, TemplateExtractor
+from facespan.extraction.extractor import ExtractionResult, RemoteTask, TemplateExtractor
 from facespan.extraction.partitioning import partition_sources
-from facespan.extraction.remote_task import RemoteTask, complete_results
 from facespan.media.sources.source import Source
 
 MAX_TRANSFER_BYTES = 64 << 20  # a larger file is passed by path
@@ -51,12 +50,12 @@ class RayExecutor:
         remote_function = _create_remote_function(ray)
 
         def submit_partition(partition: list[Source]) -> _Task:
-            task = RemoteTask.from_partition(extractor, partition, MAX_TRANSFER_BYTES)
+            task = extractor.create_remote_task(partition, MAX_TRANSFER_BYTES)
             return partition, remote_function.remote(task)
 
         def collect_partition(pending: deque[_Task]) -> list[ExtractionResult]:
             partition, reference = pending.popleft()
-            return complete_results(extractor, partition, ray.get(reference))
+            return extractor.complete_remote_results(partition, ray.get(reference))
 
         def get_depth() -> int:
             cpu_count: float = ray.cluster_resources().get("CPU", 0)

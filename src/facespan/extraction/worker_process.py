@@ -1,6 +1,7 @@
 """A child process that runs pickled tasks, and its main loop.
 
-`multiprocessing` is not used, because it would run the caller's main module again in each worker.
+`multiprocessing` would run the caller's main module again in each worker. The workers of loky
+outlive a killed parent and share its standard output, and import from the working directory.
 """
 
 import os

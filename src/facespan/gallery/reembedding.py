@@ -16,7 +16,9 @@ _MAX_LISTED_SAMPLES = 5
 
 
 def reembed_gallery(
-    resources: GalleryResources, engine_reference: PathLike, progress: ProgressCallback | None
+    resources: GalleryResources,
+    engine_reference: PathLike | Engine,
+    progress: ProgressCallback | None,
 ) -> int:
     """Switch to the engine `engine_reference` atomically.
 
@@ -37,7 +39,7 @@ def reembed_gallery(
     ConflictError
         If a sample has no crop, or the engine detects no face in it.
     """
-    engine = resources.engine_resolver.settings.load_engine(engine_reference)
+    engine = resources.engine_resolver.settings.load_other_engine(engine_reference)
     sample_count = _reembed_samples(resources.store, engine, progress)
     resources.engine_resolver.switch_engine(engine)
     return sample_count

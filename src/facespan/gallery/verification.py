@@ -66,8 +66,7 @@ def verify(
     EngineError
         If the engine cannot be loaded.
     """
-    if not isinstance(engine, Engine):
-        engine = EngineSettings(engine, models, provider, download).load_engine()
+    engine = EngineSettings(engine, models, provider, download).load_engine()
     return compare_inputs(
         engine, a, b, cropped=cropped, exclude=exclude, channel_order=channel_order
     )

@@ -47,7 +47,7 @@ class EngineResolver:
             engine = engine or self.settings.load_engine()
         elif not engine or engine.identity != stored.identity:
             try:
-                engine = self.settings.load_engine(stored.reference)
+                engine = self.settings.load_other_engine(stored.reference)
             except EngineError as error:
                 raise EngineError(f"The gallery's engine is {stored.name}. {error}") from error
         if stored and stored.identity != engine.identity:

@@ -35,26 +35,32 @@ def download_file(
     # In case the application imported the client first.
     huggingface_hub.constants.HF_HUB_DISABLE_TELEMETRY = True
 
+    url = huggingface_hub.hf_hub_url(repo, file, revision=revision)
+    token: bool | None = False
+    try:
+        size = _request_file_size(url, token)
+    except HfHubHTTPError as error:
+        if error.response.status_code not in _PRIVATE_STATUS_CODES:
+            raise
+        size = _request_file_size(url, token := None)  # None selects the user's token, if any
+    reported_count = 0
+
     class ProgressAdapter(tqdm):
-        """A silent progress bar that forwards updates to `progress`."""
+        """A silent progress bar that forwards the highest byte count to `progress`.
+
+        Xet drives two bars, for the received and the written bytes, and a retry can rewind a bar.
+        """
 
         def __init__(self, **options: Any):
             options |= {"file": io.StringIO(), "disable": False}
             super().__init__(**options)  # type: ignore[no-untyped-call]
 
         def update(self, n: float | None = 1) -> None:
+            nonlocal reported_count
             self.n += n or 0
-            if progress:
-                progress(int(self.n), int(self.total or 0))
+            if progress and size and (count := min(int(self.n), size)) > reported_count:
+                progress(reported_count := count, size)
 
-    url = huggingface_hub.hf_hub_url(repo, file, revision=revision)
-    token: bool | None = False
-    try:
-        _check_access(url, token)
-    except HfHubHTTPError as error:
-        if error.response.status_code not in _PRIVATE_STATUS_CODES:
-            raise
-        _check_access(url, token := None)  # None selects the user's token, if there is one
     downloaded_path = huggingface_hub.hf_hub_download(
         repo,
         file,
@@ -67,15 +73,15 @@ def download_file(
     Path(downloaded_path).replace(target)
 
 
-def _check_access(url: str, token: bool | None) -> None:
+def _request_file_size(url: str, token: bool | None) -> int | None:
     """Request the metadata, retrying only HTTP errors: offline, a download would retry for 30 s."""
-    for delay_seconds in (*_RETRY_DELAYS_SECONDS, None):
+    for delay_seconds in _RETRY_DELAYS_SECONDS:
         try:
-            huggingface_hub.get_hf_file_metadata(url, token=token)
-            return
+            return huggingface_hub.get_hf_file_metadata(url, token=token).size
         except HfHubHTTPError as error:
-            if delay_seconds is None or error.response.status_code not in _RETRY_STATUS_CODES:
+            if error.response.status_code not in _RETRY_STATUS_CODES:
                 raise
             retry_after = error.response.headers.get("Retry-After", "")
             requested_seconds = int(retry_after) if retry_after.isdecimal() else delay_seconds
             time.sleep(min(requested_seconds, _MAX_RETRY_AFTER_SECONDS))
+    return huggingface_hub.get_hf_file_metadata(url, token=token).size

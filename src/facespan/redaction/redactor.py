@@ -16,6 +16,7 @@ from facespan.array_types import RGBImage
 from facespan.atomic_write import atomic_write, translate_write_errors
 from facespan.concurrency import parallel_map
 from facespan.detection.haar_cascade import HaarCascadeDetector
+from facespan.engines import Engine
 from facespan.engines.settings import PathLike
 from facespan.errors import FacespanError, MediaError, UsageError
 from facespan.extraction.extractor import ProgressCallback
@@ -254,7 +255,7 @@ class Redactor:
 def redact_files(
     paths: Inputs,
     output_directory: PathLike,
-    engine: PathLike | None = None,
+    engine: PathLike | Engine | None = None,
     *,
     style: Style = "blur",
     exclude: Globs = (),
@@ -274,8 +275,9 @@ def redact_files(
         Images, videos or directories, in any form that `Gallery` accepts.
     output_directory : str or path-like
         Where to write the copies. It is created if it does not exist.
-    engine : str or path-like, optional
-        `sface`, `classic` or an engine file. Defaults to `FACESPAN_ENGINE`, then `sface`.
+    engine : str, path-like or Engine, optional
+        `sface`, `classic`, an engine file or `Gallery.engine`.
+        Defaults to `FACESPAN_ENGINE`, then `sface`.
     style : {"blur", "pixelate", "solid"}, default "blur"
         How masks are filled. `solid` is black.
     exclude : str or sequence of str, optional
