@@ -39,3 +39,22 @@ def test_find_label_undo_and_erase(api, unenrolled_images):
         (422, api.get("/v1/faces", params={"path": "/"})),
     ]:
         assert response.status_code == expected_status
+
+
+def test_request_from_a_stale_view_is_a_conflict(api, unenrolled_images):
+    [cluster] = api.gallery.cluster(unenrolled_images)
+    face = api.get("/v1/faces").json()["faces"][0]
+    request = {"faces": [face["face_id"]], "ignore": True, "expected": [face["labels"]]}
+    change = api.post("/v1/labels", json=request).json()
+    api.post("/v1/labels", json=request).raise_for_status()  # a repetition changes nothing
+    api.gallery.label_face([each.id for each in cluster.faces], "V")
+    undo = {"labels": change["previous"], "expected": change["current"]}
+    cluster_request = {"ignore": True, "revision": cluster.revision}
+    for response in (
+        api.post("/v1/labels", json=request),
+        api.put("/v1/labels", json=undo),
+        api.post(f"/v1/clusters/{cluster.id}/labels", json=cluster_request),
+    ):
+        assert (response.status_code, response.json()["reason_code"]) == (409, "conflict")
+        assert response.json()["error"].endswith("is now named V")
+    assert len(api.gallery.samples("V")) == 4

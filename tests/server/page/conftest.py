@@ -34,9 +34,9 @@ def browser_context(find_program, input_cases_directory, tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def shared_api(_enrolled_gallery_template, tmp_path_factory):
+def shared_api(copy_enrolled_gallery, sface_reference, tmp_path_factory):
     """A server under a root path, so that every test also checks the page's URLs."""
-    location = shutil.copy(_enrolled_gallery_template, tmp_path_factory.mktemp("page"))
+    location = copy_enrolled_gallery(sface_reference, tmp_path_factory.mktemp("page"))
     with ExitStack() as stack:
         gallery = stack.enter_context(Gallery(location))
         app = create_app(gallery, ApiClient.token)

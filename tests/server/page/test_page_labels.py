@@ -10,6 +10,7 @@ import pytest
 from PIL import Image, ImageFilter
 from playwright.sync_api import expect
 
+from facespan.collection.records import FaceLabels
 from tests.collection.faces import write_group_photo
 from tests.server.page.steps import (
     click_button,
@@ -54,6 +55,49 @@ def test_face_left_out_of_a_cluster_stays_unknown_and_reachable(page, api, unenr
     click_button(page.locator("#notices"), "Undo")
     expect(page.locator(".cluster .tile")).to_have_count(4)
     assert list_names(api) == [None] * 4
+
+
+def test_action_in_a_stale_view_keeps_the_newer_decision(page, api, unenrolled_images):
+    def expect_conflict(subject):
+        expect_notice(page, f"Nothing was changed, because {subject} is now named Ada.")
+
+    api.gallery.index_files(unenrolled_images[:2])
+    cards = open_clusters(page, 1)
+    cards.locator("input").fill("Eve")
+    [cluster] = api.gallery.clusters()
+    change = api.gallery.label_cluster(cluster.id, "Ada")
+    page.keyboard.press("Enter")
+    expect_conflict(f"cluster {cluster.id}")
+    expect(cards).to_have_count(0)
+    assert list_names(api) == ["Ada"] * 2
+
+    api.gallery.set_labels(change.previous)
+    first_id, second_id = (row.face_id for row in api.gallery.find_faces())
+    open_route(page, "review/unknown")
+    page.keyboard.press("i")
+    expect_notice(page, "Ignored 1 face")
+    api.gallery.label_face([first_id, second_id], "Ada")
+    page.keyboard.press("i")
+    expect_conflict(f"face {second_id}")
+    page.keyboard.press("Control+z")
+    expect_conflict(f"face {first_id}")
+    assert list_names(api) == ["Ada"] * 2
+
+
+def test_restoring_or_undoing_an_ignore_keeps_the_rejection(page, api, unenrolled_images):
+    api.gallery.index_files(unenrolled_images[0])
+    [row] = api.gallery.find_faces()
+    api.gallery.reject_face(row.face_id, "person03")
+    for route, key, notice in [
+        ("unknown", "i", "Ignored"),
+        ("ignored", "Control+z", "Undone"),
+        ("unknown", "i", "Ignored"),
+        ("ignored", "c", "Restored"),
+    ]:
+        open_route(page, f"review/{route}")
+        page.keyboard.press(key)
+        expect_notice(page, notice)
+    assert api.gallery.get_labels(row.face_id) == [FaceLabels(row.face_id, None, ("person03",))]
 
 
 @pytest.mark.real_data("CFP")
@@ -104,10 +148,12 @@ def test_double_click_does_not_override_a_refusal(page, api, index_unknown_peopl
     assert (list_names(api), len(api.gallery.samples("person03"))) == (["person03"] * 3, 1)
 
 
-def test_uncertain_matches_are_labeled_in_bulk_by_keyboard(
-    page, api, datasets_directory, monkeypatch
-):
-    monkeypatch.setattr("facespan.collection.search._is_uncertain", lambda *_: True)
+def test_uncertain_matches_are_labeled_in_bulk_by_keyboard(page, api, datasets_directory):
+    def list_unlabeled_faces(route):  # whatever their scores
+        faces = api.get("/v1/faces").json()["faces"]
+        route.fulfill(json=[face for face in faces if face["source"] != "label"])
+
+    page.route("**/faces/uncertain*", list_unlabeled_faces)
     photos = sorted((datasets_directory / "cfp" / "001").iterdir())
     api.gallery.enroll("Ada", photos[0])
     api.gallery.index_files(photos[1:7])

@@ -3,7 +3,7 @@
 import { sendRequest } from "./api.js";
 import { createElement } from "./dom.js";
 import { hideNotice, showToast } from "./notices.js";
-import { loadPeople } from "./people-store.js";
+import { checkEnrolled, loadPeople } from "./people-store.js";
 import { createTaskQueue } from "./tasks.js";
 
 const enqueueChange = createTaskQueue();
@@ -19,9 +19,20 @@ export const waitForChanges = () => enqueueChange(() => {});
 /** Asks the current view, and the viewer if it is open, to load their data again. */
 export const requestRefresh = () => dispatchEvent(new Event("refresh"));
 
+/** Whether a change failed because another browser or a command had changed or erased its subject. */
+export const isStaleError = ({ status }) => status === 404 || status === 409;
+
+function refreshIfStale(error) {
+  if (isStaleError(error)) {
+    error.message = `nothing was changed, because ${error.message}`;
+    requestRefresh();
+  }
+  throw error;
+}
+
 function runChange(task) {
   pendingCount += 1;
-  return enqueueChange(task).finally(() => {
+  return enqueueChange(task).catch(refreshIfStale).finally(() => {
     pendingCount -= 1;
     undoButton.disabled = !undoStack.length;
     dispatchEvent(new Event("gallerychange"));
@@ -29,24 +40,31 @@ function runChange(task) {
   });
 }
 
-/** `apply` makes the change, and resolves to the function that reverts it. */
-export function commitChange(description, apply) {
+/** `apply` makes the change, and resolves to the function that reverts it. `describe` is a text, or returns one afterwards. */
+export function commitChange(describe, apply) {
   return runChange(async () => {
-    undoStack.push({ description, revert: await apply() });
+    const revert = await apply();
+    const description = typeof describe === "function" ? describe() : describe;
+    undoStack.push({ description, revert });
     showToast(`${description}.`, createElement("button", { onclick: undoLastChange }, "Undo"));
   });
 }
 
-/** Sends labeling requests, each `[path, body]`, as one change. `validate` may reject a response. */
-export function commitLabels(description, requests, validate) {
-  return commitChange(description, async () => {
-    const labels = [];
-    const revert = () => sendRequest("PUT", "labels", { body: { labels } });
+/**
+ * Sends labeling requests, each `[path, body]`, as one change. `describe` receives the new labels.
+ * `validate` may reject a response, and `proposedNames` must still be enrolled.
+ */
+export function commitLabels(describe, requests, { validate, proposedNames = [] }) {
+  const [labels, expected] = [[], []];
+  const revert = () => sendRequest("PUT", "labels", { body: { labels, expected } });
+  return commitChange(() => describe(expected), async () => {
+    await checkEnrolled(proposedNames);
     try {
       for (const [path, body] of requests) {
         const change = await sendRequest("POST", path, { body });
         validate?.(change);
         labels.push(...change.previous);
+        expected.push(...change.current);
       }
     } catch (error) {
       if (labels.length) await revert();
@@ -65,7 +83,7 @@ export function undoLastChange() {
       await change.revert();
     } catch (error) {
       hideNotice("toast");
-      if (error.status === 404) undoStack.pop(); // its faces are gone, so a retry cannot succeed
+      if (isStaleError(error)) undoStack.pop(); // a retry cannot succeed
       throw error;
     }
     undoStack.pop();

@@ -1,7 +1,7 @@
 // The card of one cluster: its faces, and the form that names or ignores them.
 
 import { buildPath } from "./api.js";
-import { commitLabels } from "./changes.js";
+import { commitLabels, isStaleError } from "./changes.js";
 import { createElement, setChildren } from "./dom.js";
 import { formatCount, formatFaceSource, formatSentence } from "./format.js";
 import { createFaceImage } from "./images.js";
@@ -36,7 +36,7 @@ export class ClusterCard {
     this.#callbacks = callbacks;
     const onsubmit = (event) => {
       event.preventDefault();
-      this.#submit({ name: normalizeName(this.#input.value) }, true);
+      this.#submit({ name: normalizeName(this.#input.value) }, { check: true });
     };
     this.node = createElement("article.card.cluster", {
       onkeydown: (event) => this.#handleKey(event), onfocusin: () => this.#updateTabStops(true),
@@ -87,7 +87,8 @@ export class ClusterCard {
   }
 
   #acceptSuggestion() {
-    if (this.#cluster.suggestion) this.#submit({ name: this.#cluster.suggestion });
+    const name = this.#cluster.suggestion;
+    if (name) this.#submit({ name }, { proposedNames: [name] });
   }
 
   #showRefusal(error) {
@@ -95,22 +96,28 @@ export class ClusterCard {
     this.#overrideButton.hidden = !error?.isRefusal;
   }
 
-  async #submit(action, check = false) {
+  async #submit(action, { check = false, proposedNames } = {}) {
     if (this.node.ariaBusy) return;
     const { id, revision, faces } = this.#cluster;
     const without = this.#list.selectedTiles.map((tile) => Number(tile.dataset.id));
-    const count = formatCount(faces.length - without.length, "face");
+    const requestedIds = new Set(faces.map((face) => face.id).filter((faceId) => !without.includes(faceId)));
+    function describe(labels) {
+      const count = labels.filter((each) => requestedIds.has(each.face_id)).length;
+      const text = action.name ? `Named ${formatCount(count, "face")} as ${action.name}` : `Ignored ${formatCount(count, "face")}`;
+      return count < requestedIds.size ? `${text}, and skipped ${requestedIds.size - count} with a newer or contrary label` : text;
+    }
     this.#callbacks.onSubmit(this, this.#input);
     this.node.ariaBusy = "true";
     const noticeKey = `cluster ${id}`;
     hideNotice(noticeKey); // a retry supersedes the previous error
     try {
       const request = [buildPath(`clusters/${id}/labels`, { check }), { ...action, without, revision }];
-      await commitLabels(action.name ? `Named ${count} as ${action.name}` : `Ignored ${count}`, [request], throwIfRefused);
+      await commitLabels(describe, [request], { validate: throwIfRefused, proposedNames });
       this.#callbacks.onLabeled(id);
     } catch (error) {
-      this.#showRefusal(error);
-      showError({ message: `cluster ${id} was not changed` }, noticeKey); // the card may be out of view by now
+      if (isStaleError(error)) this.#callbacks.onLabeled(id); // the reload lists whatever is left of the cluster
+      else this.#showRefusal(error);
+      showError(isStaleError(error) ? error : { message: `cluster ${id} was not changed` }, noticeKey); // the card may be out of view by now
     } finally {
       this.node.ariaBusy = null;
     }

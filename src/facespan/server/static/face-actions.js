@@ -17,12 +17,15 @@ export const FACE_ACTIONS = {
   reject: { label: "Not this person", key: "n", verb: "Rejected", getBody: (face) => (face.candidate ? { reject: face.candidate } : null) },
   rename: { label: "Name", key: "r", verb: "Named", asksForName: true, getBody: (_, name) => ({ name }) },
   ignore: { label: "Ignore", key: "i", verb: "Ignored", getBody: (face) => (face.ignored ? null : { ignore: true }) },
-  clear: { label: "Clear labels", key: "c", verb: "Cleared the labels of", getBody: (face) => (face.source === "label" ? { clear: true } : null) },
+  clear: { label: "Clear labels", key: "c", verb: "Cleared the labels of", getBody: (face) => (face.source === "label" && !face.ignored ? { clear: true } : null) },
+  restore: { label: "Restore", key: "c", verb: "Restored", getBody: (face) => (face.ignored ? { clear: true } : null) },
 };
 
 /** Returns the face as the server will report it after `body`, so that a view need not wait. */
-function predictFace(face, { name = null, ignore = false, clear = false }) {
-  return { ...face, name, candidate: name, ignored: ignore, source: clear ? null : "label" };
+function predictFace(face, { name = null, reject, ignore = false, clear = false }) {
+  const rejected = clear && !face.ignored ? [] : face.labels.rejected.concat(reject ?? []);
+  const labels = { ...face.labels, name, rejected, ignored: ignore };
+  return { ...face, name, labels, candidate: name, ignored: ignore, source: clear ? null : "label" };
 }
 
 async function askForName(faces) {
@@ -43,8 +46,10 @@ export async function applyFaceAction(action, selectedFaces, onStart) {
   if (!faces.length || (action.asksForName && !name)) return false;
   onStart?.(faces.map((face) => predictFace(face, action.getBody(face, name))));
   const requests = [...Map.groupBy(faces, (face) => JSON.stringify(action.getBody(face, name)))]
-    .map(([body, group]) => ["labels", { ...JSON.parse(body), faces: group.map((face) => face.face_id) }]);
+    .map(([body, group]) => ["labels", { ...JSON.parse(body), faces: group.map((face) => face.face_id), expected: group.map((face) => face.labels) }]);
   const target = requests.length === 1 && (requests[0][1].name ?? requests[0][1].reject);
-  await commitLabels(`${action.verb} ${formatCount(faces.length, "face")}${target ? ` as ${target}` : ""}`, requests);
+  // A tag in a file can propose a person who is not enrolled yet.
+  const proposedNames = action === FACE_ACTIONS.confirm ? faces.filter((face) => face.source !== "xmp").map((face) => face.candidate) : [];
+  await commitLabels(() => `${action.verb} ${formatCount(faces.length, "face")}${target ? ` as ${target}` : ""}`, requests, { proposedNames });
   return true;
 }

@@ -140,7 +140,7 @@ export class FaceGrid {
       throw error;
     }
     // Cleared labels leave the name to the scores, which the server computes.
-    if (this.#faces.size && action !== FACE_ACTIONS.clear) return;
+    if (this.#faces.size && action !== FACE_ACTIONS.clear && action !== FACE_ACTIONS.restore) return;
     await this.refresh();
     if (document.activeElement === document.body) this.focus();
   }

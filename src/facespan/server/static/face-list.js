@@ -21,7 +21,7 @@ export function createFaceList({ onShow, onHighlight }) {
     const row = {
       portrait: createElement("button.portrait", { onclick: () => onShow(row.face) }, createFaceImage(faceId), createElement("span.number")),
       text: createElement("div.text"),
-      buttons: Object.entries({ rename: "edit", reject: "reject", ignore: "ignore", clear: "undo" }).map(([name, iconName]) =>
+      buttons: Object.entries({ rename: "edit", reject: "reject", ignore: "ignore", clear: "undo", restore: "undo" }).map(([name, iconName]) =>
         [FACE_ACTIONS[name], createIconButton(iconName, "", () => runFaceAction(FACE_ACTIONS[name], row.face))]),
     };
     const [highlightFace, clearHighlight] = [() => onHighlight(faceId), () => onHighlight(null)];

@@ -11,7 +11,7 @@ import { addFiles, cardList, clearUploads, lostFileNames, refreshJobs } from "./
 export async function renderIdentifyView() {
   await refreshJobs();
   const retentionPeriod = formatDuration(serverState.limits.keep_seconds);
-  const clearText = `The uploads, their previews and their faces are erased now instead of after ${retentionPeriod}. Enrolled people and indexed directories stay.`;
+  const clearText = `The uploads, their previews and their faces are erased now instead of after ${retentionPeriod}. Indexed directories stay, and so do enrolled people, with the samples that naming a face added: see People. A label stays without its face, and applies if the same file returns.`;
   const heading = createHeading("Identify", `See who is in your photos and videos. Uploads are erased after ${retentionPeriod}.`,
     createElement("a.button", { href: "#review/clusters" }, "Name unknown faces"),
     createDownloadButton("jobs", {}, "uploads"),

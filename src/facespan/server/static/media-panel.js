@@ -57,17 +57,14 @@ export class MediaPanel {
   }
 
   async setFaces(sightings) {
-    const isUnnamedLabel = (face) => face.source === "label" && !face.name;
-    const labels = await Promise.all(sightings.filter(isUnnamedLabel).map((face) => getJson(`faces/${face.face_id}/labels`)));
-    const ignoredIds = new Set(labels.filter((each) => each.ignored).map((each) => each.face_id));
-    const unknownTracks = this.player ? sightings.filter((face) => !face.name && !ignoredIds.has(face.face_id)) : [];
+    const unknownTracks = this.player ? sightings.filter((face) => !face.name && !face.labels.ignored) : [];
     if (unknownTracks.length > 1 && !this.#personKeys) {
       const clusters = await getJson(`kept/${this.#options.fileId}/clusters`);
       this.#personKeys = new Map(clusters.flatMap((faceIds, index) => faceIds.map((faceId) => [faceId, index])));
     }
     const unknownKeys = [...new Set(unknownTracks.map((face) => this.#personKeys?.get(face.face_id)))];
     this.#faces = sightings.map((face, index) => {
-      const ignored = ignoredIds.has(face.face_id);
+      const { ignored } = face.labels;
       const unknownTitle = unknownKeys.length > 1 ? `Unknown ${unknownKeys.indexOf(this.#personKeys.get(face.face_id)) + 1}` : "Unknown";
       const title = face.name ?? (ignored ? "Ignored" : unknownTitle);
       return { ...face, ignored, title, number: index + 1, candidate: face.name, personKey: face.person_id ?? title };

@@ -20,6 +20,13 @@ export async function loadPeople() {
 export const normalizeName = (name) => name.normalize().trim().replace(/\s+/g, " ");
 export const findPersonByName = (name) => peopleByName.get(normalizeName(name));
 
+/** Rejects if one of `names` was renamed or removed elsewhere, so that a stale view does not create the person again. */
+export async function checkEnrolled(names) {
+  if (names.length) await loadPeople();
+  const missingName = names.find((name) => !peopleByName.has(name));
+  if (missingName) throw Object.assign(new Error(`${missingName} was renamed or removed`), { status: 404 });
+}
+
 /** Returns a color that is stable for each person. Amber is reserved for unknown faces. */
 export function getFaceColor({ person_id: personId, ignored }) {
   if (ignored) return "#aab4b0";

@@ -55,10 +55,10 @@ const TABS = new Map(Object.entries({
   },
   ignored: {
     label: "Ignored",
-    subtitle: "These faces are left out of searches and clusters. Clearing their labels restores them.",
+    subtitle: "These faces are left out of searches and clusters. A restored face keeps its other labels.",
     query: { ignored: true },
     create: () => new FaceGrid({
-      fetchPage: createFaceSearch({ ignored: true }), actionNames: ["rename", "clear"], includesFace: (face) => face.ignored, getTitle: () => "Ignored",
+      fetchPage: createFaceSearch({ ignored: true }), actionNames: ["rename", "restore"], includesFace: (face) => face.ignored, getTitle: () => "Ignored",
       emptyState: createEmptyState("ignore", "No ignored faces", "Faces that you ignore are listed here."),
     }),
   },

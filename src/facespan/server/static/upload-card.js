@@ -41,7 +41,7 @@ export class UploadCard {
   async update(job) {
     if (job.state === "queued" || job.state === "running") return this.showProgress(job.state === "queued" ? "Waiting" : "Reading", job.progress);
     const rows = job.sightings.filter((row) => row.box);
-    const [previousState, state] = [this.#renderedState, JSON.stringify(rows)];
+    const [previousState, state] = [this.#renderedState, JSON.stringify([rows, job.labels])];
     this.#renderedState = state;
     if (state === previousState) return;
     const message = job.error ?? job.sightings.find((row) => row.error)?.error;
@@ -50,7 +50,7 @@ export class UploadCard {
     this.#faceIds = job.faces;
     this.#openButton.hidden = !rows.length;
     setChildren(this.#summary, formatSummary(rows));
-    await this.#panel.setFaces(rows.map((row, index) => ({ ...row, face_id: job.faces[index] })));
+    await this.#panel.setFaces(rows.map((row, index) => ({ ...row, face_id: job.faces[index], labels: job.labels[index] })));
   }
 
   remove() {
