@@ -6,6 +6,7 @@ import cv2
 import numpy as np
 import pytest
 
+from benchmarks import scenes
 from facespan.errors import LimitError, MediaError
 from facespan.media.video.reader import get_video_duration, read_video
 
@@ -155,3 +156,48 @@ def test_oversized_frames_are_rejected_from_header(ffmpeg, monkeypatch, name):
         monkeypatch.setattr(f"facespan.media.{module}.MAX_FRAME_PIXELS", 5_000)
     with pytest.raises(MediaError, match="over the limit of 5,000 pixels"):
         next(read_video(video))
+
+
+def write_pan(path, **options):
+    texture = np.random.default_rng(0).integers(0, 255, (8, 100, 3), np.uint8)
+    panorama = cv2.resize(texture, (800, 64))
+    frames = (panorama[:, 2 * index : 2 * index + 96] for index in range(130))
+    return scenes.encode_video(path, frames, (96, 64), 30, g="30", **options)
+
+
+def rewrite_timestamps(source, target, compute_timestamps):
+    with av.open(source) as container, av.open(target, "w") as output:
+        stream = output.add_stream_from_template(container.streams.video[0])
+        for index, packet in enumerate(packet for packet in container.demux() if packet.size):
+            packet.pts, packet.dts = compute_timestamps(index, packet)
+            packet.stream = stream
+            output.mux(packet)
+    return target
+
+
+B_FRAME_OPTIONS = {"bf": "3", "sc_threshold": "0", "b_strategy": "0"}
+HEVC_OPTIONS = {"codec": "libx265", "x265-params": "log-level=none:pools=none:scenecut=0"}
+
+
+@pytest.mark.parametrize("options", [B_FRAME_OPTIONS, HEVC_OPTIONS])
+def test_frames_after_splice_point_keep_their_times(tmp_path, options):
+    def compute_timestamps(index, packet):
+        # FFmpeg sets the pts to the dts for the packets that overlap the previous file.
+        return packet.dts if 34 <= index < 44 else packet.pts, packet.dts
+
+    original = write_pan(tmp_path / "original.mp4", **options)
+    path = rewrite_timestamps(original, tmp_path / "concatenated.mp4", compute_timestamps)
+    expected, actual = ([f for f in read_video(each) if f.time >= 2] for each in (original, path))
+    assert [f.time for f in actual] == pytest.approx([f.time for f in expected])
+    assert np.array_equal([f.pixels for f in actual], [f.pixels for f in expected])
+
+
+@pytest.mark.parametrize("name", ["remuxed.mp4", "remuxed.mkv"])
+def test_b_frames_without_presentation_times_are_all_decoded(tmp_path, name):
+    original = write_pan(tmp_path / "original.mp4", **B_FRAME_OPTIONS)
+    path = rewrite_timestamps(
+        original, tmp_path / name, lambda index, packet: (index * packet.duration,) * 2
+    )
+    frames, expected = list(read_video(path)), list(read_video(original, decode_all_frames=True))
+    assert np.array_equal([f.pixels for f in frames], [f.pixels for f in expected])
+    assert [f.time for f in frames] == pytest.approx([f.time for f in expected], abs=0.1)

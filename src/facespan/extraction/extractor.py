@@ -283,11 +283,7 @@ class TemplateExtractor:
         content = source.content
         assert isinstance(content, Path | bytes)
         duration = get_video_duration(content) if video_progress else None
-        for frame in read_video(
-            content,
-            max_seconds=source.max_seconds,
-            max_deferred_seconds=self.tracker_config.max_deferred_seconds,
-        ):
+        for frame in read_video(content, max_seconds=source.max_seconds):
             if stop.is_set():
                 return
             if video_progress and duration:

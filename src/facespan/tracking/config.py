@@ -19,8 +19,6 @@ class TrackerConfig:
         Maximum interval between detection frames.
     motion_interval_seconds : float, default 0.251
         Maximum interval between detection frames in a changing scene or a live stream.
-    key_frame_tolerance_seconds : float, default 0.05
-        Duration by which these intervals may be exceeded, so that a detection frame is a key frame.
     motion_threshold : float, default 10
         Mean absolute gray-level difference from the last detection frame, at 8x8 pixels, above
         which a scene is changing.
@@ -88,7 +86,6 @@ class TrackerConfig:
     # Frame sampling. The extra millisecond tolerates rounded timestamps.
     static_interval_seconds: float = 0.501
     motion_interval_seconds: float = 0.251
-    key_frame_tolerance_seconds: float = 0.05
     motion_threshold: float = 10
     search_interval_seconds: float = 0.06
     max_followed_frames: int = 15
@@ -123,11 +120,6 @@ class TrackerConfig:
     # Trajectories.
     trajectory_step_seconds: float = 0.09
     max_interpolated_gap_seconds: float = 0.2
-
-    @property
-    def max_deferred_seconds(self) -> float:
-        """The duration before a key frame that needs no detection frame."""
-        return self.static_interval_seconds + self.key_frame_tolerance_seconds
 
     @property
     def max_lost_seconds(self) -> float:

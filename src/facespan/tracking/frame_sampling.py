@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import deque
 from collections.abc import Generator, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from itertools import chain, pairwise
+from itertools import pairwise
 from math import inf, sqrt
 from typing import TYPE_CHECKING
 
@@ -21,7 +21,6 @@ if TYPE_CHECKING:
 
 _Detections = Future[list[FrameDetection]]
 _LAYOUT_SIZE = 8, 8
-_ROUNDING_SECONDS = 1e-6
 
 
 def split_into_windows(
@@ -30,28 +29,12 @@ def split_into_windows(
     """Group frames into windows that each end with a detection frame."""
     buffer = _FrameBuffer(config)
     detection_frame: Frame | None = None
-    key_frame_time = inf
     try:
-        for next_frame in frames:
-            later_frames: Iterable[Frame] = [next_frame]
-            if next_frame.decode_deferred_frames:
-                later_frames = chain(next_frame.decode_deferred_frames(), later_frames)
-                next_frame.decode_deferred_frames = None  # tracks keep frames, but not their GOPs
-                if detection_frame and not _has_scene_changed(detection_frame, next_frame, config):
-                    yield Window(next_frame, buffer.generate_frames(later_frames))
-                    buffer, detection_frame = _FrameBuffer(config), next_frame
-                    key_frame_time = next_frame.key_frame_time or inf
-                    continue
-            for frame in later_frames:
-                buffer.append_frame(frame)
-                if (
-                    not detection_frame
-                    or frame.time > key_frame_time - _ROUNDING_SECONDS
-                    or _is_detection_due(detection_frame, frame, config, live)
-                ):
-                    yield buffer.create_window()
-                    buffer, detection_frame = _FrameBuffer(config), frame
-                key_frame_time = frame.key_frame_time or inf
+        for frame in frames:
+            buffer.append_frame(frame)
+            if not detection_frame or _is_detection_due(detection_frame, frame, config, live):
+                yield buffer.create_window()
+                buffer, detection_frame = _FrameBuffer(config), frame
     except MediaError:
         if buffer.frames:
             yield buffer.create_window()
@@ -78,26 +61,21 @@ class _FrameBuffer:
             self.frames.append(frame)
             self._interval_start = frame.time
 
-    def generate_frames(self, later_frames: Iterable[Frame]) -> Iterator[Frame]:
-        """On first iteration, append `later_frames`; then yield all frames but the last."""
-        for frame in later_frames:
-            self.append_frame(frame)
+    def _generate_frames(self) -> Iterator[Frame]:
         for previous, frame in pairwise(self.frames):
             frame.follows_cut = _has_scene_changed(previous, frame, self._config)
             yield previous
 
     def create_window(self) -> Window:
-        return Window(self.frames[-1], self.generate_frames(()))
+        return Window(self.frames[-1], self._generate_frames())
 
 
 def _is_detection_due(last: Frame, frame: Frame, config: TrackerConfig, live: bool) -> bool:
     """Return whether `frame` must be a detection frame, given the `last` one."""
     # Measure to the end of the frame, where the next frame would exceed the interval.
-    interval = horizon = frame.end_time - last.time
-    if frame.key_frame_time is not None:
-        horizon = frame.key_frame_time - config.key_frame_tolerance_seconds - last.time
-    return horizon > config.static_interval_seconds or (
-        min(interval, horizon) > config.motion_interval_seconds
+    interval = frame.end_time - last.time
+    return interval > config.static_interval_seconds or (
+        interval > config.motion_interval_seconds
         and (live or _has_scene_changed(last, frame, config))
     )
 

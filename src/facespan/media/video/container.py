@@ -122,19 +122,10 @@ def select_video_stream(container: InputContainer) -> av.VideoStream:
         raise MediaError("the video codec has no decoder")
     codec = stream.codec_context
     check_frame_size(codec.width, codec.height)
-    configure_decoder(codec, use_threads=has_large_frames(codec))
-    return stream
-
-
-def has_large_frames(codec: av.VideoCodecContext) -> bool:
-    """Return whether `codec` is slow enough to gain from threads and from deferred frames."""
-    return codec.width * codec.height > _MAX_SMALL_FRAME_PIXELS
-
-
-def configure_decoder(codec: av.VideoCodecContext, *, use_threads: bool) -> None:
-    """Apply the frame size limit and `use_threads` to `codec`, before it decodes a packet."""
     codec.options = {"max_pixels": str(MAX_FRAME_PIXELS)}
-    codec.thread_type, codec.thread_count = "AUTO", 0 if use_threads else 1
+    is_large = codec.width * codec.height > _MAX_SMALL_FRAME_PIXELS  # others gain nothing
+    codec.thread_type, codec.thread_count = "AUTO", 0 if is_large else 1
+    return stream
 
 
 def _list_video_streams(container: InputContainer) -> list[av.VideoStream]:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from fractions import Fraction
@@ -92,7 +92,7 @@ class FrameFactory:
         display = replace(
             display,
             pixel_aspect_ratio=ratio,
-            is_interlaced=decoded_frame.interlaced_frame or is_interlaced(self._codec),
+            is_interlaced=decoded_frame.interlaced_frame or _is_interlaced(self._codec),
             color=ColorConversion.extract_from_frame(decoded_frame),
         )
         frame = self._previous = Frame(time, end_time, decoded_frame, display)
@@ -124,8 +124,6 @@ class Frame:
     preceding_frame: av.VideoFrame | None = None
     following_frame: av.VideoFrame | None = None
     received_at: float | None = None
-    key_frame_time: float | None = None
-    decode_deferred_frames: Callable[[], Iterator[Frame]] | None = None
     follows_cut: bool = False
     _pixels: RGBImage | None = field(default=None, init=False, repr=False)
 
@@ -168,22 +166,13 @@ class Frame:
             )
         return np.asarray(thumbnail.to_ndarray(), np.uint8)
 
-    def create_successor(self, decoded_frame: av.VideoFrame, time: float, end_time: float) -> Frame:
-        """Wrap a later frame of the same group of pictures, from a decoder without a container."""
-        for tag in ("colorspace", "color_range", "color_trc", "color_primaries"):
-            setattr(decoded_frame, tag, getattr(self.decoded_frame, tag))
-        return Frame(
-            time, end_time, decoded_frame, self.display, key_frame_time=self.key_frame_time
-        )
-
     @classmethod
     def from_array(cls, pixels: RGBImage, time: float, end_time: float) -> Frame:
         """Create a frame from an array."""
         return cls(time, end_time, av.VideoFrame.from_ndarray(pixels, "rgb24"))
 
 
-def is_interlaced(codec: av.VideoCodecContext) -> bool:
-    """Return whether `codec` declares a field order."""
+def _is_interlaced(codec: av.VideoCodecContext) -> bool:
     return codec.field_order in _INTERLACED_FIELD_ORDERS
 
 

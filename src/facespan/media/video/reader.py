@@ -12,7 +12,6 @@ from av.container import InputContainer
 
 from facespan.errors import LimitError, MediaError
 from facespan.media.video.container import open_video, select_video_stream
-from facespan.media.video.deferral import TailDeferrer
 from facespan.media.video.frames import (
     MAX_FRAME_PIXELS,
     Frame,
@@ -37,7 +36,6 @@ def read_video(
     *,
     max_seconds: float | None = None,
     decode_all_frames: bool = False,
-    max_deferred_seconds: float = 0,
 ) -> Generator[Frame, None, None]:
     """Decode the frames of a video file in presentation order.
 
@@ -47,11 +45,7 @@ def read_video(
     """
     with open_video(source) as container, translate_decoder_errors():
         _check_duration(_get_declared_duration(container) or 0, max_seconds)
-        for frame in decode_frames(
-            container,
-            decode_all_frames=decode_all_frames,
-            max_deferred_seconds=max_deferred_seconds,
-        ):
+        for frame in decode_frames(container, decode_all_frames=decode_all_frames):
             _check_duration(frame.time, max_seconds)
             yield frame
 
@@ -115,16 +109,13 @@ class PlaybackClock:
         return timestamp - self._origin
 
 
-def decode_frames(
-    container: InputContainer, *, decode_all_frames: bool = False, max_deferred_seconds: float = 0
-) -> Iterator[Frame]:
+def decode_frames(container: InputContainer, *, decode_all_frames: bool = False) -> Iterator[Frame]:
     """Decode an open container as `read_video` does. Each frame ends where the next starts."""
     stream = select_video_stream(container)
     clock, factory = PlaybackClock(container), FrameFactory(stream)
-    deferrer = TailDeferrer(stream, max_deferred_seconds)
     previous: Frame | None = None
     try:
-        for decoded_frame in _decode_packets(container, stream, deferrer, decode_all_frames):
+        for decoded_frame in _decode_packets(container, stream, decode_all_frames):
             time = previous.end_time if previous else 0.0
             if decoded_frame.best_effort_timestamp is not None:
                 timestamp = float(decoded_frame.best_effort_timestamp * stream.time_base)
@@ -139,8 +130,6 @@ def decode_frames(
                 if not decode_all_frames and time - previous.time < 2 * SKIPPABLE_FRAME_SECONDS:
                     previous.skipped_seconds = max(time - previous.end_time, 0)
                 previous.end_time = time
-            deferrer.link_frames(previous, frame)
-            if previous:
                 yield previous
             previous = frame
     except Exception:
@@ -153,10 +142,7 @@ def decode_frames(
 
 
 def _decode_packets(
-    container: InputContainer,
-    stream: av.VideoStream,
-    deferrer: TailDeferrer,
-    decode_all_frames: bool,
+    container: InputContainer, stream: av.VideoStream, decode_all_frames: bool
 ) -> Iterator[av.VideoFrame]:
     """Decode all packets, continuing after errors, and raise `MediaError` for them at the end."""
     codec = stream.codec_context
@@ -165,16 +151,15 @@ def _decode_packets(
     end_time, damage_time, has_decoded = 0.0, None, False
     read_byte_count = 0
     try:
-        for packet in deferrer.filter_packets(remove_redundant_dts(container.demux(), stream)):
-            if packet is not None:
-                read_byte_count = (packet.pos or 0) + packet.size
-                if packet.pts is not None:
-                    end = float((packet.pts + (packet.duration or 0)) * packet.time_base)
-                    end_time = max(end_time, end - origin)
-                if packet.stream is not stream:
-                    continue
-                if not decode_all_frames:
-                    skipper.configure_decoder(packet)
+        for packet in remove_redundant_dts(container.demux(), stream):
+            read_byte_count = (packet.pos or 0) + packet.size
+            if packet.pts is not None:
+                end = float((packet.pts + (packet.duration or 0)) * packet.time_base)
+                end_time = max(end_time, end - origin)
+            if packet.stream is not stream:
+                continue
+            if not decode_all_frames:
+                skipper.configure_decoder(packet)
             try:
                 decoded_frames = stream.decode(packet)
                 is_damaged = any(
@@ -182,9 +167,7 @@ def _decode_packets(
                 )
             except av.FFmpegError:
                 # A recording may begin between key frames.
-                decoded_frames, is_damaged = [], has_decoded or packet is None or packet.is_keyframe
-            if packet is None:
-                codec.flush_buffers()
+                decoded_frames, is_damaged = [], has_decoded or packet.is_keyframe
             if is_damaged and damage_time is None:
                 damage_time = end_time
             has_decoded = has_decoded or bool(decoded_frames)
