@@ -58,9 +58,9 @@ class Gallery(CollectionMethods):
     ----------
     location : str or path-like, default "faces.db"
         A SQLite file, a `postgresql://` URL, or ":memory:" for a gallery that `close` discards.
-    engine : str or path-like, optional
-        `sface`, `classic` or an engine file. Defaults to `FACESPAN_ENGINE`, then the gallery's
-        stored engine, then `sface`.
+    engine : str, path-like or Engine, optional
+        `sface`, `classic`, an engine file or the `engine` of another gallery. Defaults to
+        `FACESPAN_ENGINE`, then the gallery's stored engine, then `sface`.
     create : bool, default True
         Whether to create a missing gallery.
     models : str or path-like, optional
@@ -88,7 +88,7 @@ class Gallery(CollectionMethods):
     def __init__(
         self,
         location: PathLike = "faces.db",
-        engine: PathLike | None = None,
+        engine: PathLike | Engine | None = None,
         *,
         create: bool = True,
         models: PathLike | None = None,
@@ -996,7 +996,9 @@ class Gallery(CollectionMethods):
         """
         return operations.backup.import_into_store(self._store, path)
 
-    def reindex(self, engine: PathLike, *, progress: ProgressCallback | None = None) -> int:
+    def reindex(
+        self, engine: PathLike | Engine, *, progress: ProgressCallback | None = None
+    ) -> int:
         """Switch to another engine atomically, by embedding the stored crops again.
 
         Adapted scoring models and indexed faces depend on the previous engine, and are deleted.
@@ -1004,8 +1006,8 @@ class Gallery(CollectionMethods):
 
         Parameters
         ----------
-        engine : str or path-like
-            `sface`, `classic` or an engine file.
+        engine : str, path-like or Engine
+            `sface`, `classic`, an engine file or the `engine` of another gallery.
         progress : callable, optional
             Called with the completed and the total amount of work, possibly from another thread.
 
