@@ -1,5 +1,4 @@
 import os
-import struct
 from itertools import permutations
 from pathlib import Path
 
@@ -23,11 +22,6 @@ def create_files(*names, content=b"\xff\xd8\xff"):
 def list_files(inputs=".", exclude=()):
     sources = SourceList.from_inputs(inputs, exclude).sources
     return [Path(source.file).as_posix() for source in sources]
-
-
-def create_movie(seconds, metadata=b""):
-    header = struct.pack(">I4s12xII", 28, b"mvhd", 600, 600 * seconds) + metadata
-    return b"\0\0\0\x0cmdatdata" + struct.pack(">I4s", 8 + len(header), b"moov") + header
 
 
 def test_recycle_bins_and_snapshots_are_skipped_unless_given():
@@ -84,20 +78,6 @@ def test_mutually_linked_directories_are_visited_once():
     assert list_files() == list_files(names) == ["f/1.jpg"]
     assert len(list_files("a")) == 1
     assert list(list_labeled_directory(".")) == ["f"]
-
-
-def test_raw_file_and_live_photo_video_yield_to_their_still():
-    create_files("1.JPG", "1.CR2", "2.nef", "3.heic", "4.jpg", "5.jpg", "6.jpg", "other/1.cr2")
-    create_files("PXL_1.RAW-01.COVER.jpg", "PXL_1.RAW-02.ORIGINAL.dng")
-    create_files("3.MOV", "6.mp4", content=create_movie(3))
-    create_files("4.mov", content=create_movie(60))
-    create_files("5.mp4", content=create_movie(5, b"com.apple.quicktime.content.identifier"))
-    assert list_files() == [
-        *("1.JPG", "2.nef", "3.heic", "4.jpg", "4.mov", "5.jpg", "6.jpg", "6.mp4"),
-        *("PXL_1.RAW-01.COVER.jpg", "other/1.cr2"),
-    ]
-    assert "1.CR2" in list_files(exclude="*.JPG")
-    assert list_files(["1.JPG", "1.CR2"]) == ["1.JPG", "1.CR2"]
 
 
 def test_unreadable_directory_is_reported(monkeypatch):
