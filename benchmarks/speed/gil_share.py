@@ -18,12 +18,12 @@ from pathlib import Path
 from types import BuiltinFunctionType, SimpleNamespace
 
 import cv2
+from PIL import Image
 
 from benchmarks.processes import read_child_cpu_seconds
 from facespan.cli import main
 from facespan.collection.template_cache import TemplateCache
 from facespan.inference.session import onnxruntime
-from facespan.media.image.formats import jpeg
 from facespan.media.sources.source import Source
 
 
@@ -51,7 +51,7 @@ def measure_serial_fraction():
             instrument(cv2, name)
     instrument(onnxruntime.capi._pybind_state.InferenceSession, "run")
     instrument(TemplateCache, "iterate_batches")
-    instrument(jpeg, "_decode_scans")
+    instrument(Image.Image, "frombytes")
     instrument(Source, "compute_digest")
     instrument(Path, "read_bytes")
     with suppress(SystemExit):

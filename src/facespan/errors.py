@@ -43,6 +43,12 @@ class LimitError(MediaError):
     reason_code = "limit_exceeded"
 
 
+class OutOfMemoryError(MediaError, MemoryError):
+    """An input could not be processed in the available memory. It may be intact."""
+
+    reason_code = "out_of_memory"
+
+
 class EngineError(FacespanError):
     """An engine file or a model file is missing or invalid."""
 

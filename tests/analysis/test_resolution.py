@@ -8,7 +8,6 @@ from PIL import ExifTags, Image
 from facespan import Box, FaceAnalyzer, Gallery, UsageError
 from facespan.inference.session import Network
 from facespan.media.image.decoding import read_image
-from facespan.media.image.formats import jpeg
 
 PHOTO_SIZE = 3001, 2251  # odd, so that the reduced size is rounded
 
@@ -32,9 +31,10 @@ def build_photo(portrait, scales, orientation=1):
 
 
 def list_reductions(function, *arguments):
-    with mock.patch.object(jpeg, "_decode_scans", side_effect=jpeg._decode_scans) as spy:
+    with mock.patch.object(Image, "frombuffer", side_effect=Image.frombuffer) as spy:
         function(*arguments)
-    return [call.args[2] for call in spy.call_args_list]
+    widths = [call.args[1][0] for call in spy.call_args_list]
+    return [round(PHOTO_SIZE[0] / width) for width in widths if width > 300]  # not the crops
 
 
 @pytest.mark.parametrize("orientation", [1, 6])

@@ -9,8 +9,8 @@ import pytest
 import facespan
 from facespan import gallery, output, tracking
 from facespan.gallery import operations
-from facespan.media.image import formats as image_formats
 
+UNUSED_IMAGE_FORMATS = "camera_raw", "heif", "jpeg_xl", "pillow_formats", "png", "tiff"
 UNUSED_MODULE_PATTERNS = [
     *("av", "faiss", "html", "huggingface_hub", "onnx", "pydantic", "scipy", "sklearn", "xml"),
     *("socket", "subprocess", "zipfile"),
@@ -33,7 +33,8 @@ UNUSED_MODULE_PATTERNS = [
     "facespan.storage.backup",
     "facespan.tracking.track*",
     *operations.MODULE_PATHS.values(),
-    *(f"facespan.media.image.formats.{name}" for name in image_formats.__all__),
+    *(f"facespan.media.image.formats.{name}" for name in UNUSED_IMAGE_FORMATS),
+    "PIL.*Plugin",
     *(f"facespan.output.{name}" for name in output.__all__),
 ]
 IDENTIFY_SCRIPT = """
@@ -58,7 +59,7 @@ def test_identify_imports_no_unused_module(enrolled_gallery_path, input_cases_di
     ]
 
 
-@pytest.mark.parametrize("module", [facespan, gallery, image_formats, output, tracking])
+@pytest.mark.parametrize("module", [facespan, gallery, output, tracking])
 def test_lazy_exports_resolve(module):
     assert all(hasattr(module, name) for name in module.__all__)
     assert not hasattr(module, "missing_name")

@@ -5,11 +5,12 @@ from typing import BinaryIO
 
 from PIL import Image
 
+from facespan.media.image.formats.jpeg import APP1_MARKER, FRAME_MARKERS, iterate_segments
+from facespan.memory_errors import check_memory_error
+
 _ANIMATABLE_SIGNATURE = re.compile(rb"GIF8|RIFF....WEBP|\x89PNG.*acTL", re.DOTALL)
 _MAX_SCAN_BYTES = 8 << 20
-_START_OF_FRAME_MARKERS = b"\xc0", b"\xc1", b"\xc2", b"\xc3"
-_APP1_MARKER, _APP2_MARKER = b"\xe1", b"\xe2"
-_MAX_HEADER_SEGMENTS = 256
+_APP2_MARKER = 0xE2
 _MAX_IMAGES_PER_STILL = 3  # portrait modes append the unprocessed images at full size
 
 
@@ -37,21 +38,21 @@ def is_animation(file: BinaryIO, header: bytes) -> bool:
     try:
         with Image.open(file, formats=("GIF", "WEBP", "PNG")) as image:
             return bool(getattr(image, "is_animated", False))
-    except Exception:  # the image reader reports the cause
+    except Exception as error:  # the image reader reports the cause
+        check_memory_error(error)
         return False
 
 
 def _is_motion_jpeg(content: bytes) -> bool:
     """Return whether the frame header repeats. That of a preview or gain map has another size."""
-    offset, max_image_count = 2, 1
-    for _ in range(_MAX_HEADER_SEGMENTS):
-        marker = content[offset + 1 : offset + 2]
-        end = offset + 2 + int.from_bytes(content[offset + 2 : offset + 4])
-        if marker in _START_OF_FRAME_MARKERS:
-            return content.count(content[offset:end], offset) > max_image_count
-        if not marker or (marker == _APP2_MARKER and content.startswith(b"MPF\0", offset + 4)):
+    max_image_count = 1
+    for marker, offset, payload in iterate_segments(content):
+        if marker in FRAME_MARKERS:
+            return (
+                content.count(content[offset - 4 : offset] + payload, offset - 4) > max_image_count
+            )
+        if marker == _APP2_MARKER and payload.startswith(b"MPF\0"):
             break  # Multi-Picture Format holds views of one photo
-        if marker == _APP1_MARKER:  # EXIF or XMP
+        if marker == APP1_MARKER:
             max_image_count = _MAX_IMAGES_PER_STILL
-        offset = end
     return False

@@ -16,7 +16,8 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from facespan.errors import MediaError, UsageError
-from facespan.media.image.decoding import IMAGE_SIGNATURE, ImageInput, check_file_size, read_image
+from facespan.media.image.decoding import ImageInput, check_file_size, read_image
+from facespan.media.image.formats import IMAGE_SIGNATURE
 from facespan.media.limits import MAX_IMAGE_BYTES
 from facespan.media.pixels import ChannelOrder, reorder_channels, validate_channel_order
 from facespan.media.sources.animation import is_animation

@@ -2,47 +2,44 @@
 
 import io
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
+from PIL import ExifTags, Image
+
 from facespan.errors import MediaError, create_missing_extra_error
+from facespan.media.image.formats.base import ImageFile, StoredHeader, list_xmp_packets
 from facespan.media.pixels import Samples, check_image_size
 
 _ORIENTATIONS_BY_FLIP = 1, 2, 4, 3, 5, 8, 6, 7  # LibRaw's bits: mirror, flip, transpose
 
 
-def decode_camera_raw(content: bytes) -> Samples:
-    """Develop a raw file at full size, upright and with the camera's white balance.
+class CameraRawFile(ImageFile):
+    """A raw file of any camera."""
 
-    Parameters
-    ----------
-    content : bytes
-        The file content.
+    def decode(self) -> Samples:
+        """Return upright 8-bit sRGB pixels, with the camera's white balance."""
+        with _open_raw(self.content) as raw:
+            import rawpy
 
-    Returns
-    -------
-    Samples
-        8-bit sRGB pixels.
+            check_image_size(raw.sizes.width, raw.sizes.height)
+            samples: Samples = raw.postprocess(
+                demosaic_algorithm=rawpy.DemosaicAlgorithm.PPG,
+                use_camera_wb=True,
+                gamma=(2.4, 12.92),
+            )
+            return samples
 
-    Raises
-    ------
-    MediaError
-        If the extra is not installed, or LibRaw cannot decode the file.
-    """
-    with _open_raw(content) as raw:
-        import rawpy
-
-        check_image_size(raw.sizes.width, raw.sizes.height)
-        samples: Samples = raw.postprocess(
-            demosaic_algorithm=rawpy.DemosaicAlgorithm.PPG, use_camera_wb=True, gamma=(2.4, 12.92)
-        )
-        return samples
-
-
-def read_raw_geometry(content: bytes) -> tuple[tuple[int, int], int]:
-    """Return the stored width and height of the raw file `content`, and its EXIF orientation."""
-    with _open_raw(content) as raw:
-        return (raw.sizes.width, raw.sizes.height), _ORIENTATIONS_BY_FLIP[raw.sizes.flip & 7]
+    def read_header(self) -> StoredHeader:
+        """Return the header, with the XMP of a format that is based on TIFF."""
+        packets = []
+        with suppress(Exception):  # other formats and malformed directories raise arbitrary types
+            exif = Image.Exif()
+            exif.load_from_fp(io.BytesIO(self.content))
+            packets = list_xmp_packets({"xmp": exif.get(ExifTags.Base.XMLPacket)})
+        with _open_raw(self.content) as raw:
+            orientation = _ORIENTATIONS_BY_FLIP[raw.sizes.flip & 7]
+            return StoredHeader((raw.sizes.width, raw.sizes.height), orientation, packets)
 
 
 @contextmanager
@@ -55,6 +52,8 @@ def _open_raw(content: bytes) -> Iterator[Any]:
     try:
         with rawpy.imread(io.BytesIO(content)) as raw:
             yield raw
+    except rawpy.LibRawUnsufficientMemoryError as error:
+        raise MemoryError from error
     except rawpy.LibRawError as error:
         cause = " ".join(arg.decode() if isinstance(arg, bytes) else arg for arg in error.args)
         raise MediaError(f"the camera raw file is damaged or unsupported: {cause}") from error

@@ -1,36 +1,40 @@
-"""Decoding of the primary image of HEIC and AVIF files."""
+"""Decoding of the primary image of HEIC files."""
 
 import io
-import re
 import struct
 
 import numpy as np
+import pillow_heif
 from PIL import Image
 
-from facespan.media.image.formats.orientation import apply_orientation
-from facespan.media.image.formats.pillow_formats import decode_with_plugin
+from facespan.media.image.formats.base import ImageFile, StoredHeader, list_xmp_packets
+from facespan.media.image.formats.orientation import apply_orientation, orient_size
 from facespan.media.iso_boxes import iterate_boxes, read_box
 from facespan.media.pixels import Samples, check_image_size, load_samples
 
-_EXIF_ITEM_TYPE = re.compile(rb"(?<=infe\x02.{7})Exif", re.DOTALL)
+
+class HeicFile(ImageFile):
+    """A HEIC file. libheif applies the rotation of its container, which EXIF may not repeat."""
+
+    def decode(self) -> Samples:
+        """Return the upright samples."""
+        file = pillow_heif.open_heif(io.BytesIO(self.content))
+        check_image_size(*file.size)
+        data = file.data  # decoding can change the size and the stride
+        if file.mode == "RGB":  # Pillow would make three copies while it holds the GIL
+            return np.asarray(file)[:, : file.size[0]].copy()  # `file` owns the buffer
+        image = Image.frombytes(file.mode, file.size, data, "raw", file.mode, file.stride)
+        return load_samples(image)
+
+    def read_header(self) -> StoredHeader:
+        """Return the header."""
+        file = pillow_heif.open_heif(io.BytesIO(self.content))
+        orientation = _read_container_orientation(self.content)
+        size = orient_size(file.size, orientation)
+        return StoredHeader(size, orientation, list_xmp_packets(file.info))
 
 
-def decode_heif(content: bytes) -> Samples:
-    """Return the upright samples of `content`. The container, not EXIF, has the orientation."""
-    if re.search(rb"avi[fs]", read_box(content, {b"ftyp"}, 256)):
-        # libavif refuses a file with malformed EXIF, but ignores an item of unknown type.
-        return decode_with_plugin("Avif", _EXIF_ITEM_TYPE.sub(b"skip", content, count=1))
-    import pillow_heif
-
-    file = pillow_heif.open_heif(io.BytesIO(content))
-    check_image_size(*file.size)
-    data = file.data  # decoding can change the size and the stride
-    if file.mode == "RGB":  # Pillow would make three copies while it holds the GIL
-        return np.asarray(file)[:, : file.size[0]].copy()  # `file` owns the buffer
-    return load_samples(Image.frombytes(file.mode, file.size, data, "raw", file.mode, file.stride))
-
-
-def read_heif_orientation(content: bytes) -> int:
+def _read_container_orientation(content: bytes) -> int:
     """Return the EXIF orientation that equals the `irot` and `imir` of the primary image."""
     stored = upright = np.arange(6, dtype=np.uint8).reshape(2, 3)
     for box_type, value in _list_primary_properties(content):

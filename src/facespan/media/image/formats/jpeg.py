@@ -1,39 +1,42 @@
-"""JPEG decoding. Only the first image of a file is read: the others are previews or gain maps.
+"""JPEG files. Only the first image of a file is read: the others are previews or gain maps.
 
-Pillow's codec is called without its JPEG plugin, which refuses files for malformed metadata and
-applies a process-wide pixel limit that is below the resolution of current phone cameras.
+`Image.frombytes` runs Pillow's decoder without its JPEG plugin. The plugin refuses files for
+malformed metadata, applies a process-wide pixel limit that is below the resolution of current phone
+cameras, and imports modules that add 15 ms to the start of a command.
 """
 
 import re
 import struct
-from collections.abc import Callable
-from functools import partial
-from typing import NamedTuple, cast
+from collections import defaultdict
+from collections.abc import Iterator
+from typing import cast
 
 import cv2
 import numpy as np
-from PIL import Image, _imaging
+from PIL import Image
 
 from facespan.array_types import RGBImage
 from facespan.errors import MediaError
+from facespan.media.image.formats.base import ImageFile, StoredHeader
 from facespan.media.image.formats.orientation import (
     apply_orientation,
-    is_transposed,
     map_to_stored_box,
+    orient_size,
     read_orientation,
 )
 from facespan.media.image.reduced_image import ReducedImage, ReductionSelector
 from facespan.media.pixels import Samples, check_image_size, load_samples
 from facespan.records import Box
 
+FRAME_MARKERS = frozenset(range(0xC0, 0xD0)) - {0xC4, 0xC8, 0xCC}
+APP1_MARKER = 0xE1  # EXIF or XMP
+
 _SEGMENT_MARKER = re.compile(rb"\xff[\xc0-\xcf\xda-\xfe]")
-_FRAME_MARKERS = frozenset(range(0xC0, 0xD0)) - {0xC4, 0xC8, 0xCC}
 _PROGRESSIVE_MARKERS = {0xC2, 0xCA}
 _DCT_MARKERS = {0xC0, 0xC1, 0xC9, *_PROGRESSIVE_MARKERS}  # a lossless frame cannot be scaled
-_REDUCTIONS = 8, 4, 2
-_START_OF_SCAN, _APP1, _END_OF_IMAGE = 0xDA, 0xE1, b"\xff\xd9"
-XMP_SEGMENT_PREFIX = b"http://ns.adobe.com/xap/1.0/\0"
-_METADATA_PREFIXES = {"exif": b"Exif\0", "xmp": XMP_SEGMENT_PREFIX}
+_START_OF_SCAN, _END_OF_IMAGE = 0xDA, b"\xff\xd9"
+_XMP_PREFIX = b"http://ns.adobe.com/xap/1.0/\0"
+_EXTENDED_XMP_PREFIX = b"http://ns.adobe.com/xmp/extension/\0"
 _MAX_SEGMENT_COUNT = 100_000
 _MODES_BY_COMPONENT_COUNT = {1: ("L", "L"), 3: ("RGBX", "RGB"), 4: ("CMYK", "CMYK;I")}
 # The header of a progressive scan with the last bit of one component's last coefficient.
@@ -41,156 +44,116 @@ _FINAL_SCAN = re.compile(rb"\xff\xda\0\x08\x01(.)..\x3f[\0\x10]", re.DOTALL)
 _MAX_MISSING_ROWS = 32  # two rows of 16-pixel coding units
 
 
-class JpegHeader(NamedTuple):
-    """The frame parameters, the orientation and the metadata segments before the first scan."""
-
-    size: tuple[int, int]
-    component_count: int
-    frame_marker: int
-    frame_offset: int
-    orientation: int
-    scan_offset: int
-    app1_segments: list[bytes]
-
-
-def decode_jpeg(content: bytes) -> Samples:
-    """Decode a JPEG file, tolerating truncation that costs only its last few rows.
-
-    Parameters
-    ----------
-    content : bytes
-        The file content.
-
-    Returns
-    -------
-    Samples
-        The upright image.
-
-    Raises
-    ------
-    MediaError
-        If the file is truncated earlier, is not an 8-bit JPEG or exceeds `MAX_PIXELS`.
-    """
-    return decode_reduced_jpeg(content, lambda _: 1).pixels
-
-
-def decode_reduced_jpeg(content: bytes, select_reduction: ReductionSelector) -> ReducedImage:
-    """Decode like `decode_jpeg`, but with a smaller inverse DCT where that is acceptable.
-
-    Parameters
-    ----------
-    content : bytes
-        The file content.
-    select_reduction : ReductionSelector
-        Gives the upper bound of the reduction, which is 1, 2, 4 or 8.
-
-    Returns
-    -------
-    ReducedImage
-        The upright image.
-
-    Raises
-    ------
-    MediaError
-        If `decode_jpeg` would raise it.
-    """
-    header = read_jpeg_header(content)
-    width, height = header.size
-    check_image_size(width, height)
-    max_reduction = select_reduction(width * height) if header.frame_marker in _DCT_MARKERS else 1
-    reduction = next((factor for factor in _REDUCTIONS if factor <= max_reduction), 1)
-    content = content.rstrip(b"\0")  # an interrupted copy can leave zeros in place of the rest
-    samples, is_complete = _decode_scans(content, header, reduction)
-    if not is_complete:
-        partial_samples, _ = _decode_scans(content, header, reduction, np.zeros)
-        content += _END_OF_IMAGE
-        samples, is_complete = _decode_scans(content, header, reduction)
-        missing_row_count = reduction * _count_different_rows(partial_samples, samples)
-        if not is_complete or not _is_loss_negligible(content, header, missing_row_count):
-            raise MediaError("the image is damaged or truncated: JPEG pixel data is missing")
-    pixels = _convert_to_upright_rgb(samples, header)
-    if reduction == 1:
-        return ReducedImage.from_pixels(pixels)
-    size = (height, width) if is_transposed(header.orientation) else (width, height)
-    return ReducedImage(pixels, size, reduction, partial(_decode_region, content, header))
-
-
-def read_jpeg_header(content: bytes) -> JpegHeader:
-    """Return the header of `content`; raise `MediaError` if it has no supported scan."""
-    app1_segments = []
-    metadata: dict[str, bytes] = {}
-    position, frame, frame_marker, frame_offset = 2, b"", 0, 0
+def iterate_segments(content: bytes) -> Iterator[tuple[int, int, bytes]]:
+    """Yield the marker, payload offset and payload of each segment, through the first scan's."""
+    position = 2
     for _ in range(_MAX_SEGMENT_COUNT):
         if not (match := _SEGMENT_MARKER.search(content, position)):
             break
         marker, start = match[0][1], match.end()
         position = start + int.from_bytes(content[start : start + 2])
-        if marker in _FRAME_MARKERS:
-            frame, frame_marker, frame_offset = content[start + 2 : position], marker, start + 2
-        elif marker == _APP1:
-            app1_segments.append(content[start + 2 : position])
-            for key, prefix in _METADATA_PREFIXES.items():
-                if content.startswith(prefix, start + 2):
-                    metadata.setdefault(key, app1_segments[-1])
-        elif marker == _START_OF_SCAN and len(frame) >= 6:
-            bit_count, height, width, component_count = struct.unpack_from(">BHHB", frame)
-            if bit_count != 8 or component_count not in _MODES_BY_COMPONENT_COUNT:
-                raise MediaError(
-                    f"JPEG with {component_count} components of {bit_count} bits is not supported"
-                )
-            orientation = read_orientation(metadata)
-            return JpegHeader(
-                (width, height),
-                component_count,
-                frame_marker,
-                frame_offset,
-                orientation,
-                match.start(),
-                app1_segments,
+        yield marker, start + 2, content[start + 2 : position]
+        if marker == _START_OF_SCAN:
+            break
+
+
+class JpegFile(ImageFile):
+    """An 8-bit JPEG file. Truncation is tolerated if it costs only the last few rows."""
+
+    def __init__(self, content: bytes) -> None:
+        super().__init__(content.rstrip(b"\0"))  # an interrupted copy can end with zeros
+        self._app1_segments, frame, marker = [], b"", 0
+        for marker, offset, payload in iterate_segments(content):
+            if marker in FRAME_MARKERS:
+                frame, self._frame_marker, self._frame_offset = payload, marker, offset
+            elif marker == APP1_MARKER:
+                self._app1_segments.append(payload)
+        if marker != _START_OF_SCAN or len(frame) < 6:
+            raise MediaError("the image is damaged or truncated: the JPEG header is incomplete")
+        bit_count, height, width, self._component_count = struct.unpack_from(">BHHB", frame)
+        if bit_count != 8 or self._component_count not in _MODES_BY_COMPONENT_COUNT:
+            raise MediaError(
+                f"JPEG with {self._component_count} components of {bit_count} bits is not supported"
             )
-    raise MediaError("the image is damaged or truncated: the JPEG header is incomplete")
+        self._size = width, height
+        exif, xmp = (b"".join(self._find_segments(key)[:1]) for key in (b"Exif\0", _XMP_PREFIX))
+        self._orientation = read_orientation({"exif": exif, "xmp": xmp})
 
+    def decode(self) -> RGBImage:
+        """Return the upright pixels."""
+        return self.decode_reduced(lambda _: 1).pixels
 
-def _decode_region(content: bytes, header: JpegHeader, box: Box) -> RGBImage:
-    """Decode an upright `box` of a validated file at full resolution, and no rows below it."""
-    x, y, width, height = map_to_stored_box(box, header.size, header.orientation)
-    # The codec stops at the height in the frame header. Chroma upsampling reads one more row.
-    row_count, offset = min(y + height + 4, header.size[1]), header.frame_offset + 1
-    content = b"".join([content[:offset], row_count.to_bytes(2), memoryview(content)[offset + 2 :]])
-    samples, _ = _decode_scans(content, header._replace(size=(header.size[0], row_count)), 1)
-    return _convert_to_upright_rgb(samples[y : y + height, x : x + width], header)
+    def decode_reduced(self, select_reduction: ReductionSelector) -> ReducedImage:
+        """Decode with a smaller inverse DCT, for a reduction of 1, 2, 4 or 8."""
+        width, height = self._size
+        check_image_size(width, height)
+        limit = select_reduction(width * height) if self._frame_marker in _DCT_MARKERS else 1
+        reduction = next((factor for factor in (8, 4, 2) if factor <= limit), 1)
+        samples = self._decode_rows(height, reduction)
+        if samples is None and self._is_nearly_complete():
+            self.content += _END_OF_IMAGE
+            samples = self._decode_rows(height, reduction)
+        if samples is None:
+            raise MediaError("the image is damaged or truncated: JPEG pixel data is missing")
+        pixels = self._convert_to_upright_rgb(samples)
+        if reduction == 1:
+            return ReducedImage.from_pixels(pixels)
+        size = orient_size(self._size, self._orientation)
+        return ReducedImage(pixels, size, reduction, self._decode_region)
 
+    def read_header(self) -> StoredHeader:
+        """Return the header, with the extended XMP packets after those that refer to them."""
+        packets, chunks_by_guid = self._find_segments(_XMP_PREFIX), defaultdict(list)
+        for body in self._find_segments(_EXTENDED_XMP_PREFIX):
+            # A 32-byte GUID, the total length, then the big-endian offset, which sorts the chunks.
+            chunks_by_guid[body[:32]].append((body[36:40], body[40:]))
+        extended_packets = [
+            b"".join(data for _, data in sorted(chunks))
+            for guid, chunks in chunks_by_guid.items()
+            if any(guid in packet for packet in packets)
+        ]
+        return StoredHeader(self._size, self._orientation, packets + extended_packets)
 
-def _decode_scans(
-    content: bytes, header: JpegHeader, reduction: int, allocate: Callable[..., Samples] = np.empty
-) -> tuple[Samples, bool]:
-    """Return the samples, and whether the codec reached the end. Undecoded rows are not written."""
-    mode, raw_mode = _MODES_BY_COMPONENT_COUNT[header.component_count]
-    width, height = (-(-side // reduction) for side in header.size)
-    # Decoding into an array avoids two copies, which Pillow makes while it holds the GIL.
-    samples = allocate((height, width, len(mode)), np.uint8)
-    image = Image.frombuffer(mode, (width, height), samples, "raw", mode, 0, 1)
-    decoder = _imaging.jpeg_decoder(mode, raw_mode, "", reduction)
-    decoder.setimage(image.im, (0, 0, width, height))
-    consumed_count, error_code = decoder.decode(content)
-    return samples, consumed_count < 0 and not error_code
+    def _find_segments(self, prefix: bytes) -> list[bytes]:
+        return [each[len(prefix) :] for each in self._app1_segments if each.startswith(prefix)]
 
+    def _is_nearly_complete(self) -> bool:
+        if self._frame_marker in _PROGRESSIVE_MARKERS:  # a truncated final scan loses only one bit
+            refined_components = set(_FINAL_SCAN.findall(self.content, self._frame_offset))
+            return len(refined_components) >= self._component_count
+        height = self._size[1]
+        row_count = height - min(max(_MAX_MISSING_ROWS, height // 50), height // 4)
+        return self._decode_rows(row_count, 1) is not None
 
-def _convert_to_upright_rgb(samples: Samples, header: JpegHeader) -> RGBImage:
-    samples = apply_orientation(samples, header.orientation)  # fastest with 4 channels
-    if header.component_count == 4:
-        return load_samples(Image.frombytes("CMYK", samples.shape[1::-1], samples.tobytes()))
-    code = cv2.COLOR_RGBA2RGB if header.component_count == 3 else cv2.COLOR_GRAY2RGB
-    return cast(RGBImage, cv2.cvtColor(samples, code))
+    def _decode_region(self, box: Box) -> RGBImage:
+        """Decode an upright `box` at full resolution, and no rows below it."""
+        x, y, width, height = map_to_stored_box(box, self._size, self._orientation)
+        # Chroma upsampling reads one more row.
+        samples = self._decode_rows(min(y + height + 4, self._size[1]), 1)
+        if samples is None:  # the same data was decoded before
+            raise MemoryError
+        return self._convert_to_upright_rgb(samples[y : y + height, x : x + width])
 
+    def _decode_rows(self, row_count: int, reduction: int) -> Samples | None:
+        """Decode the first stored rows, or return None if their data is missing or invalid."""
+        content = self.content
+        if row_count < self._size[1]:  # the decoder stops at the height in the frame header
+            view, offset = memoryview(content), self._frame_offset + 1
+            content = b"".join([view[:offset], row_count.to_bytes(2), view[offset + 2 :]])
+        mode, raw_mode = _MODES_BY_COMPONENT_COUNT[self._component_count]
+        width, height = -(-self._size[0] // reduction), -(-row_count // reduction)
+        # Decoding into an array avoids two copies, which Pillow makes while it holds the GIL.
+        samples = np.empty((height, width, len(mode)), np.uint8)
+        image = Image.frombuffer(mode, (width, height), samples, "raw", mode, 0, 1)
+        try:
+            image.frombytes(content, "jpeg", raw_mode, "", reduction)
+        except ValueError:
+            return None
+        return samples if image.readonly else np.asarray(image)  # Pillow may copy on write
 
-def _count_different_rows(a: Samples, b: Samples) -> int:
-    return int((a != b).any(axis=(1, 2)).sum())
-
-
-def _is_loss_negligible(content: bytes, header: JpegHeader, missing_row_count: int) -> bool:
-    if header.frame_marker in _PROGRESSIVE_MARKERS:  # a truncated final scan loses only one bit
-        refined_components = set(_FINAL_SCAN.findall(content, header.scan_offset))
-        return len(refined_components) >= header.component_count
-    height = header.size[1]
-    return missing_row_count <= min(max(_MAX_MISSING_ROWS, height // 50), height // 4)
+    def _convert_to_upright_rgb(self, samples: Samples) -> RGBImage:
+        samples = apply_orientation(samples, self._orientation)  # fastest with 4 channels
+        if self._component_count == 4:
+            return load_samples(Image.frombytes("CMYK", samples.shape[1::-1], samples.tobytes()))
+        code = cv2.COLOR_RGBA2RGB if self._component_count == 3 else cv2.COLOR_GRAY2RGB
+        return cast(RGBImage, cv2.cvtColor(samples, code))

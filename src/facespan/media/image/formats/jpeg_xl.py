@@ -1,8 +1,7 @@
 """JPEG XL decoding with libjxl, from the `jxl` extra."""
 
-import io
-
 from facespan.errors import MediaError, create_missing_extra_error
+from facespan.media.image.formats.base import ImageFile, StoredHeader
 from facespan.media.iso_boxes import read_box
 from facespan.media.pixels import Samples, check_image_size
 
@@ -11,39 +10,31 @@ _DIMENSION_BIT_COUNTS = 9, 13, 18, 30
 _ASPECT_RATIOS = (1, 1), (12, 10), (4, 3), (3, 2), (16, 9), (5, 4), (2, 1)
 
 
-def decode_jpeg_xl(content: bytes) -> Samples:
-    """Decode the first frame of a JPEG XL codestream or container.
+class JpegXlFile(ImageFile):
+    """A JPEG XL codestream or container."""
 
-    Parameters
-    ----------
-    content : bytes
-        The file content.
+    def decode(self) -> Samples:
+        """Return the upright samples of the first frame."""
+        try:
+            from imagecodecs import jpegxl_decode
+        except ImportError:
+            message = f"a JPEG XL file: {create_missing_extra_error('jxl')}"
+            raise MediaError(message, reason_code="missing_extra") from None
+        check_image_size(*_read_size(self.content))
+        samples: Samples = jpegxl_decode(self.content, index=0)
+        return samples
 
-    Returns
-    -------
-    Samples
-        The upright image.
-
-    Raises
-    ------
-    MediaError
-        If the extra is not installed, or the image exceeds `MAX_PIXELS`.
-    """
-    try:
-        from imagecodecs import jpegxl_decode
-    except ImportError:
-        message = f"a JPEG XL file: {create_missing_extra_error('jxl')}"
-        raise MediaError(message, reason_code="missing_extra") from None
-    check_image_size(*_read_size(content))
-    samples: Samples = jpegxl_decode(content, index=0)
-    return samples
+    def read_header(self) -> StoredHeader:
+        """Return the upright size, since imagecodecs exposes no metadata."""
+        height, width = self.decode().shape[:2]
+        return StoredHeader((width, height))
 
 
 def _read_size(content: bytes) -> tuple[int, int]:
     """Parse the width and height from the size header, which imagecodecs does not expose."""
     header = content[:32]
     if not header.startswith(_CODESTREAM_SIGNATURE):
-        header = read_box(io.BytesIO(content), {b"jxlc", b"jxlp"}, 32)
+        header = read_box(content, {b"jxlc", b"jxlp"}, 32)
     bits = int.from_bytes(header.partition(_CODESTREAM_SIGNATURE)[2], "little")
 
     def read_bits(count: int) -> int:

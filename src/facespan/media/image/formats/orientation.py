@@ -1,45 +1,51 @@
 """The orientation tag of EXIF and XMP metadata. Malformed metadata means upright."""
 
 import re
+import struct
 from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
 
 import cv2
-from PIL import ExifTags
 
-from facespan.media.image.formats.tiff_directories import read_directory
 from facespan.media.pixels import Samples
 from facespan.records import Box
 
 _TIFF_HEADER = re.compile(rb"II\*\0|MM\0\*")
 _XMP_ORIENTATION = re.compile(rb"""tiff:Orientation(?:=["']|>)([1-8])""")
+_ORIENTATION_TAG, _INTEGER_FORMATS = 274, {1: "B", 3: "H", 4: "I", 8: "h", 9: "i"}
 _FLIP_CODES = {2: 1, 3: -1, 4: 0, 6: 1, 7: -1, 8: 0}  # applied after the transposition of 5 to 8
 
 
 def read_orientation(metadata: Mapping[Any, Any]) -> int:
-    """Read the orientation from EXIF, or else from XMP.
-
-    Parameters
-    ----------
-    metadata : Mapping
-        Metadata blocks under the keys of Pillow's `Image.info`.
-
-    Returns
-    -------
-    int
-        The value of the tag, or 1 if there is none.
-    """
+    """Return the tag of EXIF, or else of XMP, or 1. `metadata` has the keys of `Image.info`."""
     exif, xmp = metadata.get("exif"), metadata.get("xmp")
     if not exif:  # ImageMagick stores EXIF in PNG as hexadecimal text after three header lines
         with suppress(ValueError):
             exif = bytes.fromhex(metadata.get("Raw profile type exif", "").split("\n", 3)[-1])
-    if isinstance(exif, bytes) and (header := _TIFF_HEADER.search(exif, 0, 32)):
-        tag = ExifTags.Base.Orientation
-        if orientation := read_directory(exif[header.start() :], {tag}).get_value(tag):
-            return orientation
+    if isinstance(exif, bytes) and (orientation := _find_exif_orientation(exif)):
+        return orientation
     match = _XMP_ORIENTATION.search(xmp) if isinstance(xmp, bytes) else None
     return int(match[1]) if match else 1
+
+
+def _find_exif_orientation(exif: bytes) -> int | None:
+    """Scan the first directory. Pillow's reader finds no tag in a truncated one, and warns."""
+    if header := _TIFF_HEADER.search(exif, 0, 32):
+        order = "<" if header[0].startswith(b"II") else ">"
+        with suppress(struct.error):
+            start = header.start() + struct.unpack_from(f"{order}I", exif, header.end())[0]
+            [entry_count] = struct.unpack_from(f"{order}H", exif, start)
+            for entry in range(start + 2, start + 2 + 12 * entry_count, 12):
+                tag, value_type = struct.unpack_from(f"{order}HH", exif, entry)
+                if tag == _ORIENTATION_TAG and (code := _INTEGER_FORMATS.get(value_type)):
+                    return int(struct.unpack_from(order + code, exif, entry + 8)[0])
+    return None
+
+
+def orient_size(size: tuple[int, int], orientation: int) -> tuple[int, int]:
+    """Convert a stored width and height to the upright ones, or the reverse."""
+    return size[::-1] if is_transposed(orientation) else size
 
 
 def is_transposed(orientation: int) -> bool:
@@ -56,7 +62,7 @@ def apply_orientation(samples: Samples, orientation: int) -> Samples:
 
 def map_to_stored_box(box: Box, stored_size: tuple[int, int], orientation: int) -> Box:
     """Return the upright `box` in an image of `stored_size` with the tag `orientation`."""
-    image_width, image_height = stored_size[::-1] if is_transposed(orientation) else stored_size
+    image_width, image_height = orient_size(stored_size, orientation)
     x, y, width, height = box
     if (flip_code := _FLIP_CODES.get(orientation)) in (1, -1):
         x = image_width - x - width

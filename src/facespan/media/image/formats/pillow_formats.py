@@ -1,50 +1,98 @@
 """Decoding with Pillow's plugins, and with OpenCV for the samples that Pillow cannot hold."""
 
 import io
+import re
+from collections.abc import Mapping
 from importlib import import_module
+from typing import Any, ClassVar
 
 import cv2
 import numpy as np
 from PIL import Image
 
+from facespan.media.image.formats.base import ImageFile, StoredHeader, list_xmp_packets
 from facespan.media.image.formats.orientation import apply_orientation, read_orientation
 from facespan.media.pixels import Samples, load_samples
 
+_EXIF_ITEM_TYPE = re.compile(rb"(?<=infe\x02.{7})Exif", re.DOTALL)
 _MAX_14_BIT_HIGH_BYTE = 64
 _FORMATS_WITH_16_BIT_COLOR = {"PNG", "TIFF", "PPM", "JPEG2000"}
 
 
-def open_with_plugin(plugin_name: str, content: bytes) -> Image.Image:
-    """Return `content` opened by `plugin_name`, without the pixel limit of `Image.open`."""
-    plugin = import_module(f"PIL.{plugin_name}ImagePlugin")
-    image: Image.Image = getattr(plugin, f"{plugin_name}ImageFile")(io.BytesIO(content))
-    return image
+class PillowFile(ImageFile):
+    """A file whose first frame is read by the Pillow plugin `plugin_name`."""
+
+    plugin_name: ClassVar[str]
+
+    def open_image(self) -> Image.Image:
+        """Open the file without the process-wide pixel limit of `Image.open`."""
+        plugin = import_module(f"PIL.{self.plugin_name}ImagePlugin")
+        file = io.BytesIO(self.content)
+        image: Image.Image = getattr(plugin, f"{self.plugin_name}ImageFile")(file)
+        return image
+
+    def read_metadata(self, image: Image.Image) -> Mapping[Any, Any]:
+        """Return the EXIF and XMP of the opened `image`, under the keys of `Image.info`."""
+        return image.info
+
+    def decode(self) -> Samples:
+        """Return the upright samples."""
+        image = self.open_image()
+        samples = load_full_depth(image, self.content)
+        return apply_orientation(samples, read_orientation(self.read_metadata(image)))
+
+    def read_header(self) -> StoredHeader:
+        """Return the header."""
+        metadata = self.read_metadata(image := self.open_image())
+        return StoredHeader(image.size, read_orientation(metadata), list_xmp_packets(metadata))
 
 
-def decode_with_plugin(plugin_name: str, content: bytes) -> Samples:
-    """Return the upright first frame of `content`, from the Pillow plugin `plugin_name`."""
-    image = open_with_plugin(plugin_name, content)
-    samples = load_full_depth(image, content)
-    return apply_orientation(samples, read_orientation(image.info))
+class AvifFile(PillowFile):
+    """An AVIF file. Pillow reports the rotation of its container as an EXIF orientation."""
+
+    plugin_name = "Avif"
+
+    def __init__(self, content: bytes) -> None:
+        # libavif refuses a file with malformed EXIF, but ignores an item of unknown type.
+        super().__init__(_EXIF_ITEM_TYPE.sub(b"skip", content, count=1))
+
+
+class BmpFile(PillowFile):
+    """A Windows bitmap."""
+
+    plugin_name = "Bmp"
+
+
+class GifFile(PillowFile):
+    """A GIF file."""
+
+    plugin_name = "Gif"
+
+
+class Jpeg2000File(PillowFile):
+    """A JPEG 2000 container or codestream."""
+
+    plugin_name = "Jpeg2K"
+
+
+class PpmFile(PillowFile):
+    """A PBM, PGM, PPM or PFM file."""
+
+    plugin_name = "Ppm"
+
+
+class WebpFile(PillowFile):
+    """A WebP file."""
+
+    plugin_name = "WebP"
 
 
 def load_full_depth(image: Image.Image, content: bytes) -> Samples:
-    """Decode an image without losing 10, 12 or 14 bits of color that are stored in 16.
+    """Decode `image`, and its `content` again if 10, 12 or 14 bits may be stored in 16.
 
     Pillow keeps only the high byte of a color sample, so such an image comes out nearly black.
-    For JPEG 2000 it rounds instead, and the brightest samples overflow to 0.
-
-    Parameters
-    ----------
-    image : Image.Image
-        The opened file.
-    content : bytes
-        The same file, which OpenCV decodes again if Pillow's result may have either fault.
-
-    Returns
-    -------
-    Samples
-        The samples. Only the orientation of a TIFF file is applied.
+    For JPEG 2000 it rounds instead, and the brightest samples overflow to 0. Only the orientation
+    of a TIFF file is applied.
     """
     samples = load_samples(image)
     if (

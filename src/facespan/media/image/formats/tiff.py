@@ -1,112 +1,128 @@
 """The pages of TIFF files, and the camera raw formats that use the TIFF container."""
 
 import io
-from collections.abc import Callable, Iterator
+import struct
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from functools import partial
 
 from PIL import ExifTags, Image
+from PIL.TiffImagePlugin import ImageFileDirectory_v2 as Directory
+from PIL.TiffImagePlugin import TiffImageFile
 
 from facespan.errors import LimitError, MediaError
-from facespan.media.image.formats.camera_raw import decode_camera_raw
-from facespan.media.image.formats.pillow_formats import (
-    decode_with_opencv,
-    load_full_depth,
-    open_with_plugin,
-)
-from facespan.media.image.formats.tiff_directories import (
-    Directory,
-    get_offset_format,
-    read_directory,
-)
+from facespan.media.image.formats.base import ImageFile, StoredHeader, list_xmp_packets
+from facespan.media.image.formats.camera_raw import CameraRawFile
+from facespan.media.image.formats.pillow_formats import decode_with_opencv, load_full_depth
 from facespan.media.limits import MAX_PAGES
 from facespan.media.pixels import Samples, check_image_size
 
 _Tag = ExifTags.Base
-_TAGS = {
-    *(_Tag.NewSubfileType, _Tag.SubfileType, _Tag.ImageWidth, _Tag.ImageLength, _Tag.SubIFDs),
-    *(_Tag.Compression, _Tag.PhotometricInterpretation),
-}
 _PREVIEW_OR_MASK_FLAGS, _PREVIEW_SUBFILE_TYPE = 0b101, 2
 _RAW_PHOTOMETRICS = {32803, 34892}  # color filter array, linear raw
 _RAW_COMPRESSIONS = {32767, 32769, 32770, 32772, 34713, 65000, 65535}  # specific to camera makers
+_MAX_SUBDIRECTORY_COUNT = 16
 
 
-def list_tiff_pages(content: bytes) -> list[Callable[[], Samples]]:
-    """List the pages of a TIFF file, without its previews and masks.
-
-    Parameters
-    ----------
-    content : bytes
-        The file content.
-
-    Returns
-    -------
-    list of callable
-        For each page, a function that decodes it upright. They must not be called concurrently.
-
-    Raises
-    ------
-    MediaError
-        If the file has no image or exceeds `MAX_PAGES`.
-    """
+def open_tiff(content: bytes) -> ImageFile:
+    """Return a camera raw file, or a TIFF file whose pages exclude its previews and masks."""
     chain = list(_iterate_chain(content))
     pages = []
     for directory in chain:
-        offsets = directory.tags.get(_Tag.SubIFDs, ())
-        family = [directory, *(read_directory(content, _TAGS, offset) for offset in offsets)]
+        offsets = _get_integers(directory, _Tag.SubIFDs)[:_MAX_SUBDIRECTORY_COUNT]
+        family = [directory, *(_read_directory(content, offset) for offset in offsets)]
         if any(map(_is_sensor_data, family)):
-            return [partial(decode_camera_raw, content)]
+            return CameraRawFile(content)
         pages += [member for member in family if _is_page(member)][:1]
-    if not pages and chain[0].get_value(_Tag.ImageWidth) and _Tag.SubIFDs not in chain[0].tags:
+    if not pages and _Tag.ImageWidth in chain[0] and _Tag.SubIFDs not in chain[0]:
         pages = chain[:1]  # a preview that was saved as a file
-    if chain[-1].offset >= len(content):
+    if chain[-1].offset is None:
         pages.append(chain[-1])  # decoding it reports the truncation
     if not pages:
         raise MediaError("the image is damaged or truncated: the TIFF file has no page")
-    file = io.BytesIO(content)
-    return [partial(_decode_page, file, page) for page in pages]
+    return _TiffFile(io.BytesIO(content), pages)
+
+
+class _TiffFile(ImageFile):
+    def __init__(self, file: io.BytesIO, pages: Sequence[Directory]) -> None:
+        self._file, self._pages = file, pages  # the pages share `file` to avoid a copy for each
+        self._size = (
+            _get_integer(pages[0], _Tag.ImageWidth),
+            _get_integer(pages[0], _Tag.ImageLength),
+        )
+
+    def decode(self) -> Samples:
+        width, height = self._size
+        if not width or not height:
+            raise MediaError("the image is damaged or truncated: the TIFF directory is missing")
+        check_image_size(width, height)
+        # With the header pointing at this page, no decoder parses the directories before it.
+        offset_format = _get_offset_format(self._file.getvalue())
+        self._file.seek(offset_format.size)
+        self._file.write(offset_format.pack(self._pages[0].offset))
+        content = self._file.getvalue()
+        # The TIFF plugin applies Pillow's process-wide pixel limit itself.
+        if width * height <= (Image.MAX_IMAGE_PIXELS or width * height):
+            with suppress(TypeError, SyntaxError):  # a mistyped tag, or samples that Pillow lacks
+                return load_full_depth(TiffImageFile(io.BytesIO(content)), content)
+        if (samples := decode_with_opencv(content)) is None:
+            raise MediaError(f"the TIFF page of {width}x{height} pixels is damaged or unsupported")
+        return samples
+
+    def list_pages(self) -> list[ImageFile]:
+        return [_TiffFile(self._file, [page]) for page in self._pages]
+
+    def read_header(self) -> StoredHeader:
+        packets = list_xmp_packets({"xmp": self._pages[0].get(_Tag.XMLPacket)})
+        return StoredHeader(self._size, _get_integer(self._pages[0], _Tag.Orientation), packets)
+
+
+def _get_offset_format(content: bytes) -> struct.Struct:
+    """Return the encoding of offsets in `content`. The first offset is stored at its `size`."""
+    byte_order = "<" if content[:2] == b"II" else ">"
+    return struct.Struct(byte_order + ("Q" if b"+" in content[2:4] else "I"))
+
+
+def _read_directory(content: bytes, offset: int) -> Directory:
+    """Read a directory. Past the end of `content`, it is empty and its `offset` is None."""
+    directory = Directory(content[: 2 * _get_offset_format(content).size])
+    if offset < len(content):
+        (file := io.BytesIO(content)).seek(offset)
+        directory.load(file)
+    return directory
 
 
 def _iterate_chain(content: bytes) -> Iterator[Directory]:
-    yield (directory := read_directory(content, _TAGS))
-    visited_offsets = {0, directory.offset}
-    while directory.tags and directory.next_offset not in visited_offsets:
+    offset_format, visited_offsets = _get_offset_format(content), {0}
+    [offset] = offset_format.unpack_from(content, offset_format.size)
+    while True:
+        visited_offsets.add(offset)
+        yield (directory := _read_directory(content, offset))
+        if not directory or (offset := directory.next) in visited_offsets:
+            return
         if len(visited_offsets) > MAX_PAGES:
             raise LimitError(f"TIFF page count exceeds the limit of {MAX_PAGES:,}")
-        visited_offsets.add(directory.next_offset)
-        yield (directory := read_directory(content, _TAGS, directory.next_offset))
+
+
+def _get_integers(directory: Directory, tag: int) -> list[int]:
+    values = directory.get(tag)
+    return [each for each in (values if type(values) is tuple else [values]) if type(each) is int]
+
+
+def _get_integer(directory: Directory, tag: int) -> int:
+    """Return the first value of `tag`, or 0 if it is absent or not an integer."""
+    return next(iter(_get_integers(directory, tag)), 0)
 
 
 def _is_sensor_data(directory: Directory) -> bool:
     return (
-        directory.get_value(_Tag.PhotometricInterpretation) in _RAW_PHOTOMETRICS
-        or directory.get_value(_Tag.Compression) in _RAW_COMPRESSIONS
+        _get_integer(directory, _Tag.PhotometricInterpretation) in _RAW_PHOTOMETRICS
+        or _get_integer(directory, _Tag.Compression) in _RAW_COMPRESSIONS
     )
 
 
 def _is_page(directory: Directory) -> bool:
     return (
-        _Tag.ImageWidth in directory.tags
-        and not directory.get_value(_Tag.NewSubfileType) & _PREVIEW_OR_MASK_FLAGS
-        and directory.get_value(_Tag.SubfileType) != _PREVIEW_SUBFILE_TYPE
+        _Tag.ImageWidth in directory
+        and not _get_integer(directory, _Tag.NewSubfileType) & _PREVIEW_OR_MASK_FLAGS
+        and _get_integer(directory, _Tag.SubfileType) != _PREVIEW_SUBFILE_TYPE
     )
-
-
-def _decode_page(file: io.BytesIO, page: Directory) -> Samples:
-    width, height = page.get_value(_Tag.ImageWidth), page.get_value(_Tag.ImageLength)
-    if not width or not height:
-        raise MediaError("the image is damaged or truncated: the TIFF directory is missing")
-    check_image_size(width, height)
-    # With the header pointing at this page, no decoder parses the directories before it.
-    offset_format = get_offset_format(file.getvalue())
-    file.seek(offset_format.size)
-    file.write(offset_format.pack(page.offset))
-    content = file.getvalue()
-    # The TIFF plugin applies Pillow's process-wide pixel limit itself.
-    if width * height <= (Image.MAX_IMAGE_PIXELS or width * height):
-        with suppress(TypeError, SyntaxError):  # a mistyped tag, or samples that Pillow lacks
-            return load_full_depth(open_with_plugin("Tiff", content), content)
-    if (samples := decode_with_opencv(content)) is None:
-        raise MediaError(f"the TIFF page of {width}x{height} pixels is damaged or unsupported")
-    return samples

@@ -1,0 +1,49 @@
+"""The interface of an image format."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+from facespan.media.image.reduced_image import ReducedImage, ReductionSelector
+from facespan.media.pixels import Samples, convert_to_rgb
+
+
+class StoredHeader(NamedTuple):
+    """The width and height before `orientation`, an unvalidated EXIF value, is applied."""
+
+    size: tuple[int, int]
+    orientation: int = 1
+    xmp_packets: Sequence[bytes] = ()
+
+
+class ImageFile(ABC):
+    """The content of a file in one format. Corrupt content can raise any exception type."""
+
+    def __init__(self, content: bytes) -> None:
+        self.content = content
+
+    @abstractmethod
+    def decode(self) -> Samples:
+        """Return the upright samples of the first page or frame."""
+
+    def decode_reduced(self, select_reduction: ReductionSelector) -> ReducedImage:
+        """Decode to RGB, at a lower resolution if the format makes that faster."""
+        return ReducedImage.from_pixels(convert_to_rgb(self.decode()))
+
+    def list_pages(self) -> Sequence["ImageFile"]:
+        """Return at least one page. The pages must not be decoded concurrently."""
+        return [self]
+
+    @abstractmethod
+    def read_header(self) -> StoredHeader:
+        """Return the header of the first page."""
+
+
+def list_xmp_packets(metadata: Mapping[Any, Any]) -> list[bytes]:
+    """Return the XMP of `metadata`, which has the keys of Pillow's `Image.info`."""
+    if profile := metadata.get("Raw profile type xmp"):  # ImageMagick's hexadecimal PNG text
+        with suppress(ValueError):
+            return [bytes.fromhex(profile.split("\n", 3)[-1])]
+    packet = metadata.get("xmp") or b""
+    return [packet.encode("latin-1") if isinstance(packet, str) else bytes(packet)]
