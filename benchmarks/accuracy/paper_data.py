@@ -24,7 +24,7 @@ def create_set_task(dataset, engine, splits=100, **options):
     """Return the arguments of `facespan.evaluate` for one image set task."""
     return {
         "folder": OUTPUT_DIRECTORY / f"{dataset}-sets",
-        "engine": OUTPUT_DIRECTORY / f"{engine}.toml",
+        "engine": engine if engine == "sface" else OUTPUT_DIRECTORY / f"{engine}.toml",
         "cropped": not dataset.startswith("cfp"),
         "protocols": "sets",
         "enroll": "enroll",
@@ -42,8 +42,8 @@ SET_TASKS = {
     "Pointing'04, AST": create_set_task("pointing", "ast"),
     "Pointing'04, plain, series swapped": create_set_task("pointing-swapped", "plain"),
     "CFP, plain": create_set_task("cfp-frontal", "yunet-plain", 10),
+    "CFP, SFace": create_set_task("cfp", "sface", 10),
     "CFP, MobileFaceNet": create_set_task("cfp", "models/mobilefacenet", 10),
-    "CFP, MobileFace": create_set_task("cfp", "models/mobileface", 10),
 }
 
 

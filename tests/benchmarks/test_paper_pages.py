@@ -74,11 +74,8 @@ def test_neural_engine_commands_recognize_most_probes(small_directory, run_cli, 
     monkeypatch.chdir(small_directory)
     pairs = Path("paper-data/lfw-pairs.txt").read_text("utf-8").splitlines()[1::150]
     Path("pairs.txt").write_text("\n".join(pairs), "utf-8")
-    export, *commands = read_reduced_script("neural-engine", "sh").splitlines()
-    engine = export.removeprefix("export FACESPAN_ENGINE=")
-    monkeypatch.setenv("FACESPAN_ENGINE", engine)
-    for command in commands:
-        command = command.replace("$FACESPAN_ENGINE", engine).replace("paper-data/lfw-", "")
+    for command in read_reduced_script("neural-engine", "sh").splitlines():
+        command = command.replace("paper-data/lfw-", "")
         code, output, _ = run_cli(*shlex.split(command)[1:])
         assert code == 0
         assert float(re.search(r"^(?:Rank 1|Accuracy) +([\d.]+)%", output, re.M)[1]) >= 85
