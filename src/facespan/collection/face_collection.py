@@ -126,6 +126,7 @@ class FaceCollection:
             if labels:
                 self._store.labels.delete_labeled_faces(None)
                 self._store.delete_unused_people()
+                self._store.xmp.delete_former_names()
 
     def clear_temporary_files(self) -> None:
         """Erase the indexed files that have an expiry time, with their faces.

@@ -32,11 +32,14 @@ class ReviewResult(NamedTuple):
         The timestamped boxes of each track, if the faces were stored.
     file_id : int or None
         The ID of the indexed file; None if it was not stored.
+    face_ids : frozenset of int
+        The stored faces of the file, which omit those that were erased from it earlier.
     """
 
     sightings: list[Sighting]
     trajectories: dict[int, tuple[tuple[float, Box], ...]]
     file_id: int | None
+    face_ids: frozenset[int] = frozenset()
 
 
 class ReviewService:
@@ -89,17 +92,24 @@ class ReviewService:
         if not (identified := [*chain(*source_identifier.identify_files([source], progress))]):
             return None
         [(result, _, sightings)] = identified
-        trajectories = {
-            template.track: template.trajectory
-            for template in result.templates
-            if template.track is not None and template.trajectory
-        }
         digest = result.digest
         if result.error and result.templates and isinstance(keep, timedelta):
             digest = cache.save_partial_result(source_identifier.extractor.analyzer, result, keep)
         files = self._store.collection.find_files([digest], cropped) if keep else []
-        file_id = next((file.id for file in files if not file.has_erased_faces), None)
-        return ReviewResult(sightings, trajectories, file_id)
+        if not files:
+            return ReviewResult(sightings, {}, None)
+        faces = self._store.collection.list_faces([files[0].id])
+        if not faces:  # any face that was detected is an erased one
+            sightings = [row for row in sightings if not row.box]
+        tracks = {face.template.track for face in faces}
+        trajectories = {
+            template.track: template.trajectory
+            for template in result.templates
+            if template.track is not None and template.track in tracks and template.trajectory
+        }
+        return ReviewResult(
+            sightings, trajectories, files[0].id, frozenset(face.id for face in faces)
+        )
 
     def identify_batch(
         self, sources: Sequence[Source], *, cropped: bool, stranger_rate: float
@@ -237,20 +247,9 @@ class ReviewService:
         with self._store.write_transaction():
             self._store.collection.delete_temporary_files([file_id])
 
-    def filter_existing_files(self, file_ids: Collection[int]) -> set[int]:
-        """Select the indexed files that have not expired and have no erased faces.
-
-        Parameters
-        ----------
-        file_ids : collection of int
-            Values of `IndexedFile.id`.
-
-        Returns
-        -------
-        set of int
-            A subset of `file_ids`.
-        """
-        return self._store.collection.filter_intact_files(file_ids)
+    def list_face_ids(self, file_ids: Collection[int]) -> dict[int, set[int]]:
+        """Return the face IDs of each of `file_ids` that exists and has not expired."""
+        return self._store.collection.list_face_ids(file_ids)
 
     def enroll_face(self, name: str, face_id: int, *, force: bool = False) -> EnrollmentResult:
         """Label one indexed face or track, unless enrollment refuses it as another person.

@@ -272,18 +272,19 @@ class JobManager:
             if job.expires and job.expires <= time.time():
                 self.delete_job(job)
         done_jobs = [job for job in jobs if job.state == "done"]
-        existing_file_ids = self._gallery.review.filter_existing_files(
+        face_ids = self._gallery.review.list_face_ids(
             {job.result.file_id for job in done_jobs if job.result.file_id}
         )
         existing_person_ids = self._gallery.names(
             {person_id for job in done_jobs for person_id in job.person_ids.values()}
         ).keys()
         for job in done_jobs:
-            file_id = job.result.file_id
-            matched_ids = {job.person_ids.get(row.name) for row in job.result.sightings if row.name}
-            if not (
-                file_id in existing_file_ids if file_id else matched_ids <= existing_person_ids
-            ):
+            if file_id := job.result.file_id:
+                is_current = file_id in face_ids and job.result.face_ids <= face_ids[file_id]
+            else:
+                names = {row.name for row in job.result.sightings if row.name}
+                is_current = {*map(job.person_ids.get, names)} <= existing_person_ids
+            if not is_current:
                 self.delete_job(job)
 
     def _run_job(self, job: Job) -> None:

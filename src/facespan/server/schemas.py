@@ -282,12 +282,16 @@ class FaceLabels(ResponseBody):
 
 @dataclass
 class Removal(ResponseBody):
-    """What erasing a person erases: samples, labels, and indexed faces in a number of files."""
+    """What erasing a person erases: samples, labels, and indexed faces in a number of files.
+
+    The `uncertain` matches remain as unknown faces.
+    """
 
     samples: int
     labels: int
     faces: int
     files: int
+    uncertain: list[Sighting]
 
 
 @dataclass

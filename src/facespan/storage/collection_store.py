@@ -162,10 +162,16 @@ class CollectionStore:
             if cropped in (None, bool(flag))
         ]
 
-    def filter_intact_files(self, file_ids: Collection[int]) -> set[int]:
-        """Return the subset of `file_ids` that exists, is unexpired and has all its faces."""
-        query = f"SELECT id FROM kept_files WHERE {NOT_EXPIRED} AND NOT erased"
-        return {file_id for (file_id,) in self._select_rows(query, "id", file_ids, "id")}
+    def list_face_ids(self, file_ids: Collection[int]) -> dict[int, set[int]]:
+        """Return the face IDs of each of `file_ids` that exists and is unexpired."""
+        query = (
+            "SELECT kept_files.id, kept_faces.id FROM kept_files"
+            f" LEFT JOIN kept_faces ON kept_file = kept_files.id WHERE {NOT_EXPIRED}"
+        )
+        face_ids: dict[int, set[int]] = {}
+        for file_id, face_id in self._select_rows(query, "kept_files.id", file_ids, "1"):
+            face_ids.setdefault(file_id, set()).update([face_id] if face_id else [])
+        return face_ids
 
     def list_faces(self, file_ids: Collection[int] | None = None) -> list[IndexedFaceRecord]:
         """Return the faces of `file_ids`, or all, by file ID and then in extraction order."""

@@ -18,6 +18,7 @@ from facespan.cli.console import (
     print_message,
     report_failures,
     report_skipped_files,
+    report_slow_erasure,
 )
 from facespan.cli.rows import (
     CLUSTER_FACE_COLUMNS,
@@ -109,7 +110,8 @@ def manage_indexed_files(
             description = f"the indexed faces of {format_count(len(files), 'file')}"
             description += " and all labels" if labels else ""
             confirm_or_exit(f"Erase {description}?", yes)
-            gallery.kept.clear(labels=labels)
+            with report_slow_erasure():
+                gallery.kept.clear(labels=labels)
             print_message(f"Erased {description}.")
         else:
             rows = [serialize_indexed_file(file) for file in files]

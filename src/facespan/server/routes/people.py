@@ -17,6 +17,8 @@ from facespan.server.service import ServiceDependency
 
 router = APIRouter(tags=["people"])
 
+_KeepFaces = Annotated[bool, Query(description="Keep all indexed faces, as unknown faces.")]
+
 
 @router.post(
     "/v1/enroll",
@@ -78,9 +80,11 @@ def rename_person(
 @router.delete(
     "/v1/people/{person}", operation_id="remove", status_code=204, responses=declare_errors(404)
 )
-def remove_person(service: ServiceDependency, person_id: PersonId) -> None:
-    """Erase a person, with their labels and indexed faces, and the jobs that show them."""
-    service.gallery.remove(_get_person_name(service.gallery, person_id))
+def remove_person(
+    service: ServiceDependency, person_id: PersonId, keep_faces: _KeepFaces = False
+) -> None:
+    """Erase a person, their labels, the faces that certainly show them and the jobs of those."""
+    service.gallery.remove(_get_person_name(service.gallery, person_id), keep_faces=keep_faces)
     service.jobs.delete_stale_jobs()
 
 
@@ -90,10 +94,16 @@ def remove_person(service: ServiceDependency, person_id: PersonId) -> None:
     response_model=schemas.Removal,
     responses=declare_errors(404),
 )
-def count_removal(service: ServiceDependency, person_id: PersonId) -> JSONResponse:
-    """Count what erasing a person would erase."""
-    counts = service.gallery.count_removal(_get_person_name(service.gallery, person_id))
-    return JSONResponse(schemas.Removal(counts.samples, counts.labels, counts.faces, counts.files))
+def count_removal(
+    service: ServiceDependency, person_id: PersonId, keep_faces: _KeepFaces = False
+) -> JSONResponse:
+    """Count what erasing a person would erase, and list the uncertain matches that would remain."""
+    name = _get_person_name(service.gallery, person_id)
+    counts = service.gallery.count_removal(name, keep_faces=keep_faces)
+    uncertain = [*map(schemas.Sighting.from_record, counts.uncertain)]
+    return JSONResponse(
+        schemas.Removal(counts.samples, counts.labels, counts.faces, counts.files, uncertain)
+    )
 
 
 @router.get(
@@ -155,7 +165,7 @@ def move_sample(
     responses=declare_errors(404),
 )
 def remove_sample(service: ServiceDependency, person_id: PersonId, sample_id: SampleId) -> None:
-    """Erase one sample. Erasing a person's last sample also erases the person."""
+    """Erase one sample, and a person who has no other sample or label. Indexed faces remain."""
     service.gallery.remove(_get_person_name(service.gallery, person_id), sample=sample_id)
     service.jobs.delete_stale_jobs()
 

@@ -7,7 +7,7 @@ import { createNameInput, findPersonByName, normalizeName } from "./people-store
 let pendingAction = Promise.resolve();
 
 /** A request cannot be recalled, so the dialog stays open until `onConfirm` has finished. */
-function showDialog(title, content, button, onConfirm) {
+export function showDialog(title, content, button, onConfirm) {
   const errorElement = createElement("p.error-text", { role: "alert" });
   const cancelButton = createElement("button", { onclick: () => dialog.close() }, "Cancel");
   const dialog = createElement("dialog", { "aria-labelledby": "question", oncancel: (event) => dialog.ariaBusy && event.preventDefault() },

@@ -1,11 +1,14 @@
 // Dialogs that rename, merge and remove a person.
 
-import { getJson, sendRequest } from "./api.js";
+import { buildPath, getJson, sendRequest } from "./api.js";
 import { clearUndoHistory, commitChange, requestRefresh } from "./changes.js";
-import { showConfirmDialog, showNameDialog } from "./dialogs.js";
-import { formatCount } from "./format.js";
+import { showDialog, showNameDialog } from "./dialogs.js";
+import { createElement } from "./dom.js";
+import { formatCount, formatFaceSource } from "./format.js";
+import { createLazyImage } from "./images.js";
 import { showToast } from "./notices.js";
 
+const MAX_UNCERTAIN_FACES = 18;
 const describeMerge = (other) => ["Merge", `${other.name} gets these samples and labels. It cannot be undone.`];
 const patchPerson = (id, body) => sendRequest("PATCH", `people/${id}`, { body });
 
@@ -42,12 +45,33 @@ export async function showMergeDialog(person) {
   if (isDone) requestRefresh();
 }
 
+function createUncertainList(name, faces) {
+  const images = faces.slice(0, MAX_UNCERTAIN_FACES).map((face) => createLazyImage(`faces/${face.face_id}/crop`, formatFaceSource(face)));
+  return createElement("div", {},
+    createElement("p.muted", {}, `${formatCount(faces.length, "uncertain match", "uncertain matches")} may be someone else, and will stay as unknown.`
+      + ` To erase such a face too, confirm it as ${name} first.`),
+    createElement("div.uncertain-faces", {}, images));
+}
+
 export async function showRemovePersonDialog({ id, name }) {
-  const { samples, labels, faces, files } = await getJson(`people/${id}/removal`);
-  const text = `This erases ${formatCount(samples, "sample")}, ${formatCount(labels, "label")} and ${formatCount(faces, "face")} in ${formatCount(files, "file")},`
-    + " and the previews of those files. Your files and other people's faces stay. It cannot be undone.";
-  const isDone = await showConfirmDialog(`Remove ${name}?`, text, "Remove", async () => {
-    await sendRequest("DELETE", `people/${id}`);
+  const { samples, labels, faces, files, uncertain } = await getJson(`people/${id}/removal`);
+  const summary = createElement("p.muted");
+  const uncertainList = uncertain.length > 0 && createUncertainList(name, uncertain);
+  const keepFaces = createElement("input", { type: "checkbox", onchange: updateSummary });
+  function updateSummary() {
+    const [sampleCount, labelCount] = [formatCount(samples, "sample"), formatCount(labels, "label")];
+    summary.textContent = keepFaces.checked
+      ? `This erases ${sampleCount} and ${labelCount}. All indexed faces stay. It cannot be undone.`
+      : `This erases ${sampleCount}, ${labelCount} and ${formatCount(faces, "face")} in ${formatCount(files, "file")},`
+        + " and the previews of those files. Your files and other people's faces stay. It cannot be undone.";
+    if (uncertainList) uncertainList.hidden = keepFaces.checked;
+  }
+  updateSummary();
+  const content = createElement("div.choices", {}, summary, uncertainList,
+    faces > 0 && createElement("label.check", {}, keepFaces, "Keep the indexed faces as unknown"));
+  const button = createElement("button.danger.solid", { type: "submit" }, "Remove");
+  const isDone = await showDialog(`Remove ${name}?`, content, button, async () => {
+    await sendRequest("DELETE", buildPath(`people/${id}`, { keep_faces: keepFaces.checked }));
     clearUndoHistory();
     showToast(`Removed ${name}.`);
   });
