@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from numbers import Real
 
+from facespan.analysis import panorama
 from facespan.analysis.box_landmarks import BoxInput, locate_faces
 from facespan.analysis.crops import MAX_CROP_FACE_SIZE, crop_face
 from facespan.analysis.quality import assess_quality
@@ -32,7 +33,8 @@ from facespan.media.limits import MAX_FACES
 from facespan.media.pixels import ChannelOrder
 from facespan.media.sources.discovery import is_single_input
 from facespan.media.sources.source import Input, Source
-from facespan.records import AnalyzedFace, FaceDetection
+from facespan.memory_errors import translate_memory_errors
+from facespan.records import AnalyzedFace, Box, FaceDetection
 from facespan.templates import FaceObservation
 
 
@@ -123,8 +125,10 @@ class FaceAnalyzer:
             If `image` has an unsupported type, or `channel_order` is invalid.
         """
         content = _get_still_content(Source.from_input(image, 0, channel_order))
-        return self.search_page(self.list_pages(content)[0]())
+        page = self.list_pages(content)[0]()
+        return [replace(face, box=_get_reported_box(page, face)) for face in self.search_page(page)]
 
+    @translate_memory_errors()
     def analyze_image(
         self,
         image: Input | Source,
@@ -163,11 +167,11 @@ class FaceAnalyzer:
         for number, decode_page in enumerate(pages if boxes is None else pages[:1], 1):
             if boxes is None:
                 page = decode_page()
-                located = [(face.box, face) for face in self.search_page(page)]
+                located = [(_get_reported_box(page, face), face) for face in self.search_page(page)]
             else:
                 page = ReducedImage.from_pixels(read_image(content))
                 located = locate_faces(self.engine.detector, page.pixels, boxes)
-            pairs = select_face_pixels(page, [face for _, face in located], MIN_EMBEDDED_SIZE)
+            pairs = _select_pixels(page, [face for _, face in located], MIN_EMBEDDED_SIZE)
             crops, observations = self._align_and_embed(pairs)
             results += [
                 AnalyzedFace(
@@ -237,85 +241,44 @@ class FaceAnalyzer:
         return results
 
     def list_pages(self, content: ImageInput) -> list[ReducedPageDecoder]:
-        """List decoders for the pages of an image, at the resolution that `search_page` needs.
-
-        Parameters
-        ----------
-        content : ImageInput
-            An encoded or decoded image.
-
-        Returns
-        -------
-        list of ReducedPageDecoder
-            One decoder for each page.
-
-        Raises
-        ------
-        MediaError
-            If the image cannot be read.
-        """
+        """List decoders for the pages of an image, at the resolution that `search_page` needs."""
         return list_reduced_pages(
             content, partial(select_reduction, min_face_size=self.min_face_size)
         )
 
+    @translate_memory_errors()
     def search_page(self, page: ReducedImage) -> list[FaceDetection]:
-        """Run `detect_faces` on a decoded page.
+        """Detect the faces of a decoded page, from left to right, in pixels of the original.
 
-        Parameters
-        ----------
-        page : ReducedImage
-            The result of a decoder from `list_pages`.
-
-        Returns
-        -------
-        list of FaceDetection
-            The faces from left to right, in pixels of the original.
-
-        Raises
-        ------
-        LimitError
-            If the face count exceeds `MAX_FACES`.
+        The box of a face on the seam of a 360-degree photo extends past an edge.
         """
-        detector = self.engine.detector
-        if self.cropped:
-            faces = [detector.estimate_landmarks(page.pixels)]
-        else:
-            faces = detector.detect_faces(
-                page.pixels, min_face_size=self.min_face_size, reduction=page.reduction
-            )
-        faces = [map_to_original(page, face) for face in faces]
+        faces = self._detect_in_page(page)
+        if not self.cropped and panorama.has_seam(page.pixels):
+            wrapped_faces = [
+                panorama.move_face(face, box.x)
+                for face in self._detect_in_page(panorama.center_seam(page))
+                if (box := panorama.wrap_box(page, face.box))
+            ]
+            boxes, width = [face.box for face in wrapped_faces], page.size[0]
+            faces = [face for face in faces if not panorama.is_partial_face(face.box, boxes, width)]
+            faces += wrapped_faces
         faces = [face for face in faces if min(face.box[2:]) >= self.min_face_size]
         if len(faces) > MAX_FACES:
             raise LimitError(f"face count {len(faces)} exceeds the limit of {MAX_FACES}")
         return sorted(faces, key=lambda face: face.box)
 
+    @translate_memory_errors()
     def embed_pages(
         self, pages: Sequence[tuple[ReducedImage, Sequence[FaceDetection]]], is_reference: bool
     ) -> list[FaceObservation]:
-        """Run `embed_faces` on the results of `search_page`.
-
-        Parameters
-        ----------
-        pages : sequence of (ReducedImage, sequence of FaceDetection)
-            Each page with the faces to embed.
-        is_reference : bool
-            Whether the faces may be enrolled. If so, they get all the pixels that a crop can hold.
-
-        Returns
-        -------
-        list of FaceObservation
-            One observation for each face, in order, with its box and size in original pixels.
-        """
+        """Embed the results of `search_page`. A reference gets all the pixels that a crop holds."""
         min_size = MAX_CROP_FACE_SIZE if is_reference else MIN_EMBEDDED_SIZE
-        pairs = [pair for page in pages for pair in select_face_pixels(*page, min_size)]
-        boxes = [face.box for _, faces in pages for face in faces]
+        pairs = [pair for page in pages for pair in _select_pixels(*page, min_size)]
+        boxes = [_get_reported_box(page, face) for page, faces in pages for face in faces]
+        sizes = [min(face.box[2:]) for _, faces in pages for face in faces]
         return [
-            observation
-            if observation.box == box
-            else replace(
-                observation, box=box, quality=replace(observation.quality, size=min(box[2:]))
-            )
-            for box, observation in zip(boxes, self.embed_faces(pairs), strict=True)
+            replace(observation, box=box, quality=replace(observation.quality, size=size))
+            for box, size, observation in zip(boxes, sizes, self.embed_faces(pairs), strict=True)
         ]
 
     def embed_faces(
@@ -336,6 +299,16 @@ class FaceAnalyzer:
             One observation for each entry of `faces`, in the same order.
         """
         return self._align_and_embed(faces, timestamp)[1]
+
+    def _detect_in_page(self, page: ReducedImage) -> list[FaceDetection]:
+        detector = self.engine.detector
+        if self.cropped:
+            faces = [detector.estimate_landmarks(page.pixels)]
+        else:
+            faces = detector.detect_faces(
+                page.pixels, min_face_size=self.min_face_size, reduction=page.reduction
+            )
+        return [map_to_original(page, face) for face in faces]
 
     def _align_and_embed(
         self, faces: Sequence[tuple[RGBImage, FaceDetection]], timestamp: float | None = None
@@ -358,6 +331,24 @@ class FaceAnalyzer:
                 faces, aligned_faces, embeddings, collapses, strict=True
             )
         ]
+
+
+def _get_reported_box(page: ReducedImage, face: FaceDetection) -> Box:
+    return panorama.split_box(face.box, page.size[0])[0]
+
+
+def _select_pixels(
+    page: ReducedImage, faces: Sequence[FaceDetection], min_size: int
+) -> list[tuple[RGBImage, FaceDetection]]:
+    """Apply `select_face_pixels`, with both parts of each face on a seam joined."""
+    width, seam_x = page.size[0], panorama.get_seam_x(page)
+    inner_faces = [face for face in faces if not panorama.is_wrapped(face.box, width)]
+    pairs = dict(zip(inner_faces, select_face_pixels(page, inner_faces, min_size), strict=True))
+    if wrapped_faces := [face for face in faces if face not in pairs]:
+        moved = [panorama.move_face(face, (face.box.x + seam_x) % width) for face in wrapped_faces]
+        joined = select_face_pixels(panorama.center_seam(page), moved, min_size)
+        pairs.update(zip(wrapped_faces, joined, strict=True))
+    return [pairs[face] for face in faces]
 
 
 def _get_still_content(source: Source) -> ImageInput:

@@ -45,7 +45,7 @@ def plan_masks(
         for face in hidden:
             frame_masks = masks[face.frame_index]
             boxes = frame_masks.certain if face.is_confident else frame_masks.uncertain
-            boxes.append(_enlarge_box(face.box))
+            boxes += [_enlarge_box(box) for box in (face.box, face.wrapped_box) if box]
         # A weak box may cover only part of the face, so it does not interrupt a confident hold.
         confident = [face for face in hidden if face.is_confident]
         held = {*_hold_boxes(confident, frames, shot, HOLD_SECONDS)}

@@ -6,8 +6,10 @@ from typing import Literal
 
 import numpy as np
 
+from facespan.analysis import panorama
 from facespan.analysis.analyzer import FaceAnalyzer
 from facespan.array_types import FloatArray, RGBImage
+from facespan.media.image.reduced_image import ReducedImage
 from facespan.records import Box, FaceDetection
 from facespan.templates import FaceObservation
 
@@ -26,7 +28,8 @@ class ScannedFace:
 
     `observation` is None if identities are not needed, or the detection is too small or weak. A
     reliable face is sharp and frontal enough for a low score to exclude a person. A "verified" face
-    is also cleared of uncertain masks; an "unmasked" one only has no mask of its own.
+    is also cleared of uncertain masks; an "unmasked" one only has no mask of its own. `wrapped_box`
+    is the other part of a face on the seam of a 360-degree image.
     """
 
     frame_index: int
@@ -38,6 +41,7 @@ class ScannedFace:
     score: float = 0.0
     is_labeled: bool = False
     state: Literal["hidden", "verified", "unmasked"] = "hidden"
+    wrapped_box: Box | None = None
 
     @property
     def is_confident(self) -> bool:
@@ -64,6 +68,25 @@ def scan_image(
     analyzer: FaceAnalyzer, image: RGBImage, frame_index: int, *, embed: bool
 ) -> list[ScannedFace]:
     """Detect everything that may be a face. `embed` applies to those with reliable landmarks."""
+    faces = _scan_pixels(analyzer, image, frame_index, embed)
+    if not panorama.has_seam(image):
+        return faces
+    page, width = ReducedImage.from_pixels(image), image.shape[1]
+    wrapped_faces = {
+        box: face
+        for face in _scan_pixels(analyzer, panorama.center_seam(page).pixels, frame_index, embed)
+        if (box := panorama.wrap_box(page, face.box))
+    }
+    boxes = [box for box, face in wrapped_faces.items() if face.is_confident]
+    for box, face in wrapped_faces.items():
+        face.box, face.wrapped_box = panorama.split_box(box, width)
+    faces = [face for face in faces if not panorama.is_partial_face(face.box, boxes, width)]
+    return [*faces, *wrapped_faces.values()]
+
+
+def _scan_pixels(
+    analyzer: FaceAnalyzer, image: RGBImage, frame_index: int, embed: bool
+) -> list[ScannedFace]:
     detector = analyzer.engine.detector
     faces = [
         ScannedFace(frame_index, detection.box, detection.confidence)
