@@ -81,7 +81,8 @@ def synchronize_collection(
         counts["unchanged"] -= is_changed
         if result.error:
             failures.append(EnrollmentFailure.from_error(source.file, result.error, source.index))
-            if is_changed and result.digest:  # the stored faces are those of other content
+            # The stored faces are those of other content, but a later run may relink their labels.
+            if is_changed and result.digest and not isinstance(result.error, MemoryError):
                 replaced_paths.append(pending[source])
         elif is_changed or not record:
             counts["updated" if record else "added"] += 1

@@ -21,13 +21,14 @@ from facespan.concurrency import (
     merge_streams,
     parallel_map_batches,
 )
-from facespan.errors import LimitError, MediaError
+from facespan.errors import MediaError
 from facespan.extraction.partitioning import partition_sources
 from facespan.extraction.worker_pool import WorkerPool
 from facespan.media.image.decoding import ReducedPageDecoder
 from facespan.media.image.reduced_image import ReducedImage
 from facespan.media.sources.directory_scan import IMAGE_SUFFIXES
 from facespan.media.sources.source import Source
+from facespan.memory_errors import translate_memory_errors
 from facespan.records import FaceDetection
 from facespan.templates import FaceTemplate
 from facespan.tracking import TrackerConfig
@@ -213,13 +214,16 @@ class TemplateExtractor:
                 faces_by_source[source], positions[source] = self._select_faces(
                     self.analyzer.search_page(image), image
                 )
-            except LimitError as error:
+            except MediaError as error:
                 results[source] = ExtractionResult(source, error=error)
         pages = [
             (images[source], [face for face, _ in selected])
             for source, selected in faces_by_source.items()
         ]
-        observations = iter(self.analyzer.embed_pages(pages, self.face_selection == "primary"))
+        try:
+            observations = iter(self.analyzer.embed_pages(pages, self.face_selection == "primary"))
+        except MediaError as error:
+            return {source: ExtractionResult(source, error=error) for source in images} | results
         for source, selected in faces_by_source.items():
             results[source] = ExtractionResult(
                 source,
@@ -261,8 +265,9 @@ class TemplateExtractor:
     ) -> ExtractionResult:
         tracks, error = [], None
         try:
-            for track in self._track_faces(self._read_frames(source, video_progress, stop)):
-                tracks.append(track)  # incrementally, to retain them after a decoding error
+            with translate_memory_errors():
+                for track in self._track_faces(self._read_frames(source, video_progress, stop)):
+                    tracks.append(track)  # incrementally, to retain them after a decoding error
         except MediaError as failure:
             error = failure
         return ExtractionResult(source, tuple(sorted(tracks, key=attrgetter("track"))), error)

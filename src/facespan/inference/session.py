@@ -12,6 +12,7 @@ from facespan.array_types import FloatArray, RGBImage
 from facespan.errors import EngineError
 from facespan.inference.cache import load_or_build
 from facespan.inference.model_files import ResolvedModel
+from facespan.memory_errors import check_memory_error
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # read once, at the first import
 import onnxruntime
@@ -53,6 +54,7 @@ class Network:
             with self._lock:
                 self._session = open_session(graph, provider)
         except Exception as error:  # neither onnx nor ONNX Runtime has a base class for its errors
+            check_memory_error(error)
             raise EngineError(f"cannot use {model.section}.file, {model.path}: {error}") from error
         if provider not in self._session.get_providers():
             raise EngineError(f"ONNX Runtime could not initialize the provider {provider}")
@@ -64,6 +66,8 @@ class Network:
             with self._lock:
                 output: FloatArray = self._session.run([OUTPUT_NAME], {INPUT_NAME: pixels})[0]
         except Exception as error:
+            if self._provider == CPU_PROVIDER:  # another provider may lack the memory of its device
+                check_memory_error(error)
             raise EngineError(f"{self._provider} failed to run a network: {error}") from error
         return output
 

@@ -18,6 +18,7 @@ from facespan.errors import (
     LimitError,
     MediaError,
     NotFoundError,
+    OutOfMemoryError,
     UsageError,
 )
 from facespan.server.responses import JSONResponse
@@ -76,6 +77,8 @@ def translate_error(error: Exception) -> tuple[int, Failure]:
         case RequestValidationError():
             messages = dict.fromkeys(map(_format_validation_error, error.errors()[:5]))
             return 422, Failure("; ".join(messages), UsageError.reason_code)
+        case MemoryError():
+            return 503, Failure("the server is out of memory", OutOfMemoryError.reason_code)
         case LimitError():
             return 413, Failure(str(error), error.reason_code)
         case NotFoundError():

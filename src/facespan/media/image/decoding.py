@@ -17,7 +17,7 @@ from facespan.media.image.formats import open_content
 from facespan.media.image.formats.base import ImageFile
 from facespan.media.image.formats.orientation import apply_orientation
 from facespan.media.image.reduced_image import ReducedImage, ReductionSelector
-from facespan.media.limits import MAX_IMAGE_BYTES
+from facespan.media.limits import DECODER_BYTES, MAX_IMAGE_BYTES
 from facespan.media.pixels import Samples, check_image_size, convert_to_rgb, load_samples
 from facespan.memory_errors import check_memory_error
 
@@ -102,10 +102,10 @@ def translate_decoder_errors(page: ImageFile | None = None) -> Iterator[None]:
 
 
 def _estimate_decoder_bytes(page: ImageFile) -> int:
-    with suppress(Exception):  # the header may be what is damaged
+    with suppress(Exception):  # some decoders allocate the picture to read its header
         width, height = page.read_header().size
         return width * height * _DECODER_BYTES_PER_PIXEL
-    return 0
+    return DECODER_BYTES
 
 
 def _decode_page(page: ImageFile, select_reduction: ReductionSelector) -> ReducedImage:

@@ -159,14 +159,14 @@ class Source:
             A copy whose content is bytes, or this source if it is not a readable file of that size.
         """
         if isinstance(self.content, Path) and 0 < self.get_byte_count() <= max_bytes:
-            with suppress(OSError):
+            with suppress(OSError, MemoryError):
                 return replace(self, content=self.content.read_bytes())
         return self
 
     def preload_image(self) -> "Source":
         """Return the source with an image file in memory, so that the file is read only once."""
         if isinstance(self.content, Path) and self.get_byte_count() <= _MAX_PRELOAD_BYTES:
-            with suppress(MediaError), _open_regular_file(self.content) as file:
+            with suppress(MediaError, MemoryError), _open_regular_file(self.content) as file:
                 if IMAGE_SIGNATURE.match(file.read(_HEADER_BYTES)):
                     file.seek(0)
                     return replace(self, content=file.read())

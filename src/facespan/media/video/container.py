@@ -15,7 +15,9 @@ from av.container import InputContainer
 from av.stream import Disposition
 
 from facespan.errors import MediaError
+from facespan.media.limits import DECODER_BYTES
 from facespan.media.video.frames import MAX_FRAME_PIXELS, check_frame_size
+from facespan.memory_errors import check_memory_error
 
 # Self-contained formats only. Playlists and scripts could reference other files.
 _FORMATS = (
@@ -68,7 +70,8 @@ def probe_video(file: BinaryIO, *, include_audio: bool = False) -> bool:
             return include_audio or bool(_list_video_streams(container))
     except av.ArgumentError:  # the detected format is not in `_FORMATS`
         return False
-    except Exception:
+    except Exception as error:
+        check_memory_error(error)
         return file.seek(0, os.SEEK_END) >= _MIN_PROBE_BYTES and _has_known_format(file)
 
 
@@ -95,7 +98,8 @@ def open_video(source: Path | bytes, *, header_only: bool = False) -> Iterator[I
             raise MediaError(f"the video cannot be opened: {error.strerror}") from None
         try:
             container = stack.enter_context(_open_container(file, header_only=header_only))
-        except Exception:  # demuxers raise arbitrary exception types on corrupt data
+        except Exception as error:  # demuxers raise arbitrary exception types on corrupt data
+            check_memory_error(error, DECODER_BYTES)
             raise MediaError("the video is damaged, truncated or not in a video format") from None
         yield container
 

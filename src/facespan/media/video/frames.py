@@ -15,7 +15,9 @@ import numpy as np
 
 from facespan.array_types import RGBImage
 from facespan.errors import FacespanError, LimitError, MediaError
+from facespan.media.limits import DECODER_BYTES
 from facespan.media.video.color import ColorConversion, reformatters
+from facespan.memory_errors import check_memory_error
 
 MAX_FRAME_PIXELS = 70_000_000  # twice 8K; below the image limit, since many frames are buffered
 _THUMBNAIL_SIZE = 32, 32
@@ -188,6 +190,7 @@ def translate_decoder_errors() -> Iterator[None]:
     except FacespanError:
         raise
     except Exception as error:
+        check_memory_error(error, DECODER_BYTES)
         cause = getattr(error, "strerror", None) or type(error).__name__
         raise MediaError(f"the video cannot be decoded: {cause}") from None
 

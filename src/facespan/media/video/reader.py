@@ -11,6 +11,7 @@ import av
 from av.container import InputContainer
 
 from facespan.errors import LimitError, MediaError
+from facespan.media.limits import DECODER_BYTES
 from facespan.media.video.container import open_video, select_video_stream
 from facespan.media.video.frames import (
     MAX_FRAME_PIXELS,
@@ -23,6 +24,7 @@ from facespan.media.video.packets import (
     NonReferenceSkipper,
     remove_redundant_dts,
 )
+from facespan.memory_errors import check_memory_error
 
 _MAX_TRAILER_BYTES = 80
 _TOLERANCE_SECONDS = 0.5  # allowed error of a declared duration or a timestamp
@@ -165,14 +167,16 @@ def _decode_packets(
                 is_damaged = any(
                     decoded_frame.decode_error_flags for decoded_frame in decoded_frames
                 )
-            except av.FFmpegError:
+            except av.FFmpegError as error:
+                check_memory_error(error, DECODER_BYTES)
                 # A recording may begin between key frames.
                 decoded_frames, is_damaged = [], has_decoded or packet.is_keyframe
             if is_damaged and damage_time is None:
                 damage_time = end_time
             has_decoded = has_decoded or bool(decoded_frames)
             yield from decoded_frames
-    except (av.FFmpegError, OSError):
+    except (av.FFmpegError, OSError) as error:
+        check_memory_error(error)
         # The multipart JPEG demuxer fails on the boundary that follows the last frame.
         has_only_trailer = 0 <= (container.size or 0) - read_byte_count < _MAX_TRAILER_BYTES
         if damage_time is None and not has_only_trailer:
