@@ -3,7 +3,7 @@
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 
-from facespan.collection.clusters import ClusterRevision, get_copy_key
+from facespan.collection.cluster_listing import ClusterRevision, get_copy_key
 from facespan.collection.labeling import (
     LabelUpdate,
     StaleViewError,

@@ -1,62 +1,69 @@
 """Incremental clustering of the indexed faces that have no name."""
 
 from collections import Counter
-from collections.abc import Collection, Iterable, Sequence
-from itertools import groupby
-from typing import NamedTuple, Self
+from collections.abc import Callable, Collection, Sequence
+from itertools import chain, groupby
 
 import numpy as np
 
+from facespan.analysis.analyzer import FaceAnalyzer
+from facespan.collection.cluster_listing import list_clusters
+from facespan.collection.neighbors import update_neighbor_lists
+from facespan.collection.queries import create_search
 from facespan.collection.search import CollectionSearch
+from facespan.collection.template_cache import TemplateCache
+from facespan.errors import prefix_error
+from facespan.extraction.extractor import ProgressCallback, TemplateExtractor
+from facespan.identification.resources import GalleryResources
 from facespan.matching import ScoringModel
+from facespan.matching.scoring_model import create_default_scoring_model
 from facespan.matching.thresholds import IdentityThresholds
+from facespan.media.sources.discovery import Inputs, SourceList
 from facespan.methods.linalg import iterate_blocks, normalize_rows
-from facespan.records import Cluster, IndexedFace
+from facespan.records import Cluster, EnrollmentFailure
 from facespan.storage.collection_store import IndexedFaceRecord
 from facespan.storage.gallery_store import GalleryStore
 
-_OMITTED_COUNT_BOUND = 1 << 20
 
-
-class ClusterRevision(NamedTuple):
-    """The two parts of `Cluster.revision`, which together determine the faces that were listed.
-
-    A listing has the faces that joined up to the clustering run `last_run`, less `omitted_count`
-    that were not unknown. Matches are not stored, so they cannot be looked up later.
-    """
-
-    last_run: int
-    omitted_count: int
-
-    def pack(self) -> int:
-        """Return the public integer, which increases with `last_run`."""
-        return self.last_run * _OMITTED_COUNT_BOUND + self.omitted_count % _OMITTED_COUNT_BOUND
-
-    @classmethod
-    def unpack(cls, revision: int) -> Self:
-        """Invert `pack`."""
-        return cls(*divmod(revision, _OMITTED_COUNT_BOUND))
+def cluster_inputs(
+    resources: GalleryResources,
+    inputs: Inputs | None,
+    *,
+    cropped: bool,
+    stranger_rate: float,
+    progress: ProgressCallback | None,
+    on_skipped: Callable[[EnrollmentFailure], None],
+) -> list[Cluster]:
+    """Implement `Gallery.cluster`: index `inputs`, and cluster their unknown faces."""
+    search, file_ids = create_search(resources, stranger_rate), None
+    engine = resources.engine_resolver.resolve_engine()
+    if inputs is not None:
+        source_list, digests = SourceList.from_inputs(inputs), set()
+        extractor = TemplateExtractor(FaceAnalyzer(engine, cropped))
+        batches = TemplateCache(resources.store, resources.engine_resolver).iterate_batches(
+            extractor, source_list.sources, retention=True, progress=progress
+        )
+        for result in chain.from_iterable(batches):
+            digests.add(result.digest)
+            if result.error and source_list.is_single_input:
+                raise prefix_error(result.error, result.source.file)
+            if result.error:
+                source = result.source
+                on_skipped(EnrollmentFailure.from_error(source.file, result.error, source.index))
+        file_ids = [file.id for file in resources.store.collection.find_files(digests, cropped)]
+    update_neighbor_lists(
+        resources.store, create_default_scoring_model(engine).calibration, progress
+    )
+    return list_clusters(resources, search, update_clusters(search, file_ids))
 
 
 def update_clusters(search: CollectionSearch, file_ids: Collection[int] | None) -> set[int]:
     """Add the unknown faces that have no cluster to existing or new clusters.
 
     Only the clusters that resemble a new face are computed again.
-
-    Parameters
-    ----------
-    search : CollectionSearch
-        Supplies the faces and their current results.
-    file_ids : collection of int or None
-        The files whose faces to add; None selects all.
-
-    Returns
-    -------
-    set of int
-        The IDs of the clusters that have an unknown face in these files.
+    `file_ids` selects the files whose faces to add, and None selects all. Returns the clusters that
+    have an unknown face in them.
     """
-    from facespan.matching.clustering import cluster_templates
-
     store = search.store
     all_ids = store.collection.list_file_ids(include_temporary=True)
     requested_ids = set(all_ids if file_ids is None else file_ids)
@@ -75,18 +82,10 @@ def update_clusters(search: CollectionSearch, file_ids: Collection[int] | None) 
     affected_ids = _find_similar_clusters(search.scoring_model, unknown, new_faces)
     new_ids = {face.id for face in new_faces}
     faces = [face for face in unknown if face.id in new_ids or face.cluster in affected_ids]
-    labels = cluster_templates(
-        search.scoring_model,
-        [[face.template for face in file] for _, file in groupby(faces, lambda face: face.file_id)],
-    )
-    groups: dict[int, list[IndexedFaceRecord]] = {}
-    for record, label in zip(faces, labels.tolist(), strict=True):
-        groups.setdefault(label, []).append(record)
+    groups = sorted(_group_faces(search.scoring_model, faces), key=len, reverse=True)
     if groups or assignments:
         with store.write_transaction():
-            assignments |= _assign_cluster_ids(
-                store, sorted(groups.values(), key=len, reverse=True)
-            )
+            assignments |= _assign_cluster_ids(store, groups)
             store.clusters.assign_faces(assignments)
     return {
         cluster_id
@@ -95,78 +94,37 @@ def update_clusters(search: CollectionSearch, file_ids: Collection[int] | None) 
     }
 
 
-def load_cluster_faces(
-    search: CollectionSearch, cluster_ids: Collection[int]
-) -> dict[int, tuple[list[IndexedFaceRecord], int]]:
-    """Load the faces of clusters that are still unknown.
+def has_new_unknown_faces(search: CollectionSearch) -> bool:
+    """Return whether a file that is newer than all clustered ones has an unknown face.
 
-    Parameters
-    ----------
-    search : CollectionSearch
-        Supplies the faces and their current results.
-    cluster_ids : collection of int
-        The clusters.
-
-    Returns
-    -------
-    dict of int to (list of IndexedFaceRecord, int)
-        For each cluster that has any, its faces by descending quality, and its revision.
+    `update_clusters` matches every face, and this check usually matches few.
     """
-    store = search.store
-    with store.read_transaction():
-        members = store.clusters.list_members(cluster_ids)
-        records = store.collection.find_faces(members)
-    unknown = [face.record for face in search.match_faces(records) if face.is_unknown]
-    faces: dict[int, list[IndexedFaceRecord]] = {}
-    for face in sort_by_quality(unknown):
-        faces.setdefault(members[face.id].cluster_id, []).append(face)
-    runs: dict[int, list[int]] = {}
-    for member in (members[face.id] for face in records):
-        runs.setdefault(member.cluster_id, []).append(member.revision)
-    return {
-        key: (listed, ClusterRevision(max(runs[key]), len(runs[key]) - len(listed)).pack())
-        for key, listed in faces.items()
-    }
+    last_id = max(search.store.clusters.list_file_ids(), default=0)
+    file_ids = search.store.collection.list_file_ids(include_temporary=True)
+    new_files = search.match_files([key for key in file_ids if key > last_id])
+    return any(face.is_unknown for faces in new_files for face in faces)
 
 
-def build_cluster(
-    cluster_id: int, faces: Iterable[IndexedFaceRecord], revision: int, suggestion: str | None
-) -> Cluster:
-    """Build the public record of a cluster.
-
-    Parameters
-    ----------
-    faces : Iterable[IndexedFaceRecord]
-        The members, best first.
-    cluster_id, revision, suggestion
-        The corresponding fields of `Cluster`.
-
-    Returns
-    -------
-    Cluster
-        A record in which faces with the same pixels count once.
-    """
-    members: dict[tuple[object, ...], IndexedFace] = {}
-    for face in faces:
-        template, best = face.template, face.template.observations[0]
-        member = IndexedFace(
-            face.id, face.file, best.box, template.start, template.end, best.seek_time
-        )
-        members.setdefault(get_copy_key(face), member)
-    return Cluster(cluster_id, tuple(members.values()), revision, suggestion)
+def cluster_file_faces(search: CollectionSearch, file_id: int) -> list[list[int]]:
+    """Partition the face IDs of one indexed file by person. Nothing is stored."""
+    faces = search.store.collection.list_faces([file_id])
+    return [[face.id for face in group] for group in _group_faces(search.scoring_model, faces)]
 
 
-def get_copy_key(face: IndexedFaceRecord) -> tuple[object, ...]:
-    """Return a key that `face` shares with the same face in every file with the same pixels."""
-    best = face.template.observations[0]
-    return best.box, best.quality
+def _group_faces(
+    scoring_model: ScoringModel, faces: Sequence[IndexedFaceRecord]
+) -> list[list[IndexedFaceRecord]]:
+    """Cluster `faces`, in which those of each file must be adjacent."""
+    from facespan.matching.clustering import cluster_templates
 
-
-def sort_by_quality(faces: Iterable[IndexedFaceRecord]) -> list[IndexedFaceRecord]:
-    """Return `faces` by descending selection score of their best observation, then by ID."""
-    return sorted(
-        faces, key=lambda face: (-face.template.observations[0].quality.selection_score, face.id)
+    files = groupby(faces, lambda face: face.file_id)
+    labels = cluster_templates(
+        scoring_model, [[face.template for face in file] for _, file in files]
     )
+    groups: dict[int, list[IndexedFaceRecord]] = {}
+    for face, label in zip(faces, labels.tolist(), strict=True):
+        groups.setdefault(label, []).append(face)
+    return [*groups.values()]
 
 
 def _find_similar_clusters(
@@ -176,13 +134,14 @@ def _find_similar_clusters(
 ) -> set[int]:
     """Return the clusters whose centroid is close enough to a new face to be linked with it."""
     members = [face for face in unknown if face.cluster]
+    member_cluster_ids = [face.cluster for face in unknown if face.cluster]
     if not members or not new_faces:
         return set()
     member_vectors, new_vectors = (
         scoring_model.compute_means([face.template.embeddings for face in faces]).vectors
         for faces in (members, new_faces)
     )
-    cluster_ids, rows = np.unique([face.cluster or 0 for face in members], return_inverse=True)
+    cluster_ids, rows = np.unique(member_cluster_ids, return_inverse=True)
     centroids = np.zeros((len(cluster_ids), member_vectors.shape[1]), np.float32)
     np.add.at(centroids, rows, member_vectors)
     centroids, new_vectors = normalize_rows(centroids), normalize_rows(new_vectors)

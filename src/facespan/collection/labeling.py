@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from facespan.collection.clusters import sort_by_quality
+from facespan.collection.cluster_listing import sort_by_quality
 from facespan.collection.records import FaceLabels, LabelChange
 from facespan.engines import Engine
 from facespan.enrollment.enroller import Enroller, EnrollmentRequest
@@ -85,25 +85,7 @@ def describe_labels(labels: FaceLabels) -> str:
 def select_update(
     store: GalleryStore, name: str | None, reject: str | None, ignore: bool, clear: bool
 ) -> LabelUpdate:
-    """Select the update for the one action that is given.
-
-    Parameters
-    ----------
-    store : GalleryStore
-        The store in which names are looked up.
-    name, reject, ignore, clear
-        As in `Gallery.label_cluster`.
-
-    Returns
-    -------
-    LabelUpdate
-        The update of that action.
-
-    Raises
-    ------
-    UsageError
-        Unless exactly one action is given.
-    """
+    """Return the update of the one action that is given, as in `Gallery.label_cluster`."""
     if (count := (name is not None) + (reject is not None) + ignore + clear) != 1:
         raise UsageError(f"pass exactly one of name, reject, ignore and clear, got {count}")
     if name is not None:
@@ -136,36 +118,9 @@ def update_labels(
     The best of the named faces are enrolled if they pass the checks. A sample of a face follows its
     name, and is deleted if the face is ignored or rejected for that person.
 
-    Parameters
-    ----------
-    resources : GalleryResources
-        The gallery to modify.
-    face_ids : collection of int
-        The faces.
-    update : callable
-        Returns the new labels of a face from its current ones.
-    origin : {"user", "xmp"}, default "user"
-        Who decides. With "xmp", faces that the user has labeled or enrolled are left unchanged.
-    force : bool, default False
-        Whether to skip the enrollment checks.
-    include_crops : bool, default True
-        Whether to store crops with new samples and labels.
-    check_identity : bool, default False
-        Whether to change nothing if no face is enrolled and one is refused as another person.
-    expected : iterable of FaceLabels, optional
-        As in `Gallery.set_labels`.
-
-    Returns
-    -------
-    LabelChange
-        The previous labels and the enrollment results.
-
-    Raises
-    ------
-    NotFoundError
-        If a face does not exist or has expired.
-    UsageError
-        If a name is invalid, or a face would be both named and ignored.
+    With the `origin` "xmp", faces that the user has labeled or enrolled are left unchanged. With
+    `check_identity`, nothing changes if no face is enrolled and one is refused as another person.
+    `expected` is as in `Gallery.set_labels`.
     """
     store, engine = resources.store, resources.engine_resolver.resolve_engine()
     with store.write_transaction():
@@ -188,20 +143,9 @@ def update_labels(
 
 
 def relabel_sample(resources: GalleryResources, name: str, sample_id: int, to: str | None) -> None:
-    """Transfer the label of the face from which a sample was taken.
+    """Give the label of the face that a sample was taken from to `to`, or with None remove it.
 
     Call it in the write transaction that moves or deletes the sample, before it does so.
-
-    Parameters
-    ----------
-    resources : GalleryResources
-        The components of the gallery.
-    name : str
-        The owner of the sample.
-    sample_id : int
-        The sample's ID.
-    to : str | None
-        The person who gets the label, or None to remove it.
     """
     store = resources.store
     if key := find_sample_label(store, store.get_person_id(name), sample_id):

@@ -1,30 +1,23 @@
-"""Searches of the collection: faces by person and path, uncertain matches and clusters."""
+"""Searches of the collection: faces by person and path, and uncertain matches."""
 
 import os
 import re
-from collections.abc import Collection, Iterable, Iterator, Sequence
-from dataclasses import replace
+from collections.abc import Iterable, Iterator
 from itertools import islice
 
-from facespan.collection.clusters import build_cluster, load_cluster_faces
 from facespan.collection.records import FacePage
 from facespan.collection.search import CollectionSearch, FaceQuery
 from facespan.engines.settings import PathLike
 from facespan.errors import UsageError
 from facespan.identification.identifier import Identifier
-from facespan.identification.probe import create_indexed_probes, pool_probes
 from facespan.identification.resources import GalleryResources
 from facespan.media.sources.paths import resolve_root
-from facespan.records import Cluster, Sighting
-from facespan.storage.collection_store import IndexedFaceRecord
+from facespan.records import Sighting
 
 Paths = PathLike | Iterable[PathLike]
 Names = str | Iterable[str]
 
 _CURSOR_PATTERN = re.compile(r"([0-9]{1,18})-([0-9]{1,18})")  # a file ID and a row of that file
-_SUGGESTION_FACE_COUNT = 8
-# The user confirms a suggestion, so it needs only this fraction of the margin that a name needs.
-_SUGGESTION_MARGIN = 0.75
 
 
 def create_search(
@@ -96,42 +89,3 @@ def validate_limit(limit: int) -> None:
     """Raise `UsageError` unless the page size `limit` is positive."""
     if limit < 1:
         raise UsageError(f"limit must be at least 1, got {limit}")
-
-
-def list_clusters(
-    resources: GalleryResources, search: CollectionSearch, cluster_ids: Collection[int]
-) -> list[Cluster]:
-    """List the clusters that have unknown faces, with their suggested names, largest first."""
-    contents = load_cluster_faces(search, cluster_ids)
-    suggestions = _suggest_names(Identifier(resources), [faces for faces, _ in contents.values()])
-    clusters = [
-        build_cluster(cluster_id, faces, revision, name)
-        for (cluster_id, (faces, revision)), name in zip(contents.items(), suggestions, strict=True)
-    ]
-    return sorted(clusters, key=lambda cluster: (-len(cluster.faces), cluster.id))
-
-
-def _suggest_names(
-    identifier: Identifier, clusters: Sequence[Sequence[IndexedFaceRecord]]
-) -> list[str | None]:
-    """Identify the best faces of each cluster as one probe, excluding rejected people."""
-    probes = [
-        pool_probes(
-            (
-                replace(face.template, observations=face.template.observations[:1])
-                for face in faces[:_SUGGESTION_FACE_COUNT]
-            ),
-            create_indexed_probes(face for face in faces if face.labeled_face_id is not None),
-        )
-        for faces in clusters
-    ]
-    mean = identifier.scoring_model.calibration.mean
-    return [
-        row.nearest
-        if row.source != "label"
-        and row.score is not None
-        and row.threshold is not None
-        and row.score - mean >= _SUGGESTION_MARGIN * (row.threshold - mean)
-        else None
-        for row in identifier.identify_probes(probes)
-    ]

@@ -306,7 +306,7 @@ class CollectionMethods:
             raise UsageError(f"expected limit >= 1 and offset >= 0, got {limit=}, {offset=}")
         if not (cluster_ids := self._resources.store.clusters.list_cluster_ids()[offset:][:limit]):
             return []
-        return operations.queries.list_clusters(
+        return operations.cluster_listing.list_clusters(
             self._resources, operations.queries.create_search(self._resources), cluster_ids
         )
 

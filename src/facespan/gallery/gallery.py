@@ -721,7 +721,7 @@ class Gallery(CollectionMethods):
         MediaError
             If `inputs` is a single unreadable input.
         """
-        return operations.media_clustering.cluster_inputs(
+        return operations.clusters.cluster_inputs(
             self._resources,
             None if inputs is None else SourceList.from_inputs(inputs, exclude, channel_order),
             cropped=cropped,

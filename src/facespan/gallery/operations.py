@@ -5,8 +5,9 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from facespan.collection import cluster_labeling as cluster_labeling
+    from facespan.collection import cluster_listing as cluster_listing
+    from facespan.collection import clusters as clusters
     from facespan.collection import labeling as labeling
-    from facespan.collection import media_clustering as media_clustering
     from facespan.collection import media_indexing as media_indexing
     from facespan.collection import queries as queries
     from facespan.collection import xmp_export as xmp_export
@@ -37,7 +38,8 @@ MODULE_PATHS = {
     "cluster_labeling": "facespan.collection.cluster_labeling",
     "queries": "facespan.collection.queries",
     "labeling": "facespan.collection.labeling",
-    "media_clustering": "facespan.collection.media_clustering",
+    "clusters": "facespan.collection.clusters",
+    "cluster_listing": "facespan.collection.cluster_listing",
     "media_indexing": "facespan.collection.media_indexing",
     "xmp_export": "facespan.collection.xmp_export",
     "media_enrollment": "facespan.enrollment.media_enrollment",
