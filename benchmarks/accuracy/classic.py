@@ -2,7 +2,7 @@
 
 python -m benchmarks.accuracy.classic [TABLE...]
 
-The tables are ranks, strangers, enrollment, lighting, moves, parts, impostors, lfw and speed.
+The tables are ranks, strangers, enrollment, lighting, moves, impostors, lfw and speed.
 """
 
 import sys
@@ -22,14 +22,10 @@ from benchmarks.accuracy.measuring import evaluate_identification, extract_sampl
 from benchmarks.tables import format_table
 from facespan import Gallery
 from facespan.analysis.salience import compute_salience
-from facespan.detection.haar_cascade import PRIOR_LANDMARKS
-from facespan.embedding.classic_embedder import AST_SIDE
 from facespan.engines import load_engine
 from facespan.matching import Matcher
 from facespan.matching.scoring_model import create_default_scoring_model
 from facespan.media.image.decoding import read_image
-from facespan.methods.linalg import normalize_rows
-from facespan.records import FaceDetection
 
 
 def slice_images(people, start=None, stop=None, step=None):
@@ -132,21 +128,15 @@ def read_images(people):
     return {name: [read_image(path) for path in paths] for name, paths in people.items()}
 
 
-def perturb_images(people, shift_pixels, scale, *, inverse=False):
-    """Shift the images right, down, left and up in turn, alternately scaling up and down.
-
-    With `inverse`, undo that warp, except for the pixels that it moved out of the image.
-    """
+def perturb_images(people, shift_pixels, scale):
+    """Shift the images right, down, left and up in turn, alternately scaling up and down."""
     directions = cycle([(1, 0, 1), (0, 1, -1), (-1, 0, 1), (0, -1, -1)])
-    flags = cv2.INTER_CUBIC | cv2.WARP_INVERSE_MAP if inverse else cv2.INTER_LINEAR
 
     def warp_image(frame, x_direction, y_direction, sign):
         height, width = frame.shape[:2]
         matrix = cv2.getRotationMatrix2D((width / 2, height / 2), 0, 1 + sign * scale)
         matrix[:, 2] += x_direction * shift_pixels, y_direction * shift_pixels
-        return cv2.warpAffine(
-            frame, matrix, (width, height), flags=flags, borderMode=cv2.BORDER_REPLICATE
-        )
+        return cv2.warpAffine(frame, matrix, (width, height), borderMode=cv2.BORDER_REPLICATE)
 
     return {
         name: [warp_image(image, *next(directions)) for image in images]
@@ -154,7 +144,7 @@ def perturb_images(people, shift_pixels, scale, *, inverse=False):
     }
 
 
-def extract_embeddings(people, *, cropped=False, align_by_eyes=True):
+def extract_embeddings(people, *, cropped=False):
     """Return one embedding per image (zero if no face is detected) and its person index."""
     engine, embeddings = load_engine("classic"), []
     for frame in (image for images in people.values() for image in images):
@@ -162,33 +152,24 @@ def extract_embeddings(people, *, cropped=False, align_by_eyes=True):
             [engine.detector.estimate_landmarks(frame)] if cropped else engine.detect_faces(frame)
         )
         face = max(faces, key=lambda f: compute_salience(f.box, *frame.shape[1::-1]), default=None)
-        if face and not align_by_eyes:
-            face = FaceDetection(
-                face.box, PRIOR_LANDMARKS * face.box.width + face.box[:2], face.confidence
-            )
         crops = [engine.embedder.align_face(frame, face)] if face else []
         embeddings.append(engine.compute_embeddings(crops).sum(axis=0))
     return np.array(embeddings), np.arange(len(people)).repeat([len(p) for p in people.values()])
 
 
 def evaluate_misalignment(gallery_people, probes, shift_pixels, scale):
-    """Return rank-1 accuracy on warped crops: with the search, without, and after the inverse."""
+    """Return rank-1 accuracy on warped crops, with and without the search."""
     model = create_default_scoring_model(load_engine("classic"))
     gallery = extract_embeddings(read_images(slice_images(gallery_people, 0, 1)), cropped=True)[0]
     warped = perturb_images(read_images(probes), shift_pixels, scale)
     embeddings, labels = extract_embeddings(warped, cropped=True)
-    restored = perturb_images(warped, shift_pixels, scale, inverse=True)
-    searching, plain = (
+    matchers = (
         Matcher(each, dict(enumerate(gallery[:, None])))
         for each in (model, replace(model, variants=None))
     )
     return [
-        compute_percentage(matcher.find_nearest_people(rows[:, None]) == labels)
-        for matcher, rows in (
-            (searching, embeddings),
-            (plain, embeddings),
-            (plain, extract_embeddings(restored, cropped=True)[0]),
-        )
+        compute_percentage(matcher.find_nearest_people(embeddings[:, None]) == labels)
+        for matcher in matchers
     ]
 
 
@@ -206,27 +187,6 @@ def evaluate_enrollment(people, *, cropped=False):
         own_refused += [str(path) in refused_files for path in paths]
         others_accepted += [str(path) not in refused_files for path in others]
     return compute_percentage(own_refused), compute_percentage(others_accepted)
-
-
-def evaluate_feature_components(gallery_people, probes, **options):
-    """Return rank-1 accuracy of AST, histograms, their equal weighting and the default one."""
-    gallery = extract_embeddings(read_images(slice_images(gallery_people, 0, 1)), **options)[0]
-    embeddings, labels = extract_embeddings(read_images(probes), **options)
-    feature_slices = np.s_[:, : AST_SIDE**2], np.s_[:, AST_SIDE**2 :]
-    ast_scores, histogram_scores = (
-        normalize_rows(embeddings[feature_slice]) @ normalize_rows(gallery[feature_slice]).T
-        for feature_slice in feature_slices
-    )
-    score_matrices = (
-        ast_scores,
-        histogram_scores,
-        ast_scores + histogram_scores,
-        embeddings @ gallery.T,
-    )
-    return [
-        compute_percentage((scores.argmax(axis=1) == labels) & embeddings.any(axis=1))
-        for scores in score_matrices
-    ]
 
 
 def compute_impostor_statistics(people, *, cropped=False):
@@ -319,29 +279,13 @@ def build_perturbation_table():
     rows = []
     for title, people, probe_range in (
         ("ORL", orl, (1,)),
-        ("Yale B, every fourth light", yaleb, (1, None, 4)),
-        ("Yale B, other lights", yaleb, (3, None, 4)),
+        ("Yale B, every fourth light", yaleb, (3, None, 4)),
         ("CFP, frontal", cfp, (1, 5)),
     ):
         probes = slice_images(people, *probe_range)
         columns = [evaluate_misalignment(people, probes, *change) for change in changes.values()]
-        rows += zip([title] * 3, ("Search", "None", "Exact inverse"), *columns, strict=True)
+        rows += zip([title] * 2, ("Search", "None"), *columns, strict=True)
     return format_table(["Probes", "Correction", *changes], rows)
-
-
-def build_component_table():
-    pointing = datasets.list_pointing(1), datasets.list_pointing(2)
-    orl, yaleb = datasets.list_orl(), datasets.list_yale_b()
-    rows = [
-        ["Pointing'04, aligned by the eyes", *evaluate_feature_components(*pointing)],
-        [
-            "Pointing'04, aligned by the box",
-            *evaluate_feature_components(*pointing, align_by_eyes=False),
-        ],
-        ["ORL", *evaluate_feature_components(orl, slice_images(orl, 1), cropped=True)],
-        ["Yale B", *evaluate_feature_components(yaleb, slice_images(yaleb, 1), cropped=True)],
-    ]
-    return format_table(["Set", "AST", "Histograms", "Equal weights", "As shipped"], rows)
 
 
 def build_impostor_table():
@@ -387,7 +331,6 @@ if __name__ == "__main__":
         "enrollment": build_enrollment_table,
         "lighting": build_lighting_table,
         "moves": build_perturbation_table,
-        "parts": build_component_table,
         "impostors": build_impostor_table,
         "lfw": build_lfw_table,
         "speed": build_speed_table,

@@ -188,34 +188,19 @@ def test_single_image_enrollment_is_robust_to_illumination(data_directory):
     assert min(before, after) >= 92
 
 
-def test_ast_is_better_for_illumination_and_histograms_for_pose(data_directory):
-    lighting_set, pose_set = (
-        classic.slice_images(datasets.list_yale_b(), None, None, 15),
-        take_people(datasets.list_orl(), 20),
-    )
-    ast, histograms, _, shipped = classic.evaluate_feature_components(
-        lighting_set, classic.slice_images(lighting_set, 1), cropped=True
-    )
-    assert min(ast, shipped) > histograms + 10
-    ast, histograms, _, shipped = classic.evaluate_feature_components(
-        pose_set, classic.slice_images(pose_set, 1), cropped=True
-    )
-    assert min(histograms, shipped) > ast + 5
-
-
 @pytest.mark.parametrize(("shift_pixels", "scale"), [(4, 0), (0, 0.1)])
 def test_search_corrects_misalignment_under_harsh_light(data_directory, shift_pixels, scale):
     people = take_people(datasets.list_yale_b(), 15)
-    searched, unsearched, restored = classic.evaluate_misalignment(
+    searched, unsearched = classic.evaluate_misalignment(
         people, classic.slice_images(people, 40, 56, 4), shift_pixels, scale
     )
-    assert searched > max(unsearched + 15, restored - 4)
+    assert searched > unsearched + 15
 
 
 def test_warps_preserve_norms_and_agree_with_their_search_scores(engine, crop):
     embeddings = embed_crops(engine, crop, crop[4:, 2:])
     warper = engine.variants
-    scores = warper.score_warps(embeddings[0], warper.prepare_references(embeddings))
+    scores = warper.score_warps(embeddings[0], embeddings)
     warped = np.stack([warper.apply_warp(embeddings, index) for index in range(len(scores))])
     assert warped[0] == pytest.approx(embeddings, abs=1e-5)
     assert np.linalg.norm(warped, axis=2) == pytest.approx(1, abs=1e-4)

@@ -12,13 +12,10 @@ class EmbeddingWarper(Protocol):
     """A finite set of small geometric warps that act on embeddings. Warp 0 is the identity."""
 
     penalties: FloatArray
-    """The gain in search score that each warp must exceed to be preferred to the identity."""
-
-    def prepare_references(self, embeddings: FloatArray) -> FloatArray:
-        """Append to each unit-norm embedding the columns that `score_warps` needs."""
+    """The gain in cosine that each warp must exceed to be preferred to the identity."""
 
     def score_warps(self, embedding: FloatArray, references: FloatArray) -> FloatArray:
-        """Score each warp of a unit-norm probe against prepared references: (warps, references)."""
+        """Return the cosines of each warp of a unit-norm probe, of shape (warps, references)."""
 
     def apply_warp(self, embeddings: FloatArray, index: int) -> FloatArray:
         """Apply one warp, preserving the norm of each embedding."""

@@ -35,7 +35,7 @@ class ClassicEmbedder:
 
     profile = NetworkProfile()  # there is no network to measure
     variants: EmbeddingWarper | None = ClassicWarper(
-        (_HEIGHT, _WIDTH), AST_SIDE, (_CELL_ROWS, _CELL_COLUMNS), _AST_WEIGHT_RANGE[0]
+        (_HEIGHT, _WIDTH), AST_SIDE, (_CELL_ROWS, _CELL_COLUMNS)
     )
     # On these features, density offsets reject mated probes and no additional non-mated ones.
     uses_density_offsets = False

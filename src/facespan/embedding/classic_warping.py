@@ -1,6 +1,5 @@
 """Shifts and scales a classic embedding, whose two parts are spatial grids, without its image."""
 
-import cv2
 import numpy as np
 
 from facespan.array_types import FloatArray
@@ -8,30 +7,19 @@ from facespan.array_types import FloatArray
 _SHIFTS = np.array([0, -2, 2, -4, 4])  # in pixels of the aligned face
 _SCALES = np.array([1, 0.95, 1.05, 0.9, 1.1])
 _GRID_SHAPE = len(_SCALES), len(_SHIFTS), len(_SHIFTS)
-_PENALTY = 0.02  # in search score, for the largest step along one axis
-_MIN_DETAIL_WEIGHT = 0.05  # a smaller weight is not worth the computation
-_HIGH_PASS_SIGMA, _CONTRAST_SIGMA = 1.0, 1.5  # in pixels of the AST image
+_PENALTY = 0.02  # in cosine, for the largest step along one axis
 
 
 class ClassicWarper:
     """The `EmbeddingWarper` for every combination of scale, vertical and horizontal shift.
 
-    Shadows dominate the low frequencies of an AST image, and some warp usually aligns them with
-    another person's features. For an unevenly lit probe, the search score therefore adds the
-    cosine of the *detail images*, which are high-pass filtered and have uniform local contrast.
-
-    `cell_shape` is the histogram grid before its halves are summed, and `min_ast_weight` the
-    squared norm of the AST part of an evenly lit face.
+    `cell_shape` is the histogram grid before its two halves are summed.
     """
 
     def __init__(
-        self,
-        face_shape: tuple[int, int],
-        ast_side: int,
-        cell_shape: tuple[int, int],
-        min_ast_weight: float,
+        self, face_shape: tuple[int, int], ast_side: int, cell_shape: tuple[int, int]
     ) -> None:
-        self._ast_side, self._min_ast_weight = ast_side, min_ast_weight
+        self._ast_side = ast_side
         row_shifts, column_shifts = (_SHIFTS / length for length in face_shape)
         self._ast_rows = _build_resamplers(ast_side, row_shifts)[:, :, None]
         self._ast_columns = _build_resamplers(ast_side, column_shifts)[:, None].mT.copy()
@@ -40,32 +28,15 @@ class ClassicWarper:
         half = cell_shape[1] // 2
         columns = _build_resamplers(cell_shape[1], np.zeros(1))[:, :, None, :half]
         self._cell_columns = (columns[..., :half] + columns[..., : half - 1 : -1]).mT.copy()
-        self._high_pass_blur, self._contrast_blur = (
-            cv2.GaussianBlur(
-                np.eye(ast_side, dtype=np.float32), (1, 0), sigma, borderType=cv2.BORDER_REFLECT
-            )
-            for sigma in (_HIGH_PASS_SIGMA, _CONTRAST_SIGMA)
-        )
         steps = np.meshgrid((_SCALES - 1) / 0.1, _SHIFTS / 4, _SHIFTS / 4, indexing="ij")
         self.penalties: FloatArray = _PENALTY * np.linalg.norm(steps, axis=0).ravel()
 
-    def prepare_references(self, embeddings: FloatArray) -> FloatArray:
-        """Append the unit-norm detail image to each embedding. See `EmbeddingWarper`."""
-        details = self._compute_details(self._split_parts(embeddings)[0])
-        return np.hstack([embeddings, _rescale_rows(details, 1)], dtype=np.float32)
-
     def score_warps(self, embedding: FloatArray, references: FloatArray) -> FloatArray:
-        """Compute each warp's cosine plus its weighted detail cosine. See `EmbeddingWarper`."""
+        """Compute the cosine of each warp with each reference. See `EmbeddingWarper`."""
         [ast], [cells] = self._split_parts(embedding[None])
-        ast_references, cell_references, detail_references = np.split(
-            references, [ast.size, len(embedding)], axis=1
-        )
-        ast_norm = np.linalg.norm(ast)
-        scores = self._score_image(ast, ast_references) * ast_norm
-        detail_weight = ast_norm**2 - self._min_ast_weight
-        if detail_weight > _MIN_DETAIL_WEIGHT:
-            details = self._compute_details(ast)
-            scores += detail_weight * self._score_image(details, detail_references)
+        ast_references, cell_references = np.split(references, [ast.size], axis=1)
+        warped_ast = self._ast_rows @ ast @ self._ast_columns
+        scores = _correlate_grids(warped_ast, ast_references) * np.linalg.norm(ast)
         warped_cells = self._cell_rows @ (cells @ self._cell_columns)
         cell_scores = _correlate_grids(warped_cells, cell_references) * np.linalg.norm(cells)
         return np.asarray(scores + cell_scores.repeat(len(_SHIFTS), axis=0))
@@ -92,17 +63,6 @@ class ClassicWarper:
         cell_shape = self._cell_rows.shape[-1], self._cell_columns.shape[-1]
         return ast.reshape(count, side, side), cells.reshape(count, -1, *cell_shape)
 
-    def _compute_details(self, images: FloatArray) -> FloatArray:
-        """High-pass filter AST images, and divide them by their local contrast."""
-        details = images - self._high_pass_blur @ images @ self._high_pass_blur.T
-        energy = self._contrast_blur @ np.square(details) @ self._contrast_blur.T
-        energy += 0.1 * energy.mean(axis=(-2, -1), keepdims=True) + 1e-12
-        return np.asarray(details / np.sqrt(energy))
-
-    def _score_image(self, image: FloatArray, references: FloatArray) -> FloatArray:
-        """Correlate every warp of an AST or detail image with flattened references."""
-        return _correlate_grids(self._ast_rows @ image @ self._ast_columns, references)
-
 
 def _build_resamplers(length: int, shifts: FloatArray) -> FloatArray:
     """Build Lanczos matrices of shape (scales, shifts, length, length). Shifts are fractions."""
@@ -119,7 +79,7 @@ def _correlate_grids(grids: FloatArray, references: FloatArray) -> FloatArray:
     return np.asarray(rows @ references.T / _compute_norms(rows))
 
 
-def _rescale_rows(grids: FloatArray, norms: FloatArray | float) -> FloatArray:
+def _rescale_rows(grids: FloatArray, norms: FloatArray) -> FloatArray:
     """Flatten each grid to a row, with the given `norms`."""
     rows = grids.reshape(len(grids), -1)
     return np.asarray(rows * (norms / _compute_norms(rows)))

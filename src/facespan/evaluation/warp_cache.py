@@ -17,26 +17,21 @@ def cache_warp_scores(model: ScoringModel) -> ScoringModel:
 
 
 class _CachingWarper:
-    """An `EmbeddingWarper` that identifies each reference by an ID in its last feature."""
+    """An `EmbeddingWarper` that identifies probes and references by their bytes."""
 
     def __init__(self, warper: EmbeddingWarper) -> None:
         self._warper, self.penalties = warper, warper.penalties
         self._reference_ids: dict[bytes, int] = {}
-        self._scores_by_probe: dict[bytes, dict[float, FloatArray]] = {}
-
-    def prepare_references(self, embeddings: FloatArray) -> FloatArray:
-        known_ids = self._reference_ids
-        ids = [[known_ids.setdefault(row.tobytes(), len(known_ids))] for row in embeddings]
-        features = self._warper.prepare_references(embeddings)
-        return np.hstack([features, ids], dtype=features.dtype)
+        self._scores_by_probe: dict[bytes, dict[int, FloatArray]] = {}
 
     def score_warps(self, embedding: FloatArray, references: FloatArray) -> FloatArray:
         scores_by_id = self._scores_by_probe.get(probe_key := embedding.tobytes(), {})
         if len(self._scores_by_probe) < _MAX_CACHED_PROBES:
             self._scores_by_probe[probe_key] = scores_by_id
-        ids = references[:, -1].tolist()
+        known_ids = self._reference_ids
+        ids = [known_ids.setdefault(row.tobytes(), len(known_ids)) for row in references]
         if uncached := [index for index, key in enumerate(ids) if key not in scores_by_id]:
-            scores = self._warper.score_warps(embedding, references[uncached, :-1])
+            scores = self._warper.score_warps(embedding, references[uncached])
             scores_by_id.update(zip((ids[index] for index in uncached), scores.T, strict=True))
         return np.array([scores_by_id[key] for key in ids]).T
 

@@ -323,10 +323,8 @@ class Matcher:
 
     @cached_property
     def _search_references(self) -> FloatArray:
-        """The misalignment search's features of each person's untransformed mean embedding."""
-        assert self.scoring_model.variants
-        means = np.stack([rows.mean(axis=0) for rows in self._templates])
-        return self.scoring_model.variants.prepare_references(normalize_rows(means))
+        """Each person's untransformed mean embedding, for the misalignment search."""
+        return normalize_rows(np.stack([rows.mean(axis=0) for rows in self._templates]))
 
     def _score_batches(
         self, templates: Sequence[FloatArray], extra_count: int = 0

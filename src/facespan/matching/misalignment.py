@@ -17,11 +17,11 @@ def realign_templates(
 ) -> tuple[list[FloatArray], FloatArray]:
     """Apply to each template the warp under which it is most similar to some reference.
 
-    `references` has one row per person, from `warper.prepare_references`. Returns the templates
-    and the amount by which to raise the threshold of each, which is 0 without a warp.
+    `references` has one unit-norm embedding per person. Returns the templates and the
+    amount by which to raise the threshold of each, which is 0 without a warp.
     """
     probes = normalize_rows(np.stack([rows.mean(axis=0) for rows in templates]))
-    cosines = probes @ references[:, : probes.shape[1]].T
+    cosines = probes @ references.T
     count = min(SHORTLIST_SIZE, len(references))
     shortlists = np.argpartition(cosines, -count, axis=1)[:, -count:]
     realigned, offsets = list(templates), np.zeros(len(templates))
@@ -31,7 +31,7 @@ def realign_templates(
         if best := int(np.argmax(scores - warper.penalties)):
             realigned[index] = warper.apply_warp(templates[index], best)
             direction = normalize_rows(realigned[index].mean(axis=0, keepdims=True))[0]
-            gain = (candidates[:, : len(probe)] @ direction).max() - cosines[index].max()
+            gain = (candidates @ direction).max() - cosines[index].max()
             # The offset never exceeds the gain, so that it never rejects a matching probe.
             offsets[index] = min(THRESHOLD_GAIN * warper.penalties[best], max(gain, 0))
     return realigned, offsets
