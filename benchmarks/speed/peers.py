@@ -9,11 +9,9 @@ video. Set FACESPAN_BASELINE to the `src` directory of another release to measur
 
 import argparse
 import os
-import shutil
 import sys
 import time
 from collections import defaultdict
-from itertools import product
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -62,7 +60,7 @@ def _list_baseline_programs():
 
 
 def benchmark_camera_photos(comparison, stride=2):
-    """Identify and index 12-megapixel JPEG files, and measure the serial fraction of the time."""
+    """Identify and index 12-megapixel JPEG files."""
     paths, labels = camera_photos.generate_photos(camera_photos.list_scenes(stride), ".jpg")
     directory, baseline = (
         comparison.copy_dataset("camera", {"all": paths}),
@@ -87,12 +85,6 @@ def benchmark_camera_photos(comparison, stride=2):
         [FACESPAN, configure_opencv(4, 0.7), configure_opencv(2, 0.7)],
         _create_detection_scorer(labels),
     )
-    for command, workers in product(("identify", "index"), ("threads", "processes")):
-        gallery = shutil.copy(comparison.get_gallery_path(FACESPAN), directory.with_suffix(".db"))
-        arguments = "-m", "benchmarks.speed.gil_share", command, directory, "--gallery", gallery
-        run = time_process(sys.executable, *arguments, FACESPAN_WORKERS=workers)
-        serial_fraction = f"{float(run.stdout.splitlines()[-1]):.1%} under the GIL or serial"
-        rows.append((workload, f"facespan {command}, {workers}", *[""] * 5, serial_fraction))
     return rows
 
 

@@ -9,7 +9,7 @@ from facespan import Box, EngineError
 from facespan.detection.yunet import YuNetDetector
 from facespan.detection.yunet_config import YuNetConfig
 from facespan.engines import load_engine
-from facespan.engines.config import read_engine_file
+from facespan.engines.engine_file import read_engine_file
 from facespan.inference.model_files import resolve_model_files
 from facespan.inference.session import CPU_PROVIDER, open_session
 from facespan.media.image.decoding import read_image

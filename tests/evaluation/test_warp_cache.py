@@ -2,7 +2,6 @@ from unittest import mock
 
 import facespan
 from facespan.embedding.classic_warping import ClassicWarper
-from facespan.evaluation import warp_cache
 
 
 def test_cache_searches_once_per_probe_and_preserves_the_results(datasets_directory, monkeypatch):
@@ -18,7 +17,7 @@ def test_cache_searches_once_per_probe_and_preserves_the_results(datasets_direct
         return evaluation.results["open-set"], score_warps.call_count
 
     result, call_count = run_evaluation()
-    monkeypatch.setattr(warp_cache, "_MAX_CACHED_PROBES", 0)
+    monkeypatch.setattr("facespan.evaluation.identification.cache_warp_scores", lambda model: model)
     expected, uncached_call_count = run_evaluation()
     assert result.as_dict() == expected.as_dict()
     assert (call_count, uncached_call_count) == (result.counts["probes"], 4 * call_count)

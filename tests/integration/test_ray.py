@@ -51,7 +51,6 @@ def test_ray_results_equal_local_results_despite_worker_failure(
     monkeypatch,
 ):
     assert cluster.address.startswith("127.0.0.1:")
-    monkeypatch.setattr(ray_executor, "_MAX_TASK_FILES", 8)
     monkeypatch.setattr(
         ray_executor, "MAX_TRANSFER_BYTES", 30_000
     )  # larger files are passed by path
@@ -82,14 +81,14 @@ def test_ray_results_equal_local_results_despite_worker_failure(
 
 
 def test_ray_executor_reports_engine_mismatch_without_canceling_tasks(
-    cluster, enrolled_gallery_path, known_people_directory, monkeypatch
+    cluster, enrolled_gallery_path, input_cases_directory, monkeypatch
 ):
-    monkeypatch.setattr(ray_executor, "_MAX_TASK_FILES", 1)
+    photos = [(input_cases_directory / "clean.jpg").read_bytes()] * 100  # several tasks
     monkeypatch.setattr("ray.cancel", lambda _: pytest.fail("ray.cancel can abort the process"))
     with Gallery(enrolled_gallery_path) as gallery:
         object.__setattr__(gallery.engine, "reference", "classic")  # as if a node differed
         with pytest.raises(FacespanError, match="other files or settings"):
-            gallery.identify(known_people_directory, ray=cluster.address)
+            gallery.identify(photos, ray=cluster.address)
 
 
 def test_index_on_ray_equals_local_index(cluster, tmp_path, engine_file, known_people_directory):

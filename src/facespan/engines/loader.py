@@ -11,8 +11,8 @@ from typing import Any
 
 from facespan.detection.base import Detector
 from facespan.embedding.base import Embedder
-from facespan.engines.config import EngineConfig, read_engine_file
 from facespan.engines.engine import Engine
+from facespan.engines.engine_file import EngineConfig, read_engine_file
 from facespan.engines.registry import DETECTOR_KINDS, EMBEDDER_KINDS, ComponentSpec
 from facespan.errors import EngineError
 from facespan.inference.model_files import DownloadCallback, resolve_model_files

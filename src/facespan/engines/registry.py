@@ -10,7 +10,12 @@ from typing import Generic, TypeVar
 
 from facespan.detection.base import Detector
 from facespan.embedding.base import Embedder
-from facespan.engines.schema import MODEL_FILE_SCHEMA, PREPROCESSING_SCHEMA, SCORE_SCHEMA, Schema
+from facespan.engines.engine_file_schema import (
+    MODEL_FILE_SCHEMA,
+    PREPROCESSING_SCHEMA,
+    SCORE_SCHEMA,
+    Schema,
+)
 from facespan.inference.model_files import ResolvedModel
 from facespan.inference.preprocessing import Preprocessing
 

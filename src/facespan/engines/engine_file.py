@@ -7,8 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from facespan.engines.registry import DETECTOR_KINDS, EMBEDDER_KINDS, ComponentKind
-from facespan.engines.schema import (
+from facespan.engines.engine_file_schema import (
     ENGINE_SCHEMA,
     MODEL_FILE_SCHEMA,
     PREPROCESSING_SCHEMA,
@@ -16,6 +15,7 @@ from facespan.engines.schema import (
     create_choice_rule,
     validate_table,
 )
+from facespan.engines.registry import DETECTOR_KINDS, EMBEDDER_KINDS, ComponentKind
 from facespan.errors import EngineError
 from facespan.inference.model_files import ModelFile
 from facespan.inference.preprocessing import Preprocessing

@@ -5,7 +5,7 @@ import pytest
 
 from facespan import EngineError
 from facespan.engines import load_engine
-from facespan.engines.config import read_engine_file
+from facespan.engines.engine_file import read_engine_file
 from facespan.inference.preprocessing import Preprocessing
 from tests.embedding.networks import build_small_network
 
