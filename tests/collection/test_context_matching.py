@@ -142,11 +142,13 @@ def test_label_without_a_sample_names_similar_faces(gallery, people, monkeypatch
 
 
 @pytest.mark.real_data("CFP's profiles")
-def test_remove_erases_exactly_the_faces_that_find_names(gallery):
-    name, before = list_context_matches(gallery)[0].name, get_names(gallery)
-    gallery.remove(name)
+def test_remove_erases_the_faces_that_find_names_except_context_matches(gallery):
+    match, before = list_context_matches(gallery)[0], get_names(gallery)
+    name = match.name
+    uncertain_ids = {row.face_id for row in gallery.remove(name).uncertain}
     after = get_names(gallery)
-    assert after.keys() == {key for key in before if before[key] != name}
+    assert match.face_id in uncertain_ids
+    assert after.keys() == {key for key in before if before[key] != name} | uncertain_ids
     assert name not in after.values()
 
 

@@ -125,7 +125,7 @@ def test_removal_from_another_connection_erases_jobs_and_previews(
     unknown_face_job = api.run_job(
         unenrolled_images[0], review=True
     )  # processed before the enrollment
-    api.gallery.enroll("V", unenrolled_images[1])
+    api.gallery.enroll("V", unenrolled_images[:2])
     unindexed_job, unrelated_job = (
         api.run_job(unenrolled_images[2]),
         api.run_job(input_cases_directory / "clean.jpg", review=True),

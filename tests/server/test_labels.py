@@ -29,7 +29,7 @@ def test_find_label_undo_and_erase(api, unenrolled_images):
     assert (count_faces(), api.get("/v1/faces/uncertain").json()) == (4, [])
 
     counts = api.get(f"/v1/people/{person_id}/removal").json()
-    assert counts == {"samples": 4, "labels": 4, "faces": 4, "files": 4}
+    assert counts == {"samples": 4, "labels": 4, "faces": 4, "files": 4, "uncertain": []}
     api.delete(f"/v1/people/{person_id}")
     assert api.get("/v1/faces").json()["faces"] == []
     for expected_status, response in [

@@ -1,0 +1,53 @@
+"""The cost of a command grows linearly with the number of its arguments."""
+
+import shutil
+import sys
+from pathlib import Path
+
+import pytest
+
+from facespan import Gallery
+
+COMMANDS = [
+    ["find"],
+    ["index"],
+    ["export-xmp"],
+    ["cluster"],
+    ["identify", "--output", "out.csv", "--resume"],
+]
+
+
+def count_calls(function):
+    """Return the number of Python and C calls on this thread, which no other load changes."""
+    call_count = 0
+
+    def record_call(*_):
+        nonlocal call_count
+        call_count += 1
+
+    sys.setprofile(record_call)
+    try:
+        function()
+    finally:
+        sys.setprofile(None)
+    return call_count
+
+
+@pytest.mark.parametrize("command", COMMANDS, ids=lambda command: command[0])
+def test_calls_are_linear_in_the_paths(
+    run_cli, enrolled_gallery_path, input_cases_directory, command
+):
+    paths = [f"{number}/photo.jpg" for number in range(120)]
+    for path in paths:
+        Path(path).parent.mkdir()
+        shutil.copyfile(input_cases_directory / "clean.jpg", path)
+    with Gallery(enrolled_gallery_path) as gallery:
+        gallery.index_files(paths[0])  # the copies are then recognized by their digest
+        gallery.index_files(paths)
+    assert run_cli(*command, *paths).code == 0
+    first, second, third = (
+        count_calls(lambda count=count: run_cli(*command, *paths[:count]))
+        for count in (40, 80, 120)
+    )
+    # Any comparison of all pairs adds at least 2 * 40**2 to the second difference.
+    assert (third - second) - (second - first) < 40**2
