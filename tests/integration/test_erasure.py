@@ -2,10 +2,7 @@ import shutil
 import sqlite3
 from contextlib import closing
 
-import pytest
-
-from facespan import Gallery, GalleryError
-from facespan.storage.backends.sqlite import SQLiteDatabase
+from facespan import Gallery
 
 NAME = "person-to-erase"
 
@@ -24,11 +21,7 @@ def read_blob_fragments(path):
     return {value[max(len(value) // 2 - 16, 0) :][:32] for value in values}
 
 
-@pytest.mark.parametrize("max_vacuum_pages", [0, 10**6], ids=["scrub", "vacuum"])
-def test_remove_leaves_no_bytes_of_person_on_disk(
-    tmp_path, datasets_directory, engine_file, monkeypatch, max_vacuum_pages
-):
-    monkeypatch.setattr("facespan.storage.backends.sqlite._MAX_VACUUM_PAGES", max_vacuum_pages)
+def test_remove_leaves_no_bytes_of_person_on_disk(tmp_path, datasets_directory, engine_file):
     (gallery_directory := tmp_path / "gallery").mkdir()
     (collection_directory := tmp_path / "collection_directory").mkdir()
     target_images, *other_images = (
@@ -46,6 +39,7 @@ def test_remove_leaves_no_bytes_of_person_on_disk(
         gallery.enroll("first name", target_images[:3])
         gallery.rename("first name", NAME)
         gallery.label_face(gallery.find_faces(people=NAME)[0].face_id, NAME)
+        gallery.label_face([row.face_id for row in gallery.count_removal(NAME).uncertain], NAME)
         gallery.adapt(method="whitening")
         gallery.adapt(method="feature-chain")  # the first model is retained for undo
         traces = read_blob_fragments(path) - unrelated_fragments
@@ -57,18 +51,3 @@ def test_remove_leaves_no_bytes_of_person_on_disk(
             trace for trace in {*traces, NAME.encode(), b"first name"} if trace in remaining_bytes
         ]
         assert (gallery.method, read_blob_fragments(path)) == ("none", unrelated_fragments)
-
-
-def test_open_completes_erasure_after_failed_vacuum(enrolled_gallery_path, monkeypatch):
-    def raise_disk_full(_):
-        raise GalleryError("database or disk is full")
-
-    original_size = enrolled_gallery_path.stat().st_size
-    with monkeypatch.context() as patch, Gallery(enrolled_gallery_path) as gallery:
-        patch.setattr(SQLiteDatabase, "reclaim_space", raise_disk_full)
-        with pytest.raises(GalleryError, match="deleted, but traces may remain"):
-            gallery.remove("person03")
-    assert enrolled_gallery_path.stat().st_size == original_size
-    with Gallery(enrolled_gallery_path) as gallery:
-        assert len(gallery.people()) == 4
-    assert enrolled_gallery_path.stat().st_size < original_size

@@ -11,7 +11,7 @@ from facespan.storage.backends.base import (
     ReadOnlyError,
     VersionedDatabase,
 )
-from facespan.storage.backends.snapshot import MigratedSnapshot
+from facespan.storage.backends.migrated_copy import MigratedCopy
 from facespan.storage.backends.sqlite import SQLiteConnection, SQLiteDatabase
 from facespan.storage.migration import migrate_database
 
@@ -50,7 +50,7 @@ def connect_database(location: Location, *, create: bool) -> Database:
     try:
         migrate_database(database)
     except ReadOnlyError as error:
-        return MigratedSnapshot(database, error)
+        return MigratedCopy(database, error)
     except BaseException:
         database.close()
         raise

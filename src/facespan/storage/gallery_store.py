@@ -120,7 +120,7 @@ class GalleryStore:
         self._database.close()
 
     def read_transaction(self) -> AbstractContextManager[None]:
-        """Return a context in which all reads see one snapshot."""
+        """Return a context in which all reads see one consistent state."""
         return self._database.read_transaction()
 
     def write_transaction(self) -> AbstractContextManager[None]:

@@ -27,7 +27,7 @@ class Database(Protocol):
     """
 
     def read_transaction(self) -> AbstractContextManager[None]:
-        """Return a context that reads one snapshot, or joins the enclosing transaction."""
+        """Return a context that reads one consistent state, or joins the enclosing transaction."""
 
     def write_transaction(self) -> AbstractContextManager[None]:
         """Return a context whose writes are atomic, serialized and durable on exit."""

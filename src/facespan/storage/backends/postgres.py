@@ -109,7 +109,7 @@ class PostgresDatabase:
             raise
 
     def read_transaction(self) -> AbstractContextManager[None]:
-        """Return a read-only context that reads one snapshot."""
+        """Return a read-only context that reads one consistent state."""
         return self._open_transaction("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY")
 
     def write_transaction(self) -> AbstractContextManager[None]:

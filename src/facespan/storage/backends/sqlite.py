@@ -4,7 +4,6 @@ import os
 import sqlite3
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
-from io import FileIO
 from pathlib import Path, PurePath
 from threading import RLock
 from typing import Any
@@ -16,7 +15,6 @@ from facespan.storage.backends.base import (
     GalleryNotFoundError,
     ReadOnlyError,
 )
-from facespan.storage.backends.sqlite_scrubbing import scrub_database_file
 from facespan.storage.migration import migrate_database
 
 _APPLICATION_ID = int.from_bytes(b"FcSp")
@@ -26,7 +24,6 @@ _PRAGMAS = (
     "synchronous = EXTRA",  # syncs the journal deletion, so a commit survives power loss
     "cache_size = -32768",  # KiB
 )
-_MAX_VACUUM_PAGES = 2048  # 8 MiB, which VACUUM rewrites in tens of milliseconds
 
 
 def build_sqlite_uri(path: PurePath) -> str:
@@ -72,7 +69,7 @@ class SQLiteConnection:
             raise
 
     def read_transaction(self) -> AbstractContextManager[None]:
-        """Return a context that reads one snapshot."""
+        """Return a context that reads one consistent state."""
         return self._open_transaction("BEGIN")
 
     def write_transaction(self) -> AbstractContextManager[None]:
@@ -95,7 +92,10 @@ class SQLiteConnection:
         self.execute_many(f"INSERT INTO {table} ({columns}) VALUES ({placeholders})", rows)
 
     def reclaim_space(self) -> None:
-        """Rewrite the file without residual data of deleted rows."""
+        """Rewrite the file, because `secure_delete` misses the stale copies of a deleted row.
+
+        Page rebalancing and rolled-back transactions leave such copies in unallocated space.
+        """
         self.execute("VACUUM")
         self.execute("PRAGMA wal_checkpoint(TRUNCATE)")  # another program may have enabled WAL
 
@@ -159,43 +159,12 @@ class SQLiteDatabase(SQLiteConnection):
                         f"there is no gallery at {path}; enroll or index creates it"
                     )
                 path.touch(0o600)
-            self._resolved_path, self._file_status = path.resolve(), path.stat()
-            super().__init__(build_sqlite_uri(self._resolved_path), str(path))
+            super().__init__(build_sqlite_uri(path.resolve()), str(path))
         try:
             self._initialize_schema(create)
         except BaseException:
             self.close()
             raise
-
-    def reclaim_space(self) -> None:
-        """Remove residual data of deleted rows, in place unless a rewrite is cheap."""
-        with self._lock, _translate_errors(self.display_name):
-            if self._connection.in_transaction:
-                raise sqlite3.OperationalError("cannot reclaim space inside a transaction")
-            try:
-                self.execute("BEGIN EXCLUSIVE")
-                if self._should_scrub():
-                    rows = self.execute("SELECT rootpage FROM sqlite_master WHERE rootpage > 0")
-                    # Closing any descriptor of a file releases all POSIX locks of the process. It
-                    # is safe only here: no other connection has a lock, and ours writes nothing.
-                    with FileIO(self._resolved_path, "r+") as file:
-                        scrub_database_file(file, [root_page for (root_page,) in rows])
-                    return
-            finally:
-                self._connection.rollback()
-        super().reclaim_space()
-
-    def _should_scrub(self) -> bool:
-        """Return whether the file can be scrubbed, and is large and mostly in use."""
-        page_count, free_count, journal_mode = (
-            self.execute(f"PRAGMA {name}")[0][0]
-            for name in ("page_count", "freelist_count", "journal_mode")
-        )
-        return (
-            page_count - free_count > max(_MAX_VACUUM_PAGES, free_count)
-            and journal_mode == "delete"
-            and os.path.samestat(self._file_status, self._resolved_path.stat())
-        )
 
     def _initialize_schema(self, create: bool) -> None:
         if self._is_empty_file():

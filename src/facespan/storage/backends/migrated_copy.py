@@ -13,7 +13,7 @@ from facespan.storage.schema import FORMAT_VERSION, list_table_names
 _IDS_PER_BATCH = 2048
 
 
-class MigratedSnapshot:
+class MigratedCopy:
     """A `Database` that reads a private, migrated copy of a read-only gallery.
 
     The copy is renewed when the source's revision changes, and is dropped in favor of the source
@@ -35,7 +35,7 @@ class MigratedSnapshot:
 
     @contextmanager
     def read_transaction(self) -> Iterator[None]:
-        """Open a context that reads one snapshot."""
+        """Open a context that reads one consistent state."""
         with self._select_database() as database, database.read_transaction():
             yield
 
