@@ -25,17 +25,9 @@ CROP_LAYOUT = np.array([[0.28, 0.43], [0.72, 0.43], [0.5, 0.66], [0.31, 0.83], [
 
 
 def estimate_similarity_transform(source: FloatArray, target: FloatArray) -> FloatArray:
-    """Estimate the least-squares rotation, scale and translation between two point sets.
+    """Return the 2x3 least-squares rotation, scale and translation from (n, 2) `source` points.
 
-    Parameters
-    ----------
-    source, target : ndarray of shape (n, 2)
-        Corresponding (x, y) points.
-
-    Returns
-    -------
-    ndarray of shape (2, 3)
-        Affine matrix from `source` to `target`. Only a translation if the points are degenerate.
+    It is only a translation if the points are degenerate.
     """
     # With points as complex numbers, this is a linear regression of w on z.
     z, w = ([complex(*point) for point in points.tolist()] for points in (source, target))
@@ -47,20 +39,7 @@ def estimate_similarity_transform(source: FloatArray, target: FloatArray) -> Flo
 
 
 def build_similarity_matrix(multiplier: complex, translation: complex) -> FloatArray:
-    """Build the matrix of the transform ``z -> multiplier * z + translation``.
-
-    Parameters
-    ----------
-    multiplier : complex
-        Scale (modulus) and rotation (argument).
-    translation : complex
-        Offset, as ``x + 1j * y``.
-
-    Returns
-    -------
-    ndarray of shape (2, 3)
-        Affine matrix.
-    """
+    """Return the 2x3 matrix of ``z -> multiplier * z + translation``, where z is ``x + 1j * y``."""
     return np.array(
         [
             [multiplier.real, -multiplier.imag, translation.real],
@@ -76,25 +55,10 @@ def warp_image(
     border_mode: int = cv2.BORDER_CONSTANT,
     max_supersampling: int = 4,
 ) -> RGBImage:
-    """Apply an affine transform to an image, with antialiasing.
+    """Apply a 2x3 `matrix` from input to output coordinates, for an output `size` of (width,
+    height).
 
-    Parameters
-    ----------
-    image : ndarray of shape (height, width, 3)
-        RGB image, uint8.
-    matrix : ndarray of shape (2, 3)
-        Transform from input to output coordinates.
-    size : tuple of int
-        Output (width, height).
-    border_mode : int
-        OpenCV border mode. The default fills with black.
-    max_supersampling : int, default 4
-        Maximum number of samples per output pixel, along each axis.
-
-    Returns
-    -------
-    ndarray of shape (size[1], size[0], 3)
-        The warped image.
+    `max_supersampling` bounds the antialiasing samples per output pixel along each axis.
     """
     # Supersample and average when downscaling strongly, to avoid aliasing.
     supersampling = min(int(1 / math.hypot(*matrix[0, :2].tolist()) / 1.5), max_supersampling)

@@ -20,29 +20,10 @@ _MIN_BOX_IOU = 0.2  # detectors differ in their margins by up to a factor of two
 def locate_faces(
     detector: Detector, image: RGBImage, boxes: Iterable[BoxInput]
 ) -> list[tuple[Box, FaceDetection]]:
-    """Find the landmarks of the face in each box.
+    """Return each of the caller's boxes, clipped to the image, and the face in it.
 
-    Parameters
-    ----------
-    detector : Detector
-        Searches near each box that has no landmarks.
-    image : ndarray of shape (height, width, 3)
-        Upright 8-bit RGB pixels.
-    boxes : iterable of BoxInput
-        The caller's boxes.
-
-    Returns
-    -------
-    list of (Box, FaceDetection)
-        Each box, clipped to the image, and its face. The face has the box of `detector`, so that
-        quality does not depend on the margins of the caller's detector.
-
-    Raises
-    ------
-    UsageError
-        If a box or its landmarks are malformed, or the box is outside the image.
-    LimitError
-        If there are more than `MAX_FACES` boxes.
+    The face has the box of `detector`, so that quality does not depend on the margins of the
+    caller's detector. Raise `UsageError` for a malformed box or one outside the image.
     """
     if not isinstance(boxes, Iterable):
         raise UsageError(f"boxes must be a list of boxes, not {type(boxes).__name__}")

@@ -13,20 +13,9 @@ MAX_CROP_FACE_SIZE = 144  # pixels; slightly above the input size of the embedde
 
 
 def crop_face(image: RGBImage, face: FaceDetection) -> FaceCrop:
-    """Crop a face with a margin of half its size, clipped to the image.
+    """Crop a face with a margin of half its size, and rotate it upright by quarter turns.
 
-    Parameters
-    ----------
-    image : ndarray of shape (height, width, 3)
-        Upright 8-bit RGB pixels.
-    face : FaceDetection
-        A detection in `image`.
-
-    Returns
-    -------
-    FaceCrop
-        The JPEG crop, downscaled so that the face is at most `MAX_CROP_FACE_SIZE` pixels, and
-        rotated by quarter turns so that the face is upright.
+    The face in the crop has at most `MAX_CROP_FACE_SIZE` pixels.
     """
     box, quarter_turns = face.box, count_quarter_turns(compute_roll(face.landmarks))
     face_size = max(box.width, box.height)

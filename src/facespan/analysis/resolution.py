@@ -15,20 +15,7 @@ _MIN_REDUCED_PIXELS = 1_500_000  # suffices for the finest scale of the detector
 
 
 def select_reduction(pixel_count: int, min_face_size: float) -> float:
-    """Select the largest factor by which the sides of an image may be reduced for analysis.
-
-    Parameters
-    ----------
-    pixel_count : int
-        The area of the original image.
-    min_face_size : float
-        The size of the smallest requested face, in original pixels, or 0.
-
-    Returns
-    -------
-    float
-        The factor. A value below 2 means full resolution.
-    """
+    """Return the largest factor by which the sides of an image may be reduced for analysis."""
     return max(math.sqrt(pixel_count / _MIN_REDUCED_PIXELS), min_face_size / MIN_EMBEDDED_SIZE)
 
 
@@ -40,21 +27,9 @@ def map_to_original(image: ReducedImage, face: FaceDetection) -> FaceDetection:
 def select_face_pixels(
     image: ReducedImage, faces: Sequence[FaceDetection], min_size: int
 ) -> list[tuple[RGBImage, FaceDetection]]:
-    """Select the pixels to embed each face from, decoding small faces again at full resolution.
+    """Return pixels that contain each face of the original, and the face in their coordinates.
 
-    Parameters
-    ----------
-    image : ReducedImage
-        The image.
-    faces : sequence of FaceDetection
-        Detections in the coordinates of the original.
-    min_size : int
-        The shorter side of a box, in reduced pixels, below which full resolution is used.
-
-    Returns
-    -------
-    list of (RGBImage, FaceDetection)
-        For each of `faces`, pixels that contain it, and the detection in their coordinates.
+    A face of fewer than `min_size` reduced pixels is decoded again at full resolution.
     """
     if image.reduction == 1:
         return [(image.pixels, face) for face in faces]

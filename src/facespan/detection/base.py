@@ -21,54 +21,25 @@ class Detector(Protocol):
         min_face_size: float = 0,
         reduction: int = 1,
     ) -> list[FaceDetection]:
-        """Detect the faces in an image.
+        """Return one detection per face, in the coordinates of `image`.
 
-        Parameters
-        ----------
-        image : ndarray of shape (height, width, 3)
-            RGB image, uint8.
-        region : Box, optional
-            Box of a face in a recent video frame. Restricts the search to faces near that box and
-            of a similar size, which is much faster.
-        roll : float, optional
-            Roll of the face in `region`, in radians. By default every roll is searched.
-        min_face_size : float, default 0
-            Size of the smallest face that the caller needs, in pixels of the original image. The
-            result may still hold smaller faces. With 0, the detector chooses the scales.
-        reduction : int, default 1
-            Factor by which `image` is smaller than the original image.
+        `region`, such as the box of a face in a recent frame, restricts the search to nearby faces
+        of a similar size, which is much faster. `roll` is that face's roll in radians, if it is
+        known.
 
-        Returns
-        -------
-        list of FaceDetection
-            One detection per face, in image coordinates.
+        `image` is `reduction` times smaller than the original. `min_face_size`, in pixels of the
+        original, selects the scales, and the result may still hold smaller faces. With 0, the
+        detector chooses the scales.
         """
 
     def detect_all_faces(self, image: RGBImage) -> list[FaceDetection]:
         """Detect everything that may be a face, at any roll, accepting false positives.
 
-        Parameters
-        ----------
-        image : ndarray of shape (height, width, 3)
-            RGB image, uint8.
-
-        Returns
-        -------
-        list of FaceDetection
-            The detections. Their landmarks may be too coarse for recognition.
+        The landmarks may be too coarse for recognition.
         """
 
     def estimate_landmarks(self, image: RGBImage) -> FaceDetection:
         """Estimate the landmarks of an image that is already cropped to a face.
 
-        Parameters
-        ----------
-        image : ndarray of shape (height, width, 3)
-            RGB image, uint8.
-
-        Returns
-        -------
-        FaceDetection
-            A detection whose box is the whole image. Its confidence is 0 if the landmarks are
-            default positions.
+        The box is the whole image. The confidence is 0 if the landmarks are default positions.
         """

@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 import sys
 import threading
-from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
@@ -19,7 +18,7 @@ from facespan.detection.rotation import count_quarter_turns, rotate_box, rotate_
 from facespan.errors import EngineError
 from facespan.records import Box, FaceDetection
 
-PRIOR_LANDMARKS = np.array(
+_PRIOR_LANDMARKS = np.array(
     [[0.31, 0.385], [0.69, 0.385], [0.5, 0.61], [0.335, 0.78], [0.665, 0.78]]
 )
 """Prior landmark positions, as fractions of the side of a detected square."""
@@ -31,34 +30,11 @@ _EYE_SEARCH_FACE_SIZE = 120  # pixels
 _EYE_REGION = np.s_[20:72, 10:64]
 _EYE_OFFSET = np.array([10 - 1.4, 20 + 4.1])  # region origin plus the bias toward the brow
 
-
-@dataclass(frozen=True)
-class HaarCascadeConfig:
-    """Parameters of `HaarCascadeDetector`.
-
-    Attributes
-    ----------
-    min_face_size : int
-        Smallest face width to search for, in pixels.
-    max_search_pixels : int
-        Larger images are downscaled to this area.
-    min_votes : int
-        Minimum total of raw face and eye detections that confirms a face.
-    nms_iou_threshold : float
-        IoU with an accepted face above which a candidate is suppressed.
-    min_rotated_face_fraction : float
-        Smallest face width, as a fraction of the shorter image side, in the quarter turns that are
-        searched if there is no upright face.
-    min_rotated_votes : int
-        Replaces `min_votes` in the quarter turns.
-    """
-
-    min_face_size: int = 28
-    max_search_pixels: int = 3_000_000
-    min_votes: int = 7
-    nms_iou_threshold: float = 0.1
-    min_rotated_face_fraction: float = 0.25
-    min_rotated_votes: int = 14
+_MIN_FACE_SIZE, _MAX_SEARCH_PIXELS = 28, 3_000_000
+_MIN_VOTES = 7  # the total of raw face and eye detections that confirms a face
+_MAX_IOU, _MAX_EXHAUSTIVE_IOU = 0.1, 0.4
+# Without an upright face, the other quarter turns are searched for large, certain faces.
+_MIN_ROTATED_FACE_FRACTION, _MIN_ROTATED_VOTES = 0.25, 14
 
 
 class _ThreadLocalCascades(threading.local):
@@ -74,16 +50,9 @@ class _ThreadLocalCascades(threading.local):
 
 
 class HaarCascadeDetector:
-    """Proposes faces with a face cascade, then confirms and aligns them with an eye cascade.
+    """Proposes faces with a face cascade, then confirms and aligns them with an eye cascade."""
 
-    Parameters
-    ----------
-    config : HaarCascadeConfig, optional
-        Detection parameters.
-    """
-
-    def __init__(self, config: HaarCascadeConfig | None = None) -> None:
-        self.config = config or HaarCascadeConfig()
+    def __init__(self) -> None:
         self._cascades = _ThreadLocalCascades()
 
     def detect_faces(
@@ -95,55 +64,18 @@ class HaarCascadeDetector:
         min_face_size: float = 0,
         reduction: int = 1,
     ) -> list[FaceDetection]:
-        """Detect the faces in an image.
-
-        Parameters
-        ----------
-        image : ndarray of shape (height, width, 3)
-            RGB image, uint8.
-        region : Box, optional
-            Box of a face in a recent video frame. Restricts the search to faces near that box and
-            of a similar size, which is much faster.
-        roll : float, optional
-            Roll of the face in `region`, in radians. By default it is upright.
-        min_face_size : float, default 0
-            Size of the smallest face that the caller needs, in pixels of the original image. The
-            result may still hold smaller faces. With 0, the detector chooses the scales.
-        reduction : int, default 1
-            Factor by which `image` is smaller than the original image.
-
-        Returns
-        -------
-        list of FaceDetection
-            One detection per face, in image coordinates.
-
-        Raises
-        ------
-        EngineError
-            If the OpenCV installation has no cascade files.
-        """
+        """Implement `Detector.detect_faces`. Without `roll`, the face in `region` is upright."""
         if region is not None:
-            quarter_turns = count_quarter_turns(roll or 0)
+            quarter_turns = 0 if roll is None else count_quarter_turns(roll)
             upright = rotate_image(image, quarter_turns)
             squares = self._search_region(upright, rotate_box(region, image.shape, quarter_turns))
-            return self._confirm_faces(upright, squares, self.config.min_votes, quarter_turns)
-        squares = self._search_image(image, self.config.min_face_size / reduction)
-        faces = self._confirm_faces(image, squares, self.config.min_votes, 0)
+            return self._confirm_faces(upright, squares, _MIN_VOTES, quarter_turns)
+        squares = self._search_image(image, _MIN_FACE_SIZE / reduction)
+        faces = self._confirm_faces(image, squares, _MIN_VOTES, 0)
         return faces or self._search_quarter_turns(image)
 
     def detect_all_faces(self, image: RGBImage) -> list[FaceDetection]:
-        """Detect everything that may be a face, at any roll, accepting false positives.
-
-        Parameters
-        ----------
-        image : ndarray of shape (height, width, 3)
-            RGB image, uint8.
-
-        Returns
-        -------
-        list of FaceDetection
-            The detections. Their landmarks may be too coarse for recognition.
-        """
+        """Detect everything that may be a face, at any roll, accepting false positives."""
         faces: list[FaceDetection] = []
         for quarter_turns in range(4):
             squares = self._search_image(image, _WINDOW_SIZE, quarter_turns)
@@ -151,24 +83,12 @@ class HaarCascadeDetector:
             faces += self._confirm_faces(upright, squares, 1, quarter_turns)
         retained: list[FaceDetection] = []
         for face in sorted(faces, key=lambda face: -face.confidence):
-            if all(face.box.overlap(other.box) < 0.4 for other in retained):
+            if all(face.box.overlap(other.box) < _MAX_EXHAUSTIVE_IOU for other in retained):
                 retained.append(face)
         return retained
 
     def estimate_landmarks(self, image: RGBImage) -> FaceDetection:
-        """Estimate the landmarks of an image that is already cropped to a face.
-
-        Parameters
-        ----------
-        image : ndarray of shape (height, width, 3)
-            RGB image, uint8.
-
-        Returns
-        -------
-        FaceDetection
-            A detection whose box is the whole image. Its confidence is 0 if the landmarks are
-            default positions.
-        """
+        """Return the default landmarks of a cropped face."""
         # The cascade misses tight and dark crops, and consistent framing matches better.
         height, width = image.shape[:2]
         landmarks = (CROP_LAYOUT * (width, height) - 0.5).astype(np.float32)
@@ -176,18 +96,15 @@ class HaarCascadeDetector:
 
     def _search_quarter_turns(self, image: RGBImage) -> list[FaceDetection]:
         """Return the large faces of the rotation that has the most confident one."""
-        min_size = self.config.min_rotated_face_fraction * min(image.shape[:2])
+        min_size = _MIN_ROTATED_FACE_FRACTION * min(image.shape[:2])
         results = []
         for quarter_turns in (1, 2, 3):
-            squares = self._search_image(
-                image, max(min_size, self.config.min_face_size), quarter_turns
-            )
+            squares = self._search_image(image, max(min_size, _MIN_FACE_SIZE), quarter_turns)
             if len(squares):
-                upright, min_votes = (
-                    rotate_image(image, quarter_turns),
-                    self.config.min_rotated_votes,
+                upright = rotate_image(image, quarter_turns)
+                results.append(
+                    self._confirm_faces(upright, squares, _MIN_ROTATED_VOTES, quarter_turns)
                 )
-                results.append(self._confirm_faces(upright, squares, min_votes, quarter_turns))
         return max(results, key=lambda faces: [face.confidence for face in faces], default=[])
 
     def _confirm_faces(
@@ -198,12 +115,10 @@ class HaarCascadeDetector:
         for left, top, side, votes in squares[np.argsort(-squares[:, 3], kind="stable")]:
             box = _clip_box(left, top, side, image)
             is_outside = min(box.width, box.height) < side / 2
-            if is_outside or any(
-                box.overlap(face.box) > self.config.nms_iou_threshold for face in faces
-            ):
+            if is_outside or any(box.overlap(face.box) > _MAX_IOU for face in faces):
                 continue
             landmarks, eye_votes = self._refine_landmarks(
-                image, PRIOR_LANDMARKS * side + (left, top)
+                image, _PRIOR_LANDMARKS * side + (left, top)
             )
             total_votes = votes + sum(eye_votes)
             if total_votes >= min_votes:
@@ -216,7 +131,7 @@ class HaarCascadeDetector:
         height, width = image.shape[:2]
         scale = min(
             _WINDOW_SIZE / min_face_size,
-            math.sqrt(self.config.max_search_pixels / (height * width)),
+            math.sqrt(_MAX_SEARCH_PIXELS / (height * width)),
         )
         if min(height, width) * scale < _WINDOW_SIZE:
             return np.empty((0, 4))
@@ -241,7 +156,7 @@ class HaarCascadeDetector:
         self, image: RGBImage, prior_landmarks: FloatArray
     ) -> tuple[FloatArray, list[int]]:
         """Fit the prior landmarks to the detected eyes; also return the vote count of each eye."""
-        canonical_landmarks = PRIOR_LANDMARKS * _EYE_SEARCH_FACE_SIZE
+        canonical_landmarks = _PRIOR_LANDMARKS * _EYE_SEARCH_FACE_SIZE
         patch = _warp_to_gray(
             image,
             estimate_similarity_transform(prior_landmarks, canonical_landmarks),

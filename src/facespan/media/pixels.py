@@ -52,27 +52,7 @@ def reorder_channels(samples: Samples, channel_order: ChannelOrder) -> Samples:
 
 
 def convert_to_rgb(samples: Samples, channel_order: ChannelOrder = "rgb") -> RGBImage:
-    """Scale samples to 8 bits and composite them over white.
-
-    Parameters
-    ----------
-    samples : Samples
-        The decoded values.
-    channel_order : {"rgb", "bgr"}, default "rgb"
-        The order of the color channels of `samples`.
-
-    Returns
-    -------
-    ndarray of shape (height, width, 3)
-        Contiguous 8-bit RGB pixels.
-
-    Raises
-    ------
-    MediaError
-        If `samples` has an unsupported shape or data type, or exceeds `MAX_PIXELS`.
-    UsageError
-        If `channel_order` is invalid.
-    """
+    """Scale samples to contiguous 8-bit RGB over white; raise `MediaError` for an invalid array."""
     samples = reorder_channels(samples, channel_order)
     planes = samples[..., None] if samples.ndim == 2 else samples
     if planes.ndim != 3 or not planes.size or planes.shape[2] > 4 or planes.dtype.kind not in "uif":

@@ -12,19 +12,10 @@ ReductionSelector = Callable[[int], float]
 
 @dataclass(frozen=True, eq=False)
 class ReducedImage:
-    """An upright image whose pixels may be smaller than the original.
+    """An upright image of the original width and height `size`, whose `pixels` may be smaller.
 
-    Attributes
-    ----------
-    pixels : ndarray of shape (height, width, 3)
-        8-bit RGB pixels.
-    size : tuple of int
-        The width and height of the original.
-    reduction : int
-        The side of the square of original pixels that one of `pixels` covers.
-    read_region : callable
-        Returns the original pixels in a box, which must be inside the image. Each call may decode
-        the file again.
+    A pixel covers `reduction` original pixels along each side. `read_region` returns the original
+    pixels in a box inside the image, and may decode the file again in each call.
     """
 
     pixels: RGBImage

@@ -10,24 +10,7 @@ from facespan.atomic_write import atomic_write
 
 
 def write_image(target: Path, image: Image.Image, image_format: str, **options: Any) -> None:
-    """Write an image completely, or leave the destination unchanged.
-
-    Parameters
-    ----------
-    target : Path
-        The destination, whose directory must exist.
-    image : PIL.Image.Image
-        The image.
-    image_format : str
-        A Pillow format name, such as "JPEG".
-    **options
-        The encoder options of `PIL.Image.Image.save`.
-
-    Raises
-    ------
-    FacespanError
-        If `target` cannot be written.
-    """
+    """Write `image` in a Pillow format with its encoder `options`, or leave `target` unchanged."""
     # Given a file, Pillow's encoder ignores a short write, which truncates it on a full disk.
     image.save(buffer := BytesIO(), image_format, **options)
     with atomic_write(target) as temporary_path:

@@ -15,21 +15,10 @@ _MAX_IMAGES_PER_STILL = 3  # portrait modes append the unprocessed images at ful
 
 
 def is_animation(file: BinaryIO, header: bytes) -> bool:
-    """Test whether an image file is an animated GIF, WebP or PNG, or a Motion JPEG stream.
+    """Return whether an image file is an animated GIF, WebP or PNG, or a Motion JPEG stream.
 
-    FFmpeg is not used, so that reading images does not import it.
-
-    Parameters
-    ----------
-    file : BinaryIO
-        A seekable file, positioned at its start.
-    header : bytes
-        The first bytes of `file`.
-
-    Returns
-    -------
-    bool
-        True if the file has several frames.
+    `file` is positioned at its start. FFmpeg is not used, so that reading images does not import
+    it.
     """
     if header.startswith(b"\xff\xd8"):
         return _is_motion_jpeg(file.read(_MAX_SCAN_BYTES))

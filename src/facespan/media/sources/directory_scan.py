@@ -27,17 +27,7 @@ _MEDIA_SUFFIXES = IMAGE_SUFFIXES | {
 
 
 class DirectoryListing(NamedTuple):
-    """The contents of a directory or of a directory tree.
-
-    Parameters
-    ----------
-    files : list of str
-        The paths of the media files.
-    directories : list of str
-        The paths of the subdirectories whose contents are not included.
-    skipped_count : int
-        The number of files that are not media.
-    """
+    """The media files, the subdirectories that were not entered, and the count of other files."""
 
     files: list[str]
     directories: list[str]
@@ -45,24 +35,9 @@ class DirectoryListing(NamedTuple):
 
 
 def list_directory(directory: str, path_filter: PathFilter) -> DirectoryListing:
-    """List one directory, without system entries, excluded entries and companion files.
+    """List one directory in name order, without system, excluded and companion entries.
 
-    Parameters
-    ----------
-    directory : str
-        The directory.
-    path_filter : PathFilter
-        Selects the excluded entries.
-
-    Returns
-    -------
-    DirectoryListing
-        The entries, sorted by name. A file with a media suffix is listed without being opened.
-
-    Raises
-    ------
-    OSError
-        If `directory` cannot be listed.
+    Raise `OSError` if it cannot be listed.
     """
     files, directories, skipped_count = [], [], 0
     with os.scandir(directory) as entries:
@@ -85,12 +60,7 @@ def list_directory(directory: str, path_filter: PathFilter) -> DirectoryListing:
 class TreeScanner:
     """List directory trees, following symbolic links but visiting each directory once.
 
-    Parameters
-    ----------
-    roots : iterable of str
-        All directories of the request. A link from one into another is not followed.
-    path_filter : PathFilter
-        Selects the excluded entries.
+    `roots` are all directories of the request. A link from one into another is not followed.
     """
 
     def __init__(self, roots: Iterable[str], path_filter: PathFilter) -> None:
@@ -99,18 +69,7 @@ class TreeScanner:
         self._path_filter = path_filter
 
     def scan_tree(self, root: str) -> DirectoryListing:
-        """List the media files under a directory.
-
-        Parameters
-        ----------
-        root : str
-            One of `roots`.
-
-        Returns
-        -------
-        DirectoryListing
-            The files in name order, and the directories that could not be listed.
-        """
+        """List the media files under a root, and the directories that cannot be listed."""
         real_root = self._real_paths[root]
         files, unreadable_directories, skipped_count = [], [], 0
         visited = set(real_root.parents)  # a link to an ancestor is a loop

@@ -30,18 +30,10 @@ _SINGLE_INPUT_TYPES = str, bytes, bytearray, memoryview, io.IOBase
 
 @dataclass
 class SourceList:
-    """Inputs with their directories expanded.
+    """Inputs with their directories expanded, in input order.
 
-    Parameters
-    ----------
-    sources : list[Source], optional
-        The images, videos and streams, in input order.
-    skipped_count : int, default 0
-        The number of non-media files found in directories.
-    is_single_input : bool, default False
-        Whether the caller passed one file or image, whose read error should be raised.
-    unreadable_directories : list[str], optional
-        The directories that could not be listed. Each is also a source, which yields an error.
+    `skipped_count` counts the files that are not media. `is_single_input` means that the caller
+    passed one file or image, whose read error should be raised.
     """
 
     sources: list[Source] = field(default_factory=list)
@@ -53,26 +45,10 @@ class SourceList:
     def from_inputs(
         cls, inputs: Inputs, exclude: Globs = (), channel_order: ChannelOrder = "rgb"
     ) -> "SourceList":
-        """Convert user inputs to sources, expanding directories recursively.
+        """Convert inputs to sources, expanding directories recursively in name order.
 
-        Parameters
-        ----------
-        inputs : Inputs
-            One input or an iterable of inputs. A `SourceList` is returned unchanged.
-        exclude : str or sequence of str, optional
-            Glob patterns of the files and directories to omit.
-        channel_order : {"rgb", "bgr"}, default "rgb"
-            The order of the color channels of arrays.
-
-        Returns
-        -------
-        SourceList
-            The sources. The files of a directory are sorted by name.
-
-        Raises
-        ------
-        UsageError
-            If an input has an unsupported type, or a pattern is malformed.
+        A `SourceList` is returned unchanged. Raise `UsageError` for an unsupported input or
+        pattern.
         """
         if isinstance(inputs, SourceList):
             return inputs
@@ -114,22 +90,7 @@ def list_labeled_directory(
 ) -> dict[str, SourceList]:
     """List the inputs of each person, from ``<name>/*`` and ``<name>.jpg``.
 
-    Parameters
-    ----------
-    directory : str | os.PathLike[str]
-        The root directory.
-    exclude : str or sequence of str, optional
-        Glob patterns of the files and directories to omit.
-
-    Returns
-    -------
-    dict[str, SourceList]
-        The sources of each name that has any.
-
-    Raises
-    ------
-    DataError
-        If `directory` cannot be listed or contains no media files.
+    Raise `DataError` if `directory` cannot be listed or contains no media files.
     """
     path_filter = PathFilter(exclude)
     try:

@@ -45,15 +45,7 @@ def is_system_file(name: str) -> bool:
 class PathFilter:
     """Match glob patterns against the trailing components of paths.
 
-    Parameters
-    ----------
-    globs : str or sequence of str
-        ``*``, ``?`` and ``[...]`` match within one component, and ``**`` across components.
-
-    Raises
-    ------
-    UsageError
-        If a pattern is malformed.
+    ``*``, ``?`` and ``[...]`` match within one component, and ``**`` across components.
     """
 
     def __init__(self, globs: Globs = ()) -> None:

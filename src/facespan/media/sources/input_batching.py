@@ -28,32 +28,12 @@ def iterate_source_lists(
     prefetch: bool,
     stop: Event | None,
 ) -> Iterator[SourceList]:
-    """Convert inputs to sources in batches of bounded size.
+    """Convert inputs to sources in batches of bounded size, or of one input without `prefetch`.
 
     The iterator runs on the calling thread, since it may use a resource such as an SQLite cursor.
     Batches start at one input and grow, so that a fast iterator is processed in parallel. Once the
-    iterator has blocked, they stay at one input, so that no result waits for a later input.
-
-    Parameters
-    ----------
-    inputs : iterable
-        The caller's inputs.
-    exclude, channel_order
-        As in `SourceList.from_inputs`.
-    prefetch : bool
-        Whether a batch may have more than one input.
-    stop : threading.Event or None
-        Ends the iteration when set.
-
-    Yields
-    ------
-    SourceList
-        The sources of consecutive inputs, with their indices in `inputs`.
-
-    Raises
-    ------
-    Exception
-        An error of the iterator or of an unsupported input, after the batches of earlier inputs.
+    iterator has blocked, they stay at one input, so that no result waits for a later input. An
+    error of the iterator is raised after the batches of earlier inputs.
     """
     iterator, offset = iter(inputs), 0
     error: Exception | None = None

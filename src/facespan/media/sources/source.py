@@ -45,18 +45,10 @@ _MAX_PRELOAD_BYTES = 32 << 20
 
 @dataclass(frozen=True, eq=False)
 class Source:
-    """One image, video or live stream.
+    """One image, video or live stream. A string as `content` is the address of a stream.
 
-    Parameters
-    ----------
-    content : ImageInput | str
-        A path, encoded bytes, a PIL image or an array. A string is a stream address.
-    file : str, optional
-        The name reported in results.
-    index : int, default 0
-        The index of the input in the caller's list.
-    max_seconds : float, optional
-        The maximum accepted video duration.
+    `file` is the name in results, `index` the position in the caller's list, and `max_seconds` the
+    longest accepted video.
     """
 
     content: ImageInput | str = field(repr=False)  # an address can contain credentials
@@ -68,27 +60,7 @@ class Source:
     def from_input(
         cls, value: object, index: int = 0, channel_order: ChannelOrder = "rgb"
     ) -> "Source":
-        """Create a source from a user input.
-
-        Parameters
-        ----------
-        value : object
-            A path, stream address, bytes, binary file, PIL image, array or `Source`.
-        index : int, default 0
-            The index of the input in the caller's list.
-        channel_order : {"rgb", "bgr"}, default "rgb"
-            The order of the color channels, if `value` is an array.
-
-        Returns
-        -------
-        Source
-            The source. The name of a stream has its credentials redacted.
-
-        Raises
-        ------
-        UsageError
-            If `value` has an unsupported type, or `channel_order` is invalid.
-        """
+        """Create a source from a user's input, with the credentials of a URL redacted in `file`."""
         validate_channel_order(channel_order)
         if isinstance(value, Source):
             return replace(value, index=index)
@@ -120,18 +92,7 @@ class Source:
         return isinstance(self.content, str)
 
     def detect_kind(self) -> MediaKind:
-        """Detect the media kind from the content.
-
-        Returns
-        -------
-        MediaKind
-            The kind. Unrecognized content is "image", so that the image reader reports the error.
-
-        Raises
-        ------
-        MediaError
-            If the file cannot be read.
-        """
+        """Detect the kind. Unrecognized content is "image", whose reader reports the error."""
         if self.is_live:
             return "live"
         if isinstance(self.content, Path | bytes):
@@ -146,18 +107,7 @@ class Source:
         return len(self.content) if isinstance(self.content, bytes) else 0
 
     def load_content(self, max_bytes: int) -> "Source":
-        """Read a small file into memory.
-
-        Parameters
-        ----------
-        max_bytes : int
-            The size of the largest file to read.
-
-        Returns
-        -------
-        Source
-            A copy whose content is bytes, or this source if it is not a readable file of that size.
-        """
+        """Return a copy with the bytes of a readable file up to `max_bytes`, or else `self`."""
         if isinstance(self.content, Path) and 0 < self.get_byte_count() <= max_bytes:
             with suppress(OSError, MemoryError):
                 return replace(self, content=self.content.read_bytes())
@@ -181,18 +131,7 @@ class Source:
         return replace(self, content=self.content.copy())
 
     def compute_digest(self) -> bytes:
-        """Compute the digest that identifies the content under any file name.
-
-        Returns
-        -------
-        bytes
-            The SHA-256 digest of the file, or of the pixels of an in-memory image.
-
-        Raises
-        ------
-        MediaError
-            If the source is live, cannot be read or is an image past `MAX_IMAGE_BYTES`.
-        """
+        """Return the SHA-256 digest of the file, or of the pixels of an in-memory image."""
         if (size := self.get_byte_count()) > MAX_IMAGE_BYTES and self.detect_kind() == "image":
             check_file_size(size)  # hashing it would delay the refusal by seconds
         if isinstance(self.content, Path):
@@ -211,24 +150,10 @@ class Source:
 def detect_media_kind(
     content: Path | bytes | BinaryIO, *, include_audio: bool = False
 ) -> MediaKind | None:
-    """Detect an image by its signature, and a video by probing it with FFmpeg.
+    """Detect an image by its signature and a video with FFmpeg; return None for other content.
 
-    Parameters
-    ----------
-    content : Path | bytes | BinaryIO
-        A path, the complete file content or a seekable file, which is rewound afterward.
-    include_audio : bool, default False
-        Also return "video" for a video container without a video stream.
-
-    Returns
-    -------
-    MediaKind | None
-        The kind, or None if the format is not recognized. An animated image is a "video".
-
-    Raises
-    ------
-    MediaError
-        If the file cannot be read.
+    An animated image is a "video". With `include_audio`, so is a container without a video stream.
+    An open file is rewound afterward.
     """
     if isinstance(content, Path):
         with _open_regular_file(content) as file:
