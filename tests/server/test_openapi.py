@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from facespan.records import Person
+from facespan.collection.records import IndexResult
 from facespan.server import create_app
 from facespan.server.responses import JSONResponse
 
@@ -70,9 +70,9 @@ def test_log_contains_only_mutations_and_failures(api, input_cases_directory, ca
     assert entries == [("identify", 422), ("clear", 204)]
 
 
-def test_json_response_rejects_library_records():
-    with pytest.raises(TypeError, match="got Person"):
-        JSONResponse(Person(1, "name", 1))
+def test_json_response_rejects_a_record_without_a_schema():
+    with pytest.raises(TypeError, match="got IndexResult"):
+        JSONResponse(IndexResult())
 
 
 if __name__ == "__main__":

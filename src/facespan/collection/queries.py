@@ -8,7 +8,7 @@ from itertools import islice
 from facespan.collection.records import FacePage
 from facespan.collection.search import CollectionSearch, FaceQuery
 from facespan.engines.settings import PathLike
-from facespan.errors import UsageError
+from facespan.errors import NotFoundError, UsageError
 from facespan.identification.identifier import Identifier
 from facespan.identification.resources import GalleryResources
 from facespan.media.sources.paths import resolve_root
@@ -25,6 +25,14 @@ def create_search(
 ) -> CollectionSearch:
     """Return a search of `resources` at the FPIR `stranger_rate`, with `top_k` candidates."""
     return CollectionSearch(Identifier(resources, stranger_rate, top_k), resources.face_screener)
+
+
+def match_file(search: CollectionSearch, file_id: int) -> list[Sighting]:
+    """Return the current results of all faces of an indexed file, including the ignored ones."""
+    faces = next(search.match_files([file_id]), [])
+    if not faces and not search.store.collection.list_files([file_id]):
+        raise NotFoundError(f"there is no indexed file {file_id}")
+    return [face.sighting for face in faces]
 
 
 def list_paths(paths: Paths) -> list[PathLike]:

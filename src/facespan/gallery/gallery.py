@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Iterable, Iterator
-from functools import cached_property
 from typing import TYPE_CHECKING, Self, Unpack
 
 from facespan.collection.face_collection import FaceCollection
@@ -38,7 +37,6 @@ if TYPE_CHECKING:
     from facespan.adaptation import AdaptationResult
     from facespan.collection.records import RemovalCounts
     from facespan.gallery.embedding_arrays import Embeddings
-    from facespan.gallery.review import ReviewService
     from facespan.identification.face_tracker import FaceTracker
     from facespan.matching import ScoringModel
     from facespan.redaction import RedactionResult, Style
@@ -109,11 +107,6 @@ class Gallery(CollectionMethods):
     def close(self) -> None:
         """Close the database connection."""
         self._store.close()
-
-    @cached_property
-    def review(self) -> ReviewService:
-        """The per-file and per-face operations that the HTTP service uses."""
-        return operations.review.ReviewService(self._resources)
 
     @property
     def engine(self) -> Engine:

@@ -17,7 +17,6 @@ if TYPE_CHECKING:
     from facespan.gallery import embedding_arrays as embedding_arrays
     from facespan.gallery import fingerprint as fingerprint
     from facespan.gallery import reembedding as reembedding
-    from facespan.gallery import review as review
     from facespan.gallery import training as training
     from facespan.gallery import verification as verification
     from facespan.identification import face_tracker as face_tracker
@@ -31,7 +30,6 @@ MODULE_PATHS = {
     "fingerprint": "facespan.gallery.fingerprint",
     "named_people": "facespan.redaction.named_people",
     "reembedding": "facespan.gallery.reembedding",
-    "review": "facespan.gallery.review",
     "set_identification": "facespan.identification.set_identification",
     "training": "facespan.gallery.training",
     "verification": "facespan.gallery.verification",

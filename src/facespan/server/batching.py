@@ -7,10 +7,12 @@ image, and that cost is nearly the same for a small batch.
 from concurrent.futures import Executor, Future
 from contextlib import suppress
 from queue import Empty, SimpleQueue
-from typing import NamedTuple
 
 from facespan.errors import LimitError
-from facespan.gallery import Gallery
+from facespan.identification.options import IdentifyOptions
+from facespan.identification.resources import GalleryResources
+from facespan.identification.source_identifier import SourceIdentifier
+from facespan.identification.unknown_people import UnknownPeople
 from facespan.media.sources.source import Source
 from facespan.records import Sighting
 
@@ -21,48 +23,24 @@ _SightingsFuture = Future[list[Sighting]]
 _Batch = dict[Source, _SightingsFuture]
 
 
-class _Options(NamedTuple):
-    cropped: bool
-    stranger_rate: float
-
-
 class RequestBatcher:
-    """Process up to MAX_BATCH_SIZE queued requests without waiting for a full batch.
+    """Process up to MAX_BATCH_SIZE queued requests without waiting for a full batch."""
 
-    Parameters
-    ----------
-    gallery : Gallery
-        The gallery to search.
-    executor : Executor
-        Runs the batches.
-    """
-
-    def __init__(self, gallery: Gallery, executor: Executor) -> None:
-        self._gallery, self._executor = gallery, executor
-        self._queue: SimpleQueue[tuple[Source, _Options, _SightingsFuture]] = SimpleQueue()
+    def __init__(self, resources: GalleryResources, executor: Executor) -> None:
+        self._resources, self._executor = resources, executor
+        self._queue: SimpleQueue[tuple[Source, IdentifyOptions, _SightingsFuture]] = SimpleQueue()
 
     def submit_image(self, image: Source, cropped: bool, stranger_rate: float) -> _SightingsFuture:
-        """Queue one image for identification.
-
-        Parameters
-        ----------
-        image : Source
-            The encoded image.
-        cropped, stranger_rate
-            As for `Gallery.identify`.
-
-        Returns
-        -------
-        Future of list of Sighting
-            It fails with `LimitError` if the image exceeds the pixel limit.
-        """
+        """Queue one image. The future fails with `LimitError` if it exceeds the pixel limit."""
         future = _SightingsFuture()
-        self._queue.put((image, _Options(cropped, stranger_rate), future))
+        self._queue.put(
+            (image, IdentifyOptions(cropped=cropped, stranger_rate=stranger_rate), future)
+        )
         self._executor.submit(self._process_queued_requests)
         return future
 
     def _process_queued_requests(self) -> None:
-        batches: dict[_Options, _Batch] = {}
+        batches: dict[IdentifyOptions, _Batch] = {}
         with suppress(Empty):
             for _ in range(MAX_BATCH_SIZE):
                 image, options, future = self._queue.get_nowait()
@@ -75,12 +53,13 @@ class RequestBatcher:
                 for future in batch.values():
                     future.set_exception(error)
 
-    def _identify_batch(self, batch: _Batch, options: _Options) -> None:
-        results = self._gallery.review.identify_batch(
-            [*batch], cropped=options.cropped, stranger_rate=options.stranger_rate
-        )
-        for future, result in zip(batch.values(), results, strict=True):
-            if isinstance(result, LimitError):
-                future.set_exception(result)
+    def _identify_batch(self, batch: _Batch, options: IdentifyOptions) -> None:
+        source_identifier = SourceIdentifier(self._resources, options)
+        results = source_identifier.identify_batch([*batch])
+        # The images may come from different clients, so each numbers its own unknown people.
+        rows = [UnknownPeople(source_identifier.identifier).number_rows(each) for each in results]
+        for future, identified, sightings in zip(batch.values(), results, rows, strict=True):
+            if isinstance(identified.result.error, LimitError):
+                future.set_exception(identified.result.error)
             else:
-                future.set_result(result)
+                future.set_result(sightings)

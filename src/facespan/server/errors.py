@@ -53,18 +53,6 @@ def translate_error(error: Exception) -> tuple[int, Failure]:
     """Convert an exception to a status and a body that are safe to send to a client.
 
     The details of server-side errors can name files and databases, so they are only logged.
-
-    Parameters
-    ----------
-    error : Exception
-        Any exception raised by a request or a job.
-
-    Returns
-    -------
-    status_code : int
-        The HTTP status.
-    failure : Failure
-        The message and the reason code.
     """
     match error:
         case HTTPException(status_code=status_code, detail=message):

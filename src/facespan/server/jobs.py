@@ -13,10 +13,12 @@ from threading import Event, Lock
 
 from fastapi import HTTPException, UploadFile
 
+from facespan.collection.queries import create_search, match_file
+from facespan.collection.uploads import UploadResult, identify_upload
 from facespan.concurrency import count_available_cores
 from facespan.errors import LimitError, MediaError, NotFoundError
-from facespan.gallery import Gallery
-from facespan.gallery.review import ReviewResult
+from facespan.identification.options import IdentifyOptions
+from facespan.identification.resources import GalleryResources
 from facespan.media.sources.source import Source
 from facespan.records import Sighting
 from facespan.server.errors import translate_error
@@ -31,26 +33,10 @@ from facespan.server.temporary_storage import TemporaryStorage, save_upload
 class Job:
     """The mutable state of one background identification.
 
-    Attributes
-    ----------
-    source : Source
-        The uploaded image or video.
-    directory : Path
-        The temporary directory of the upload and the preview.
-    cropped, stranger_rate, top_k
-        As for `Gallery.identify`.
-    review : bool
-        Whether to index the faces and write a preview.
-    is_upload : bool
-        False if `source` is a file of the collection, which the job only reads.
-    is_dismissed : bool
-        Whether a client deleted the job, so that its temporary faces are erased too.
-    progress : float
-        The completed fraction, in [0, 1].
-    expires : float or None
-        The Unix time of deletion; None until the job has finished.
-    person_ids : dict
-        The person id of each name in `result`, by which later renames are followed.
+    With `review`, it indexes the faces and writes a preview to `directory`. Unless `is_upload`,
+    `source` is a file of the collection, which is only read. `is_dismissed` means that a client
+    deleted the job, so that its temporary faces are erased too. `expires` is a Unix time, and None
+    until the job has finished. `person_ids` has the id of each name in `result`, to follow renames.
     """
 
     source: Source
@@ -67,30 +53,22 @@ class Job:
     progress: float = 0
     failure: Failure | None = None
     expires: float | None = None
-    result: ReviewResult = field(default_factory=lambda: ReviewResult([], {}, None))
+    result: UploadResult = field(default_factory=lambda: UploadResult([], {}, None))
     person_ids: dict[str | None, int] = field(default_factory=dict)
     preview: Preview | None = None
 
 
 class JobManager:
-    """Run jobs, and delete each one when it expires or any process removes a person in it.
-
-    Parameters
-    ----------
-    gallery : Gallery
-        The gallery to search.
-    limits : Limits
-        The limits on job count and video duration, and the retention period.
-    storage : TemporaryStorage
-        Holds uploads and previews.
-    metrics : Metrics
-        Receives the sighting counts and the number of unfinished jobs.
-    """
+    """Run jobs, and delete each one when it expires or any process removes a person in it."""
 
     def __init__(
-        self, gallery: Gallery, limits: Limits, storage: TemporaryStorage, metrics: Metrics
+        self,
+        resources: GalleryResources,
+        limits: Limits,
+        storage: TemporaryStorage,
+        metrics: Metrics,
     ) -> None:
-        self._gallery, self._limits = gallery, limits
+        self._resources, self._store, self._limits = resources, resources.store, limits
         self._storage, self._metrics = storage, metrics
         self._jobs: dict[str, Job] = {}
         self._lock = Lock()
@@ -109,27 +87,7 @@ class JobManager:
         review: bool,
         top_k: int | None,
     ) -> Job:
-        """Save an upload and queue its identification.
-
-        Parameters
-        ----------
-        upload : UploadFile
-            One image or video.
-        cropped, stranger_rate, review, top_k
-            See `Job`.
-
-        Returns
-        -------
-        Job
-            The new job.
-
-        Raises
-        ------
-        LimitError
-            If the video is longer than `Limits.job_seconds`.
-        HTTPException
-            With status 429, if a limit on the number of jobs is reached.
-        """
+        """Save an upload and queue its job, unless it is too long or the queue is full."""
         directory = self._storage.create_directory()
         try:
             path = save_upload(upload, directory / "upload")
@@ -160,42 +118,21 @@ class JobManager:
         return [*self._jobs.values()]
 
     def get_job(self, job_id: str) -> Job:
-        """Return the job with the id `job_id`.
-
-        Raises
-        ------
-        NotFoundError
-            If the job does not exist or is stale.
-        """
+        """Return the job `job_id`, or raise `NotFoundError` if it does not exist or is stale."""
         if job := self._jobs.get(job_id):
             self._delete_if_stale([job])
         if not job or job.stop_event.is_set():
             raise NotFoundError("job not found; it may have expired or been deleted")
         return job
 
-    def get_sightings(self, job: Job) -> tuple[list[Sighting], list[int]]:
-        """Return the results of a finished job, updated to the gallery's current names.
-
-        Parameters
-        ----------
-        job : Job
-            A job in the state "done".
-
-        Returns
-        -------
-        sightings : list of Sighting
-            The results. Indexed faces are matched again.
-        face_ids : list of int
-            The indexed face of each sighting but an error; empty if the faces were not indexed.
-        """
-        file_id, review = job.result.file_id, self._gallery.review
-        if file_id and (
-            faces := review.identify_indexed_file(file_id, job.stranger_rate, job.top_k)
-        ):
-            rows = [replace(row, file=job.source.file) for row in faces.values()]
-            return rows + [row for row in job.result.sightings if row.error], [*faces]
+    def get_sightings(self, job: Job) -> list[Sighting]:
+        """Return the results of a finished job. Indexed faces are matched again, others renamed."""
+        if (file_id := job.result.file_id) is not None:
+            search = create_search(self._resources, job.stranger_rate, job.top_k)
+            if rows := [replace(row, file=job.source.file) for row in match_file(search, file_id)]:
+                return rows + [row for row in job.result.sightings if row.error]
         candidate_ids = {each.person_id for row in job.result.sightings for each in row.candidates}
-        names = self._gallery.names({*job.person_ids.values(), *candidate_ids})
+        names = self._store.get_names({*job.person_ids.values(), *candidate_ids})
         current_names = {name: names.get(person_id) for name, person_id in job.person_ids.items()}
         rows = [
             replace(
@@ -210,7 +147,7 @@ class JobManager:
             )
             for row in job.result.sightings
         ]
-        return [row if row.nearest else replace(row, score=None) for row in rows], []
+        return [row if row.nearest else replace(row, score=None) for row in rows]
 
     def delete_job(self, job: Job) -> None:
         """Cancel `job` and delete its files."""
@@ -256,7 +193,8 @@ class JobManager:
         """Erase the faces of a deleted job, unless another job has the same content."""
         used_ids = {other.result.file_id for other in [*self._jobs.values()]}
         if (file_id := job.result.file_id) and file_id not in used_ids:
-            self._gallery.review.erase_upload(file_id)
+            with self._store.write_transaction():
+                self._store.collection.delete_temporary_files([file_id])
 
     def _check_capacity(self) -> None:
         if self._count_unfinished_jobs() >= (limit := self._limits.waiting_jobs):
@@ -272,10 +210,10 @@ class JobManager:
             if job.expires and job.expires <= time.time():
                 self.delete_job(job)
         done_jobs = [job for job in jobs if job.state == "done"]
-        face_ids = self._gallery.review.list_face_ids(
+        face_ids = self._store.collection.list_face_ids(
             {job.result.file_id for job in done_jobs if job.result.file_id}
         )
-        existing_person_ids = self._gallery.names(
+        existing_person_ids = self._store.get_names(
             {person_id for job in done_jobs for person_id in job.person_ids.values()}
         ).keys()
         for job in done_jobs:
@@ -326,8 +264,7 @@ class JobManager:
                 preview = write_preview(
                     job.source, job.directory / "preview", report_preview_progress
                 )
-        result = self._gallery.review.identify_source(
-            job.source,
+        options = IdentifyOptions(
             cropped=job.cropped,
             stranger_rate=job.stranger_rate,
             top_k=job.top_k,
@@ -335,7 +272,7 @@ class JobManager:
             progress=report_identification_progress,
             stop=job.stop_event,
         )
-        if not result:
+        if not (result := identify_upload(self._resources, job.source, options)):
             raise CancelledError
         self._metrics.record_sightings(result.sightings)
         job.result = result
@@ -344,7 +281,9 @@ class JobManager:
         else:
             names = {row.nearest for row in result.sightings}
             job.person_ids = {
-                person.name: person.id for person in self._gallery.people() if person.name in names
+                person.name: person.id
+                for person in self._store.list_people()
+                if person.name in names
             }
 
 

@@ -15,13 +15,7 @@ from facespan.records import Sighting
 
 
 class Metrics:
-    """The metric registry of one application.
-
-    Attributes
-    ----------
-    waiting_jobs : Gauge
-        The number of queued or running jobs.
-    """
+    """The metric registry of one application."""
 
     def __init__(self) -> None:
         self._registry = registry = CollectorRegistry()
@@ -40,17 +34,7 @@ class Metrics:
         )
 
     def record_request(self, route_label: str, status_code: int, duration: float) -> None:
-        """Count one completed request.
-
-        Parameters
-        ----------
-        route_label : str
-            The operation id, or "other" if no operation matched.
-        status_code : int
-            The HTTP status of the response.
-        duration : float
-            The elapsed time in seconds.
-        """
+        """Count one request of `duration` seconds. `route_label` is an operation id or "other"."""
         self._request_counter.labels(route_label, status_code).inc()
         self._duration_histogram.labels(route_label).observe(duration)
 

@@ -33,19 +33,7 @@ _SECURITY_HEADERS = [
 
 
 class AuthLimitMiddleware:
-    """ASGI middleware that checks the token and the limits before the request body is read.
-
-    Parameters
-    ----------
-    app : ASGIApp
-        The wrapped application.
-    token : str
-        The expected bearer token.
-    limits : Limits
-        The limits on upload size and concurrency.
-    metrics : Metrics
-        Receives the status and duration of each request.
-    """
+    """ASGI middleware that checks the token and the limits before the request body is read."""
 
     def __init__(self, app: ASGIApp, token: str, limits: Limits, metrics: Metrics) -> None:
         self._app, self._token, self._limits, self._metrics = app, token.encode(), limits, metrics

@@ -21,27 +21,10 @@ _MAX_IMAGE_SIDE, _MAX_VIDEO_SIDE = 1920, 960
 def write_preview(
     source: Source, output_path: Path, on_progress: Callable[[float], None]
 ) -> Preview:
-    """Write a JPEG preview of an image or an H.264 preview of a video.
+    """Write a JPEG preview of an image or an H.264 preview of a video, from a file.
 
-    Parameters
-    ----------
-    source : Source
-        An upload that is stored in a file.
-    output_path : Path
-        The file to write.
-    on_progress : callable
-        Called for each video frame with the completed fraction. It may raise to cancel.
-
-    Returns
-    -------
-    Preview
-        The media kind and the dimensions of the original. If the frame size of a video changes,
-        these are the largest width and height, and frames are padded so that boxes stay aligned.
-
-    Raises
-    ------
-    MediaError
-        If `source` cannot be decoded or exceeds a limit.
+    `on_progress` gets the completed fraction at each frame, and may raise to cancel. If the frame
+    size changes, frames are padded to the largest width and height, so that boxes stay aligned.
     """
     assert isinstance(source.content, Path)
     if source.detect_kind() == "image":
@@ -56,30 +39,9 @@ def write_preview(
 def render_still(
     source: Source, max_side: int, time: float = 0, page: int | None = None
 ) -> tuple[bytes, tuple[int, int]]:
-    """Encode an image, or one frame of a video, as an upright JPEG file.
+    """Return an upright JPEG of an image or a frame, and its (width, height) before downscaling.
 
-    Parameters
-    ----------
-    source : Source
-        A file or its content.
-    max_side : int
-        The maximum width and height of the output, in pixels.
-    time : float, default 0
-        The playback time of a video's frame, in seconds.
-    page : int, optional
-        The page of a multi-page image, starting at 1.
-
-    Returns
-    -------
-    content : bytes
-        The JPEG file.
-    size : (int, int)
-        The width and height before downscaling.
-
-    Raises
-    ------
-    MediaError
-        If `source` cannot be decoded or exceeds a limit.
+    `time` is a playback time in seconds, and `page` starts at 1.
     """
     assert isinstance(source.content, Path | bytes)
     if source.detect_kind() == "image":

@@ -14,13 +14,7 @@ _RAW_MEDIA_TYPES = "image/*", "video/*", "application/octet-stream"
 
 
 class RawBodyMiddleware:
-    """ASGI middleware that streams a raw body to the routes as the form field `file`.
-
-    Parameters
-    ----------
-    app : ASGIApp
-        The wrapped application.
-    """
+    """ASGI middleware that streams a raw body to the routes as the form field `file`."""
 
     def __init__(self, app: ASGIApp) -> None:
         self._app = app

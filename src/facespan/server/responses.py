@@ -5,7 +5,7 @@ from typing import Any
 
 from fastapi import Response
 
-from facespan.server.schemas import Failure, ResponseBody
+from facespan.server.schemas import SCHEMAS_BY_RECORD, Failure, ResponseBody
 
 _ERROR_DESCRIPTIONS = {
     400: "The request body cannot be parsed",
@@ -21,8 +21,10 @@ _ERROR_DESCRIPTIONS = {
 
 
 def _get_json_fields(body: object) -> dict[str, object]:
-    if not isinstance(body, ResponseBody):  # a library record's attribute names must not leak
-        raise TypeError(f"expected a ResponseBody, got {type(body).__name__}")
+    if schema := SCHEMAS_BY_RECORD.get(type(body)):
+        body = schema.from_record(body)
+    if not isinstance(body, ResponseBody):  # its attribute names are not in the description
+        raise TypeError(f"expected a ResponseBody or its record, got {type(body).__name__}")
     return vars(body)
 
 
@@ -31,7 +33,7 @@ _encode_json = json.JSONEncoder(default=_get_json_fields, separators=(",", ":"))
 
 
 class JSONResponse(Response):
-    """A response whose content is a `ResponseBody` or a list of them."""
+    """A response whose content is a `ResponseBody`, a record that has one, or a list of those."""
 
     media_type = "application/json"
 

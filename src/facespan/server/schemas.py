@@ -1,13 +1,14 @@
 """Response bodies.
 
-Class names are OpenAPI schema names and field names are JSON keys, so both are public API. Each
-``from_record`` copies a library record field by field: changing a record cannot change a response.
+Class names are OpenAPI schema names and field names are JSON keys, so both are public API. A new
+field of a record reaches its schema, which the snapshot of the OpenAPI description then reports.
 """
 
 import base64
 import io
-from dataclasses import dataclass
-from typing import Literal, Self
+from collections.abc import Container
+from dataclasses import dataclass, fields
+from typing import Any, ClassVar, Literal, Self, get_args, get_origin, get_type_hints
 
 from PIL import Image
 
@@ -16,11 +17,50 @@ from facespan.collection import records as collection_records
 from facespan.server import limits
 
 JobState = Literal["queued", "running", "done", "failed"]
-_DEFAULT_LIMITS = limits.Limits()
+SCHEMAS_BY_RECORD: dict[type, type["RecordBody"]] = {}
+_UNLISTED_SIGHTING_FIELDS = {each.name for each in fields(records.Sighting)} - {
+    *records.SIGHTING_FIELDS
+}
 
 
 class ResponseBody:
     """Base class of the dataclasses that `JSONResponse` encodes."""
+
+
+class RecordBody(ResponseBody):
+    """A body with the fields of the dataclass `record`, less `omit`, plus its own annotations.
+
+    `JSONResponse` encodes a record by its schema. Fields are required unless `defaults` is true.
+    """
+
+    _record_fields: ClassVar[list[str]]
+
+    def __init_subclass__(
+        cls, record: Any = None, omit: Container[str] = (), defaults: bool = False
+    ) -> None:
+        if record:
+            hints = get_type_hints(record)
+            inherited = {
+                each.name: each.default for each in fields(record) if each.name not in omit
+            }
+            annotations = {name: _replace_records(hints[name]) for name in inherited}
+            cls.__annotations__ = annotations | cls.__annotations__
+            cls._record_fields, SCHEMAS_BY_RECORD[record] = [*inherited], cls
+            for name in inherited if defaults else ():
+                setattr(cls, name, inherited[name])
+        dataclass(cls)
+
+    @classmethod
+    def from_record(cls, record: object, **values: object) -> Self:
+        """Return a shallow copy of `record`, in which `values` add or replace fields."""
+        return cls(**{name: getattr(record, name) for name in cls._record_fields} | values)
+
+
+def _replace_records(hint: Any) -> Any:
+    """Return the type `hint` with the schema of each record in place of the record."""
+    if get_origin(hint) is tuple:
+        return get_origin(hint)[tuple(map(_replace_records, get_args(hint)))]
+    return SCHEMAS_BY_RECORD.get(hint, hint)
 
 
 @dataclass
@@ -31,46 +71,19 @@ class Failure(ResponseBody):
     reason_code: str
 
 
-@dataclass
-class Candidate(ResponseBody):
+class Candidate(RecordBody, record=records.Candidate):
     """An enrolled person in the ranking for one face. A rank is not a match."""
 
-    name: str
-    person_id: int
-    score: float
 
-
-@dataclass
-class Sighting(ResponseBody):
+class Sighting(RecordBody, record=records.Sighting, omit=_UNLISTED_SIGHTING_FIELDS):
     """The result for one face of an image, one track of a video, or a file with neither."""
 
-    file: str | None
-    status: records.Status
-    name: str | None
-    nearest: str | None
-    score: float | None
-    threshold: float | None
-    box: records.Box | None
-    start: float | None
-    end: float | None
-    time: float | None
-    track: int | None
-    final: bool
-    error: str | None
-    person_id: int | None
-    face_id: int | None
-    source: records.NameSource | None
-    quality: float | None
-    cluster: int | None
-    page: int | None
-    timestamp: str | None
-    face_number: int | None
     candidates: list[Candidate] | None
 
     @classmethod
-    def from_record(cls, record: records.Sighting) -> Self:
-        """Return a copy of the public fields of `record`."""
-        return cls(**record.as_dict())
+    def from_record(cls, record: Any, **values: object) -> Self:
+        """Return the row of `record` that the command prints, with `values` added."""
+        return cls(**record.as_dict(), **values)
 
 
 @dataclass
@@ -114,184 +127,76 @@ class Analysis(ResponseBody):
     error: str | None
 
 
-@dataclass
-class Verdict(ResponseBody):
+class Verdict(RecordBody, record=records.VerificationResult, defaults=True):
     """A verification result. `reason` says why it is `undecided`."""
 
-    result: Literal["same", "different", "undecided"]
-    score: float | None = None
-    threshold: float | None = None
-    reason: str | None = None
 
-    @classmethod
-    def from_record(cls, record: records.VerificationResult) -> Self:
-        """Return a copy of the public fields of `record`."""
-        return cls(record.result, record.score, record.threshold, record.reason)
-
-
-@dataclass
-class Person(ResponseBody):
+class Person(RecordBody, record=records.Person):
     """An enrolled person and their sample count."""
 
-    id: int
-    name: str
-    samples: int
 
-    @classmethod
-    def from_record(cls, record: records.Person) -> Self:
-        """Return a copy of the public fields of `record`."""
-        return cls(record.id, record.name, record.samples)
-
-
-@dataclass
-class Sample(ResponseBody):
+class Sample(RecordBody, record=records.Sample):
     """One enrolled face. `time` is its timestamp in a video, in seconds."""
 
-    id: int
-    file: str | None
-    time: float | None
-    cropped: bool
-    has_crop: bool
-    quality: float | None
 
-    @classmethod
-    def from_record(cls, record: records.Sample) -> Self:
-        """Return a copy of the public fields of `record`."""
-        return cls(
-            record.id, record.file, record.time, record.cropped, record.has_crop, record.quality
-        )
-
-
-@dataclass
-class Refusal(ResponseBody):
+class Refusal(RecordBody, record=records.EnrollmentFailure, defaults=True):
     """An input that was not enrolled. `index` is its position in the request."""
 
-    file: str | None
-    reason: str
-    index: int = 0
-    reason_code: str = "error"
 
-    @classmethod
-    def from_record(cls, record: records.EnrollmentFailure) -> Self:
-        """Return a copy of the public fields of `record`."""
-        return cls(record.file, record.reason, record.index, record.reason_code)
-
-
-@dataclass
-class SelectedFace(ResponseBody):
+class SelectedFace(RecordBody, record=records.SelectedFace):
     """The enrolled face of an input. `number` is the value of `face` that selects it."""
 
-    file: str | None
-    index: int
-    number: int
-    face_count: int
-    box: records.Box
 
-    @classmethod
-    def from_record(cls, record: records.SelectedFace) -> Self:
-        """Return a copy of the public fields of `record`."""
-        return cls(record.file, record.index, record.number, record.face_count, record.box)
-
-
-@dataclass
-class Enrolment(ResponseBody):
+class Enrolment(RecordBody, record=records.EnrollmentResult, defaults=True):
     """The new samples, already enrolled files and refused inputs of one enrollment."""
 
-    name: str
-    taken: tuple[Sample, ...] = ()
-    repeated: tuple[str | None, ...] = ()
-    refused: tuple[Refusal, ...] = ()
-    faces: tuple[SelectedFace, ...] = ()
 
-    @classmethod
-    def from_record(cls, record: records.EnrollmentResult) -> Self:
-        """Return a copy of the public fields of `record`."""
-        taken = tuple(map(Sample.from_record, record.taken))
-        refused = tuple(map(Refusal.from_record, record.refused))
-        faces = tuple(map(SelectedFace.from_record, record.faces))
-        return cls(record.name, taken, record.repeated, refused, faces)
-
-
-@dataclass
-class KeptFile(ResponseBody):
+class KeptFile(RecordBody, record=records.IndexedFile):
     """An indexed file and its face count. `expires` is a Unix time, or null for never."""
 
-    id: int
-    file: str | None
-    faces: int
-    expires: float | None
 
-    @classmethod
-    def from_record(cls, record: records.IndexedFile) -> Self:
-        """Return a copy of the public fields of `record`."""
-        return cls(record.id, record.file, record.faces, record.expires)
-
-
-@dataclass
-class KeptFace(ResponseBody):
+class KeptFace(RecordBody, record=records.IndexedFace):
     """An indexed face or track."""
 
-    id: int
-    file: str | None
-    box: records.Box
-    start: float | None
-    end: float | None
-    time: float | None
 
-    @classmethod
-    def from_record(cls, record: records.IndexedFace) -> Self:
-        """Return a copy of the public fields of `record`."""
-        return cls(record.id, record.file, record.box, record.start, record.end, record.time)
-
-
-@dataclass
-class Cluster(ResponseBody):
+class Cluster(RecordBody, record=records.Cluster):
     """Unmatched faces and tracks that appear to be one person, best first.
 
     `size` counts all faces, `revision` increases when faces join, and `suggestion` is the
     likeliest enrolled person.
     """
 
-    id: int
-    faces: tuple[KeptFace, ...]
     size: int
-    revision: int
-    suggestion: str | None
-
-    @classmethod
-    def from_record(cls, record: records.Cluster, max_faces: int | None = None) -> Self:
-        """Return a copy of the public fields of `record`, with its best `max_faces` faces."""
-        faces = tuple(map(KeptFace.from_record, record.faces[:max_faces]))
-        return cls(record.id, faces, len(record.faces), record.revision, record.suggestion)
 
 
-@dataclass
-class FaceLabels(ResponseBody):
+class FaceLabels(RecordBody, record=collection_records.FaceLabels):
     """The decisions about one face."""
 
-    face_id: int
-    name: str | None
-    rejected: tuple[str, ...]
-    ignored: bool
 
-    @classmethod
-    def from_record(cls, record: collection_records.FaceLabels) -> Self:
-        """Return a copy of the public fields of `record`."""
-        return cls(record.face_id, record.name, record.rejected, record.ignored)
+class LabelChange(RecordBody, record=collection_records.LabelChange):
+    """The outcome of labeling. To undo it, send `previous` to `PUT /v1/labels`."""
+
+
+class FoundFace(Sighting):
+    """The current result of an indexed face, with the id of its file and its labels."""
+
+    file_id: int | None
+    labels: FaceLabels
 
 
 @dataclass
-class Removal(ResponseBody):
+class FacePage(ResponseBody):
+    """A page of faces. `next_cursor` is null on the last page."""
+
+    faces: list[FoundFace]
+    next_cursor: str | None
+
+
+class Removal(RecordBody, record=collection_records.RemovalCounts):
     """What erasing a person erases: samples, labels, and indexed faces in a number of files.
 
     The `uncertain` matches remain as unknown faces.
     """
-
-    samples: int
-    labels: int
-    faces: int
-    files: int
-    uncertain: list[Sighting]
 
 
 @dataclass
@@ -341,32 +246,8 @@ class TrackPath(ResponseBody):
     path: tuple[tuple[float, records.Box], ...]
 
 
-@dataclass
-class Limits(ResponseBody):
+class Limits(RecordBody, record=limits.Limits, defaults=True):
     """The request limits and the retention period."""
-
-    upload_bytes: int = _DEFAULT_LIMITS.upload_bytes
-    pixels: int = _DEFAULT_LIMITS.pixels
-    clip_seconds: float = _DEFAULT_LIMITS.clip_seconds
-    job_seconds: float = _DEFAULT_LIMITS.job_seconds
-    uploads: int = _DEFAULT_LIMITS.uploads
-    waiting_jobs: int = _DEFAULT_LIMITS.waiting_jobs
-    jobs: int = _DEFAULT_LIMITS.jobs
-    keep_seconds: float = _DEFAULT_LIMITS.keep_seconds
-
-    @classmethod
-    def from_record(cls, record: limits.Limits) -> Self:
-        """Return a copy of the public fields of `record`."""
-        return cls(
-            upload_bytes=record.upload_bytes,
-            pixels=record.pixels,
-            clip_seconds=record.clip_seconds,
-            job_seconds=record.job_seconds,
-            uploads=record.uploads,
-            waiting_jobs=record.waiting_jobs,
-            jobs=record.jobs,
-            keep_seconds=record.keep_seconds,
-        )
 
 
 @dataclass

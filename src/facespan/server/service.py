@@ -29,30 +29,16 @@ _MAX_SHORT_REQUEST_IMAGES = 8
 
 
 class Service:
-    """The resources that live as long as the application.
-
-    Parameters
-    ----------
-    gallery : Gallery
-        The gallery to serve. `close` leaves it open.
-    limits : Limits
-        Request limits and the retention period.
-    metrics : Metrics
-        The application's metric registry.
-
-    Attributes
-    ----------
-    jobs : JobManager
-        The background jobs.
-    """
+    """The resources that live as long as the application. `close` leaves the gallery open."""
 
     def __init__(self, gallery: Gallery, limits: Limits, metrics: Metrics) -> None:
         self.gallery, self.limits, self.metrics = gallery, limits, metrics
+        self.resources = gallery._resources  # for the operations that only the service has
         self._storage = TemporaryStorage()
-        self.jobs = JobManager(gallery, limits, self._storage, metrics)
+        self.jobs = JobManager(self.resources, limits, self._storage, metrics)
         self._short_executor = ThreadPoolExecutor(count_available_cores(), "facespan-short")
         self._long_executor = ThreadPoolExecutor(count_available_cores(), "facespan-long")
-        self._batcher = RequestBatcher(gallery, self._short_executor)
+        self._batcher = RequestBatcher(self.resources, self._short_executor)
         self._stop_event = Event()
         self._cleanup_thread = Thread(
             target=self._run_cleanup_loop, name="facespan-cleanup", daemon=True
@@ -62,21 +48,9 @@ class Service:
     async def process_uploads(
         self, function: Callable[[SourceList], Result], uploads: Sequence[UploadFile]
     ) -> Result:
-        """Call a function on uploads in a worker thread.
+        """Call `function` on `uploads` in a worker thread. The sources are valid only in the call.
 
         Videos and large batches use a separate pool, so that they do not delay short requests.
-
-        Parameters
-        ----------
-        function : callable
-            Receives the uploads as sources, which are valid only during the call.
-        uploads : sequence of UploadFile
-            The files of one request.
-
-        Returns
-        -------
-        Result
-            The return value of `function`.
         """
 
         def call_with_sources() -> Result:
@@ -91,25 +65,7 @@ class Service:
     async def identify_small_image(
         self, upload: UploadFile, cropped: bool, stranger_rate: float
     ) -> list[Sighting]:
-        """Identify one image in a batch with those of concurrent requests.
-
-        Parameters
-        ----------
-        upload : UploadFile
-            A file for which `is_small_image` is true.
-        cropped, stranger_rate
-            As for `Gallery.identify`.
-
-        Returns
-        -------
-        list of Sighting
-            The results for this image.
-
-        Raises
-        ------
-        LimitError
-            If the image exceeds the pixel limit.
-        """
+        """Identify one image in a batch with those of concurrent requests."""
         source = Source(upload.file.read(), upload.filename)
         return await asyncio.wrap_future(self._batcher.submit_image(source, cropped, stranger_rate))
 
@@ -136,12 +92,7 @@ class Service:
 class ServiceProvider:
     """Starts a `Service` on first use, because a mounted application receives no lifespan events.
 
-    Parameters
-    ----------
-    create_service : callable
-        Returns a new service.
-    is_exclusive : bool
-        Whether to refuse to start in more than one worker process of a server.
+    With `is_exclusive`, it refuses to start in more than one worker process of a server.
     """
 
     def __init__(self, create_service: Callable[[], Service], *, is_exclusive: bool) -> None:

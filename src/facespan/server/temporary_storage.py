@@ -33,17 +33,7 @@ class TemporaryStorage:
     ) -> Iterator[SourceList]:
         """Expose uploads as sources, on disk if together they exceed MAX_IN_MEMORY_BYTES.
 
-        Parameters
-        ----------
-        uploads : sequence of UploadFile
-            The files of one request. Their names are labels and are never used as paths.
-        max_seconds : float
-            The maximum duration of a video.
-
-        Yields
-        ------
-        SourceList
-            The sources, which are valid until the context exits.
+        Their names are never used as paths. `max_seconds` limits the duration of a video.
         """
         total_bytes = sum(upload.size or 0 for upload in uploads)
         directory = self.create_directory() if total_bytes > MAX_IN_MEMORY_BYTES else None

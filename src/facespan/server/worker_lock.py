@@ -17,18 +17,7 @@ _LOCK_TIMEOUT_SECONDS = 3  # during a reload, the previous worker may still be e
 
 @functools.cache  # the lock is held until the process exits
 def acquire_worker_lock() -> BaseFileLock | None:
-    """Ensure that no other worker of this process's supervisor serves jobs.
-
-    Returns
-    -------
-    BaseFileLock or None
-        The acquired lock, or None if this process is not a worker.
-
-    Raises
-    ------
-    FacespanError
-        If a sibling process holds the lock.
-    """
+    """Ensure that no other worker of this process's supervisor serves jobs; None if no worker."""
     is_gunicorn_worker = os.environ.get("SERVER_SOFTWARE", "").startswith("gunicorn")
     if not (multiprocessing.parent_process() or is_gunicorn_worker):
         return None

@@ -4,7 +4,11 @@ from typing import Annotated
 
 from fastapi import APIRouter, Query, Response
 
+from facespan.collection import clusters as clustering
+from facespan.collection.labeling import create_naming_update, update_labels
+from facespan.collection.queries import create_search
 from facespan.errors import UsageError
+from facespan.records import Cluster
 from facespan.server import parameters, schemas
 from facespan.server.parameters import ClusterId, FaceId, Force, StrangerRate
 from facespan.server.responses import JSONResponse, declare_errors, declare_media_types
@@ -23,7 +27,7 @@ def list_clusters(
     """List the unnamed clusters, largest first. `X-Total-Count` is the end of `offset`."""
     clusters = service.gallery.clusters(limit=limit or None, offset=offset)
     return JSONResponse(
-        [schemas.Cluster.from_record(cluster, faces or None) for cluster in clusters],
+        _describe_clusters(clusters, faces or None),
         headers={"X-Total-Count": str(service.gallery.count_clusters())},
     )
 
@@ -34,7 +38,7 @@ def recompute_clusters(
 ) -> JSONResponse:
     """Cluster all indexed faces that match no enrolled person."""
     clusters = service.gallery.cluster(stranger_rate=stranger_rate)
-    return JSONResponse([*map(schemas.Cluster.from_record, clusters)])
+    return JSONResponse(_describe_clusters(clusters))
 
 
 @router.post(
@@ -47,7 +51,10 @@ def update_clusters(
     ] = False,
 ) -> JSONResponse:
     """Cluster the unknown faces that have no cluster, without listing the result."""
-    return JSONResponse(schemas.ClusterUpdate(service.gallery.review.update_clusters(quick=quick)))
+    search = create_search(service.resources)
+    if performed := not quick or clustering.has_new_unknown_faces(search):
+        clustering.update_clusters(search, None)
+    return JSONResponse(schemas.ClusterUpdate(performed))
 
 
 @router.post(
@@ -65,7 +72,7 @@ def enroll_cluster(
     """Label and enroll the faces of a cluster, unless they are refused as another person."""
     gallery = service.gallery
     result = gallery.enroll_cluster(body.name, cluster_id, without=body.without, force=force)
-    return JSONResponse(schemas.Enrolment.from_record(result))
+    return JSONResponse(result)
 
 
 @router.post(
@@ -78,8 +85,9 @@ def enroll_face(
     service: ServiceDependency, face_id: FaceId, body: parameters.Naming, force: Force = False
 ) -> JSONResponse:
     """Label and enroll one indexed face or track, unless it is refused as another person."""
-    result = service.gallery.review.enroll_face(body.name, face_id, force=force)
-    return JSONResponse(schemas.Enrolment.from_record(result))
+    update = create_naming_update(service.resources.store, body.name)
+    change = update_labels(service.resources, [face_id], update, force=force, check_identity=True)
+    return JSONResponse(change.enrollments[0])
 
 
 @router.get(
@@ -96,7 +104,7 @@ def get_face_crop(service: ServiceDependency, face_id: FaceId) -> Response:
 @router.get("/v1/kept", operation_id="kept", response_model=list[schemas.KeptFile])
 def list_indexed_files(service: ServiceDependency) -> JSONResponse:
     """List the files whose faces are indexed."""
-    return JSONResponse([*map(schemas.KeptFile.from_record, service.gallery.kept.files())])
+    return JSONResponse(service.gallery.kept.files())
 
 
 @router.delete("/v1/kept", operation_id="clear", status_code=204)
@@ -113,3 +121,12 @@ def delete_indexed_files(
         service.gallery.kept.clear(labels=labels)
     else:
         service.gallery.kept.clear_temporary_files()
+
+
+def _describe_clusters(
+    clusters: list[Cluster], max_faces: int | None = None
+) -> list[schemas.Cluster]:
+    return [
+        schemas.Cluster.from_record(each, faces=each.faces[:max_faces], size=len(each.faces))
+        for each in clusters
+    ]

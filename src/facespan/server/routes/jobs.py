@@ -120,7 +120,8 @@ def _create_accepted_response(request: Request, service: Service, job: Job) -> J
 
 def _build_job_body(service: Service, job: Job) -> schemas.Job:
     state, failure = job.state, job.failure  # read once, because a worker thread updates them
-    sightings, face_ids = service.jobs.get_sightings(job) if state == "done" else ([], [])
+    sightings = service.jobs.get_sightings(job) if state == "done" else []
+    face_ids = [row.face_id for row in sightings if row.face_id and job.result.file_id]
     labels = load_labels(service.gallery, face_ids)
     return schemas.Job(
         id=job.id,

@@ -4,14 +4,16 @@ Class names are OpenAPI schema names and field names are JSON keys, so both are 
 """
 
 from collections.abc import Collection
-from dataclasses import dataclass
-from typing import Annotated, Self
+from typing import Annotated
 
 from fastapi import APIRouter, Query
 from pydantic import Field, StrictBool
 
 from facespan import records
+from facespan.collection import clusters
 from facespan.collection import records as collection_records
+from facespan.collection.labeling import select_update, update_labels
+from facespan.collection.queries import create_search, match_file
 from facespan.errors import NotFoundError
 from facespan.gallery import Gallery
 from facespan.server import schemas
@@ -31,6 +33,7 @@ from facespan.server.parameters import (
     Unknown,
 )
 from facespan.server.responses import JSONResponse, declare_errors
+from facespan.server.schemas import FacePage, FoundFace, LabelChange
 from facespan.server.service import ServiceDependency
 
 MAX_FACES_PER_REQUEST = 100_000
@@ -91,40 +94,6 @@ class LabelReplacement(RequestBody):
     expected: _Expected
 
 
-@dataclass
-class FoundFace(schemas.Sighting):
-    """The current result of an indexed face, with the id of its file and its labels."""
-
-    file_id: int | None
-    labels: schemas.FaceLabels
-
-
-@dataclass
-class FacePage(schemas.ResponseBody):
-    """A page of faces. `next_cursor` is null on the last page."""
-
-    faces: list[FoundFace]
-    next_cursor: str | None
-
-
-@dataclass
-class LabelChange(schemas.ResponseBody):
-    """The outcome of labeling. To undo it, send `previous` to `PUT /v1/labels`."""
-
-    previous: list[schemas.FaceLabels]
-    enrollments: list[schemas.Enrolment]
-    current: list[schemas.FaceLabels]
-
-    @classmethod
-    def from_record(cls, record: collection_records.LabelChange) -> Self:
-        """Return a copy of the public fields of `record`."""
-        return cls(
-            [*map(schemas.FaceLabels.from_record, record.previous)],
-            [*map(schemas.Enrolment.from_record, record.enrollments)],
-            [*map(schemas.FaceLabels.from_record, record.current)],
-        )
-
-
 @router.get("/v1/faces", operation_id="find", response_model=FacePage)
 def find_faces(
     service: ServiceDependency,
@@ -167,8 +136,10 @@ def find_uncertain_faces(
 @router.get("/v1/faces/{face}", operation_id="face", response_model=FoundFace)
 def get_face(service: ServiceDependency, face_id: FaceId) -> JSONResponse:
     """Return the current result of an indexed face."""
-    face = service.gallery.review.identify_face(face_id)
-    return JSONResponse(_describe_faces(service.gallery, [face])[0])
+    [face] = service.resources.store.collection.get_faces([face_id])
+    rows = match_file(create_search(service.resources), face.file_id)
+    [body] = _describe_faces(service.gallery, [row for row in rows if row.face_id == face_id])
+    return JSONResponse(body)
 
 
 @router.get(
@@ -176,7 +147,7 @@ def get_face(service: ServiceDependency, face_id: FaceId) -> JSONResponse:
 )
 def cluster_file_faces(service: ServiceDependency, file_id: FileId) -> JSONResponse:
     """Partition the ids of the faces of one file by person, without regard to names."""
-    return JSONResponse(service.gallery.review.cluster_file_faces(file_id))
+    return JSONResponse(clusters.cluster_file_faces(create_search(service.resources), file_id))
 
 
 @router.get("/v1/kept/{file}/faces", operation_id="file_faces", response_model=list[FoundFace])
@@ -184,14 +155,14 @@ def list_file_faces(
     service: ServiceDependency, file_id: FileId, stranger_rate: StrangerRate = 0.01
 ) -> JSONResponse:
     """List all faces of an indexed file, including the ignored ones."""
-    faces = service.gallery.review.identify_indexed_file(file_id, stranger_rate)
-    return JSONResponse(_describe_faces(service.gallery, faces.values()))
+    faces = match_file(create_search(service.resources, stranger_rate), file_id)
+    return JSONResponse(_describe_faces(service.gallery, faces))
 
 
 @router.get("/v1/faces/{face}/labels", operation_id="labels", response_model=schemas.FaceLabels)
 def get_labels(service: ServiceDependency, face_id: FaceId) -> JSONResponse:
     """Return the labels of a face."""
-    return JSONResponse(load_labels(service.gallery, [face_id])[0])
+    return JSONResponse(service.gallery.get_labels(face_id)[0])
 
 
 @router.post(
@@ -201,16 +172,11 @@ def label_faces(
     service: ServiceDependency, body: FaceLabeling, force: Force = False
 ) -> JSONResponse:
     """Name, reject or ignore faces, or clear their labels. Naming also enrolls the good faces."""
-    change = service.gallery.review.label_faces(
-        body.faces,
-        body.name,
-        reject=body.reject,
-        ignore=body.ignore,
-        clear=body.clear,
-        force=force,
-        expected=[each.to_record() for each in body.expected],
-    )
-    return JSONResponse(LabelChange.from_record(change))
+    resources = service.resources
+    update = select_update(resources.store, body.name, body.reject, body.ignore, body.clear)
+    expected = map(NewLabels.to_record, body.expected)
+    change = update_labels(resources, body.faces, update, force=force, expected=expected)
+    return JSONResponse(change)
 
 
 @router.put(
@@ -224,7 +190,7 @@ def set_labels(service: ServiceDependency, body: LabelReplacement) -> JSONRespon
     change = service.gallery.set_labels(
         map(NewLabels.to_record, body.labels), expected=map(NewLabels.to_record, body.expected)
     )
-    return JSONResponse(LabelChange.from_record(change))
+    return JSONResponse(change)
 
 
 @router.post(
@@ -254,7 +220,7 @@ def label_cluster(
         check_identity=check,
         force=force,
     )
-    return JSONResponse(LabelChange.from_record(change))
+    return JSONResponse(change)
 
 
 def load_labels(gallery: Gallery, face_ids: list[int]) -> list[schemas.FaceLabels]:
@@ -266,7 +232,7 @@ def load_labels(gallery: Gallery, face_ids: list[int]) -> list[schemas.FaceLabel
 def _describe_faces(gallery: Gallery, rows: Collection[records.Sighting]) -> list[FoundFace]:
     labels = load_labels(gallery, [row.face_id for row in rows if row.face_id is not None])
     return [
-        FoundFace(**row.as_dict(), file_id=row.file_id, labels=each)
+        FoundFace.from_record(row, file_id=row.file_id, labels=each)
         for row, each in zip(rows, labels, strict=True)
     ]
 

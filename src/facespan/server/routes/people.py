@@ -8,7 +8,7 @@ from facespan.errors import ConflictError, DataError, LimitError, MediaError, No
 from facespan.gallery import Gallery
 from facespan.media.sources.discovery import SourceList
 from facespan.person_names import compute_name_key
-from facespan.records import EnrollmentFailure, EnrollmentResult
+from facespan.records import EnrollmentFailure, EnrollmentResult, Person
 from facespan.server import parameters, schemas
 from facespan.server.parameters import Cropped, Force, PersonId, SampleId
 from facespan.server.responses import JSONResponse, declare_errors, declare_media_types
@@ -50,13 +50,13 @@ async def enroll_uploads(
             return EnrollmentResult(body.name, refused=(failure,))
 
     result = await service.process_uploads(enroll_sources, body.file)
-    return JSONResponse(schemas.Enrolment.from_record(result))
+    return JSONResponse(result)
 
 
 @router.get("/v1/people", operation_id="people", response_model=list[schemas.Person])
 def list_people(service: ServiceDependency) -> JSONResponse:
     """List all enrolled people."""
-    return JSONResponse([*map(schemas.Person.from_record, service.gallery.people())])
+    return JSONResponse(service.gallery.people())
 
 
 @router.patch(
@@ -99,11 +99,7 @@ def count_removal(
 ) -> JSONResponse:
     """Count what erasing a person would erase, and list the uncertain matches that would remain."""
     name = _get_person_name(service.gallery, person_id)
-    counts = service.gallery.count_removal(name, keep_faces=keep_faces)
-    uncertain = [*map(schemas.Sighting.from_record, counts.uncertain)]
-    return JSONResponse(
-        schemas.Removal(counts.samples, counts.labels, counts.faces, counts.files, uncertain)
-    )
+    return JSONResponse(service.gallery.count_removal(name, keep_faces=keep_faces))
 
 
 @router.get(
@@ -140,7 +136,7 @@ def set_metadata(
 def list_samples(service: ServiceDependency, person_id: PersonId) -> JSONResponse:
     """List a person's samples."""
     samples = service.gallery.samples(_get_person_name(service.gallery, person_id))
-    return JSONResponse([*map(schemas.Sample.from_record, samples)])
+    return JSONResponse(samples)
 
 
 @router.patch(
@@ -185,9 +181,8 @@ def _get_person_name(gallery: Gallery, person_id: int) -> str:
     return get_person_names(gallery, [person_id])[0]
 
 
-def _find_person(gallery: Gallery, name: str) -> schemas.Person:
+def _find_person(gallery: Gallery, name: str) -> Person:
     key = compute_name_key(name)
     if people := [person for person in gallery.people() if compute_name_key(person.name) == key]:
-        best = min(people, key=lambda person: (person.name != name, person.id))
-        return schemas.Person.from_record(best)
+        return min(people, key=lambda person: (person.name != name, person.id))
     raise NotFoundError(f"person {name!r} was removed or renamed concurrently")

@@ -59,7 +59,7 @@ async def identify_uploads(
     else:
         sightings = await service.process_uploads(identify_sources, body.file)
     service.metrics.record_sightings(sightings)
-    return JSONResponse([*map(schemas.Sighting.from_record, sightings)])
+    return JSONResponse(sightings)
 
 
 @router.post("/v1/analyze", operation_id="analyze", response_model=list[schemas.Analysis])
@@ -111,4 +111,4 @@ async def verify_uploads(
             return VerificationResult("undecided", reason=str(error))
 
     result = await service.process_uploads(verify_sources, body.a + body.b)
-    return JSONResponse(schemas.Verdict.from_record(result))
+    return JSONResponse(result)

@@ -9,6 +9,7 @@ from typing import Annotated, Literal
 from fastapi import APIRouter, Query, Response
 from fastapi.responses import StreamingResponse
 
+from facespan.collection.queries import create_search, match_file
 from facespan.errors import NotFoundError
 from facespan.output.row_formats import format_csv_line, format_row
 from facespan.output.subtitles import SUBTITLE_FORMATTERS
@@ -55,7 +56,7 @@ def format_job_results(service: ServiceDependency, output_format: _RowFormat = "
     for job in service.jobs.list_jobs():
         if job.state == "done" and job.is_upload:
             with suppress(NotFoundError):  # its faces were erased concurrently
-                rows += service.jobs.get_sightings(job)[0]
+                rows += service.jobs.get_sightings(job)
     return _stream_text(_format_rows(rows, output_format))
 
 
@@ -64,7 +65,7 @@ def format_file_results(
     service: ServiceDependency, file_id: FileId, output_format: _FileFormat = "csv"
 ) -> Response:
     """Return the results of one indexed file. A timeline format needs the original video."""
-    rows = [*service.gallery.review.identify_indexed_file(file_id).values()]
+    rows = match_file(create_search(service.resources), file_id)
     if output_format in ("csv", "jsonl"):
         return _stream_text(_format_rows(rows, output_format))
     if any(row.start is None for row in rows):

@@ -27,7 +27,7 @@ def check_health(service: ServiceDependency) -> JSONResponse:
 @router.get("/v1/limits", operation_id="limits", response_model=schemas.Limits)
 def get_limits(service: ServiceDependency) -> JSONResponse:
     """Return this server's request limits and retention period."""
-    return JSONResponse(schemas.Limits.from_record(service.limits))
+    return JSONResponse(service.limits)
 
 
 @router.get(
