@@ -15,12 +15,33 @@ from facespan.media.image.decoding import read_image
 from facespan.media.image.header import read_image_header
 from facespan.records import Box
 from facespan.xmp.packet import parse_packet
-from facespan.xmp.regions import parse_face_regions, read_face_regions
-from facespan.xmp.sidecar import NamedFace, write_sidecar
+from facespan.xmp.reader import read_image_regions
+from facespan.xmp.regions import parse_face_regions
+from facespan.xmp.sidecar_files import SidecarFinder
+from facespan.xmp.sidecar_writer import ExportedFace, write_sidecar
 
 NAMES = "Ada", "김민준", "Ольга", "محمد", "王芳", "Zoë & <O'Neil>", "𠮷田", "अनु"
 FACE_BOX = Box(30, 10, 20, 40)
 _EXPORTED_TAGS = "XMP-mwg-rs:", "XMP-facespan:", "XMP-dc:Subject", "XMP-iptcExt:PersonInImage"
+
+
+class SoleExporter:
+    """The only gallery that writes to a directory."""
+
+    def get_export_id(self):
+        return 1
+
+    def may_remove(self, record, face_index):
+        return True
+
+    def is_erased(self, name):
+        return False
+
+
+def write_names(path: Path, *faces: tuple) -> bool | None:
+    """Export `faces`, which are the arguments of `ExportedFace`, without a gallery."""
+    exported = [ExportedFace(*face) for face in faces]
+    return write_sidecar(path, exported, SoleExporter(), SidecarFinder())
 
 
 def run_exiftool(*arguments: object) -> list[dict]:
@@ -52,7 +73,9 @@ def count_read_regions(directory: Path) -> tuple[int, int, int]:
         packets = (
             [path.read_bytes()] if path.suffix == ".xmp" else read_image_header(path).xmp_packets
         )
-        regions = [r for packet in packets for r in parse_face_regions(parse_packet(packet))]
+        regions = [
+            r for packet in packets for r in parse_face_regions(parse_packet(packet)).values()
+        ]
         expected = list_expected_regions(entry)
         expected_count += len(expected)
         read_count += len(regions)
@@ -86,7 +109,7 @@ def count_correct_sidecars(directory: Path) -> int:
     """Export one face in each of the 8 orientations; count those that ExifTool reads right."""
     for orientation, name in enumerate(NAMES, 1):
         path = directory / f"{orientation}.jpg"
-        write_sidecar(path, [NamedFace(name, write_marked_image(path, orientation))])
+        write_names(path, (write_marked_image(path, orientation), name))
     correct_count = 0
     for name, tags in zip(NAMES, run_exiftool(*sorted(directory.glob("*.xmp"))), strict=True):
         region_info = tags["XMP-mwg-rs:RegionInfo"]
@@ -114,9 +137,9 @@ def count_preserved_packets(source_directory: Path, directory: Path) -> tuple[in
         Image.new("L", (160, 96)).save(image)
         sidecar.write_bytes(packet)
     readings = [run_exiftool(*sidecars)]
-    for faces in ([NamedFace("김민준", Box(0, 0, 4, 4))], []):
+    for faces in ([(Box(0, 0, 4, 4), "김민준")], []):
         for image in images:
-            write_sidecar(image, faces)
+            write_names(image, *faces)
         readings.append(run_exiftool(*sidecars))
 
     def omit_exported_tags(tags: dict) -> dict:
@@ -137,7 +160,7 @@ def measure_milliseconds(source_directory: Path, directory: Path) -> tuple[float
     for link, path in zip(links, paths, strict=True):
         link.symlink_to(path)
     times = [time.process_time()]
-    for function in (read_face_regions, lambda p: write_sidecar(p, [NamedFace("Ada", FACE_BOX)])):
+    for function in (read_image_regions, lambda path: write_names(path, (FACE_BOX, "Ada"))):
         for link in links:
             function(link)
         times.append(time.process_time())

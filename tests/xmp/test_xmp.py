@@ -6,7 +6,7 @@ from PIL import Image
 
 from benchmarks.datasets import list_dataset
 from facespan import DataError, Gallery
-from facespan.xmp.regions import read_face_regions
+from facespan.xmp.reader import read_image_regions
 from tests.xmp.test_xmp_regions import create_packet
 
 LEFT_AREA, RIGHT_AREA = (0.25, 0.5, 0.25, 0.6), (0.75, 0.5, 0.25, 0.6)
@@ -48,7 +48,9 @@ def test_index_imports_regions_unless_declined(gallery, photo):
     assert not gallery.people()
     assert gallery.index_files(photo.parent).xmp_labels == 2
     assert list_labels(gallery) == ["Ada", "Bob"]
-    with mock.patch("facespan.collection.xmp_import.read_face_regions", side_effect=AssertionError):
+    with mock.patch(
+        "facespan.collection.xmp_import.read_image_regions", side_effect=AssertionError
+    ):
         assert gallery.index_files(photo.parent).xmp_labels == 0
 
 
@@ -89,8 +91,8 @@ def test_rename_clear_and_remove_survive_export_and_rewritten_sidecars(gallery, 
     gallery.index_files(photo)
     assert [person.name for person in gallery.people()] == ["Amy"]
     assert gallery.export_xmp().written == 1
-    regions = read_face_regions(photo).packets[0]
-    assert [region.name for region in regions] == ["Amy"]
+    records = read_image_regions(photo).packets[0].records
+    assert [record.name for record in records if record.source != "copy"] == ["Amy"]
     gallery.clear_labels(gallery.find_faces(people="Amy")[0].face_id)
     gallery.index_files(photo)
     assert not gallery.people()

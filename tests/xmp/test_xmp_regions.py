@@ -5,15 +5,16 @@ import subprocess
 import pytest
 from PIL import Image
 
-from benchmarks.accuracy.xmp import count_read_regions, write_marked_image
+from benchmarks.accuracy.xmp import count_read_regions, write_marked_image, write_names
 from facespan.errors import LimitError, MediaError
 from facespan.media.image.decoding import read_image
 from facespan.media.image.header import read_image_header
 from facespan.records import Box
+from facespan.xmp.area import Area
 from facespan.xmp.packet import MAX_XMP_TAGS, NAMESPACES, parse_packet
-from facespan.xmp.region_assignment import assign_region_names
-from facespan.xmp.regions import Area, parse_face_regions, read_face_regions
-from facespan.xmp.sidecar import NamedFace, write_sidecar
+from facespan.xmp.reader import read_image_regions
+from facespan.xmp.regions import parse_face_regions
+from facespan.xmp.tag_placement import FaceEvidence, place_tags
 
 MARKED_AREA = 40 / 160, 30 / 96, 20 / 160, 40 / 96
 
@@ -33,6 +34,12 @@ def create_packet(*regions, extra=""):
     ).encode()
 
 
+def list_tags(path, boxes):
+    """Return the distinct face indices and names of the tags that are not suspect."""
+    tags = place_tags(read_image_regions(path), FaceEvidence(boxes, {}, str))
+    return [*dict.fromkeys(tag[:2] for tag in tags if not tag.is_suspect)]
+
+
 @pytest.fixture
 def regions_directory(datasets_directory):
     return datasets_directory / "xmp-regions"
@@ -48,15 +55,17 @@ def test_real_rotated_photos_name_the_right_faces(regions_directory):
     paths = [*regions_directory.glob("immich/*"), *regions_directory.glob("**/photo.*.jpg")]
     assert len(paths) == 8
     for path in paths:
-        pairs = assign_region_names(read_face_regions(path), boxes)
+        pairs = list_tags(path, boxes)
         assert sorted(pairs) == [(0, "Pierre Curie"), (1, "Marie Curie")]
 
 
 def test_lightroom_regions_coincide_in_all_orientations(regions_directory):
     for path in regions_directory.glob("pigallery2/orientation/*"):
-        regions = read_face_regions(path)
-        assert regions.header.size == (1200, 1800)
-        area = regions.packets[0][0].area.apply_orientation(regions.header.orientation)
+        regions = read_image_regions(path)
+        assert regions.size == (1200, 1800)
+        area = (
+            regions.packets[0].regions[0].area.apply_orientation(regions.packets[0].orientations[0])
+        )
         assert area == pytest.approx((0.44057, 0.64208, 0.10246, 0.07377), abs=1e-4)
 
 
@@ -68,9 +77,11 @@ def test_embedded_regions_in_all_orientations(tmp_path, find_program, suffix):
     subprocess.run([find_program("exiftool"), "-q", f"-xmp<={packet_path}", *paths], check=True)
     assert len(set(boxes)) == 8
     for path, box in zip(paths, boxes, strict=True):
-        regions = read_face_regions(path)
-        area = regions.packets[0][0].area.apply_orientation(regions.header.orientation)
-        assert area.to_box(regions.header.size).overlap(box) > 0.9
+        regions = read_image_regions(path)
+        area = (
+            regions.packets[0].regions[0].area.apply_orientation(regions.packets[0].orientations[0])
+        )
+        assert area.to_box(regions.size).overlap(box) > 0.9
 
 
 def test_header_size_equals_the_decoded_size(datasets_directory, input_cases_directory):
@@ -87,7 +98,7 @@ def test_extended_jpeg_xmp(tmp_path, find_program):
     command = find_program("exiftool"), "-q", "-m", "-tagsfromfile", source, "-RegionInfo", path
     subprocess.run(command, check=True)
     assert path.read_bytes().count(b"/xmp/extension/\0") > 1
-    assert assign_region_names(read_face_regions(path), [box]) == [(0, "Ada")]
+    assert list_tags(path, [box]) == [(0, "Ada")]
 
 
 def test_sidecar_precedence_and_malformed_packet(tmp_path):
@@ -95,14 +106,14 @@ def test_sidecar_precedence_and_malformed_packet(tmp_path):
     box = write_marked_image(path, 6, xmp=create_packet(("Embedded", MARKED_AREA)))
     (tmp_path / "a.XMP").write_bytes(create_packet(("Short", MARKED_AREA)))
     (tmp_path / "a.jpg.xmp").write_bytes(create_packet(("Long", MARKED_AREA)))
-    pairs = assign_region_names(read_face_regions(path), [box])
+    pairs = list_tags(path, [box])
     assert pairs == [(0, "Long"), (0, "Short"), (0, "Embedded")]
 
     (tmp_path / "a.jpg.xmp").write_bytes(b"<x:xmpmeta")
     extra = "<photoshop:SidecarForExtension>CR2</photoshop:SidecarForExtension>"
     (tmp_path / "a.XMP").write_bytes(create_packet(("Other", MARKED_AREA), extra=extra))
-    regions = read_face_regions(path)
-    assert assign_region_names(regions, [box]) == [(0, "Embedded")]
+    regions = read_image_regions(path)
+    assert list_tags(path, [box]) == [(0, "Embedded")]
     assert "a.jpg.xmp: malformed XMP" in regions.errors[0]
 
 
@@ -116,16 +127,20 @@ def test_upright_coordinates_and_regions_without_a_person_name(tmp_path):
         ("a" * 201, []),
     ]:
         (tmp_path / "a.xmp").write_bytes(create_packet((name, area), ("Bob", (0.9, 0.9, 0.1, 0.1))))
-        assert assign_region_names(read_face_regions(path), [box]) == expected
+        assert list_tags(path, [box]) == expected
 
 
 def test_pixel_units_decimal_commas_and_invalid_areas():
     packet = create_packet(("A", ("0,5",) * 4), ("B", ("nan",) * 4), ("C", (0.5, 0.5, 0, 1)))
-    assert [r.area for r in parse_face_regions(parse_packet(packet + b"\0"))] == [(0.5,) * 4]
+    assert [r.area for r in parse_face_regions(parse_packet(packet + b"\0")).values()] == [
+        (0.5,) * 4
+    ]
     packet = create_packet(("A", (50, 100, 10, 10))).replace(b"/>", b' stArea:unit="pixel"/>')
     dimensions = b'<mwg-rs:AppliedToDimensions stDim:w="100" stDim:h="200"/><mwg-rs:RegionList>'
     packet = packet.replace(b"<mwg-rs:RegionList>", dimensions).decode().encode("utf-16")
-    assert parse_face_regions(parse_packet(packet))[0].area == (0.5, 0.5, 0.1, 0.05)
+    assert [r.area for r in parse_face_regions(parse_packet(packet)).values()] == [
+        (0.5, 0.5, 0.1, 0.05)
+    ]
 
 
 def test_entities_and_oversized_packets_are_refused():
@@ -139,7 +154,7 @@ def test_mutated_sidecars_are_reported_and_never_damaged(tmp_path, regions_direc
     rng = random.Random(0)
     seeds = [path.read_bytes() for path in sorted(regions_directory.rglob("*.xmp"))]
     Image.new("L", (100, 100)).save(path := tmp_path / "a.png")
-    sidecar, faces = tmp_path / "a.png.xmp", [NamedFace("Ada", Box(0, 0, 9, 9))]
+    sidecar, face = tmp_path / "a.png.xmp", (Box(0, 0, 9, 9), "Ada")
     refused_count = 0
     for _ in range(150):
         lines = rng.choice(seeds).splitlines(keepends=True)
@@ -148,14 +163,14 @@ def test_mutated_sidecars_are_reported_and_never_damaged(tmp_path, regions_direc
         token = rng.choice([b"-", b"e999", b"&#10;", b"\xff", b"<", b"nan", b","])
         lines[index] = rng.choice([b"", rng.choice(lines), line[:offset] + token + line[offset:]])
         sidecar.write_bytes(content := b"".join(lines))
-        assign_region_names(read_face_regions(path), [Box(30, 20, 20, 20)])
+        list_tags(path, [Box(30, 20, 20, 20)])
         try:
-            write_sidecar(path, faces)
+            write_names(path, face)
         except MediaError:
             refused_count += 1
             assert sidecar.read_bytes() == content
         else:
-            assert not write_sidecar(path, faces)
+            assert not write_names(path, face)
     assert 20 < refused_count < 130
 
 
@@ -169,7 +184,7 @@ def test_mutated_images_raise_only_media_errors(tmp_path, regions_directory):
             content[rng.randrange(len(content))] = rng.randrange(256)
             path.write_bytes(content)
             try:
-                read_count += bool(read_face_regions(path).packets)
+                read_count += bool(read_image_regions(path).packets)
             except MediaError:
                 continue
         assert read_count

@@ -7,10 +7,8 @@ from benchmarks.accuracy import xmp
 from facespan.errors import MediaError
 from facespan.records import Box
 from facespan.xmp.packet import get_text, list_items, parse_packet
-from facespan.xmp.region_assignment import assign_region_names
-from facespan.xmp.regions import read_face_regions
-from facespan.xmp.sidecar import NamedFace, write_sidecar
-from tests.xmp.test_xmp_regions import MARKED_AREA, create_packet
+from facespan.xmp.reader import read_image_regions
+from tests.xmp.test_xmp_regions import MARKED_AREA, create_packet, list_tags
 
 OTHER_BOX = Box(100, 40, 30, 30)
 
@@ -31,7 +29,7 @@ def list_keywords(sidecar):
 
 
 def import_names(image_path):
-    return assign_region_names(read_face_regions(image_path), [xmp.FACE_BOX, OTHER_BOX])
+    return list_tags(image_path, [xmp.FACE_BOX, OTHER_BOX])
 
 
 def test_exiftool_reads_all_orientations_and_scripts(tmp_path, find_program):
@@ -47,10 +45,10 @@ def test_no_other_field_of_real_packets_changes(tmp_path, datasets_directory, fi
 
 def test_export_is_idempotent_and_leaves_the_image(image_path, sidecar):
     original = image_path.read_bytes()
-    assert not write_sidecar(image_path, []) and not sidecar.exists()
-    faces = [NamedFace("Ada", xmp.FACE_BOX), NamedFace("Ada", OTHER_BOX, True)]
-    assert write_sidecar(image_path, faces)
-    assert not write_sidecar(image_path, faces[::-1])
+    assert not xmp.write_names(image_path) and not sidecar.exists()
+    faces = [(xmp.FACE_BOX, "Ada"), (OTHER_BOX, "Ada", True)]
+    assert xmp.write_names(image_path, *faces)
+    assert not xmp.write_names(image_path, *faces[::-1])
     assert list_keywords(sidecar) == ["Ada"]
     assert image_path.read_bytes() == original
 
@@ -62,17 +60,17 @@ def test_only_its_own_outdated_names_are_removed(image_path, sidecar):
     )
     sidecar.write_bytes(create_packet(extra=extra))
     sidecar.chmod(0o640)
-    write_sidecar(image_path, [NamedFace("Ada", xmp.FACE_BOX), NamedFace("Bob", OTHER_BOX)])
-    write_sidecar(image_path, [NamedFace("Eve", OTHER_BOX)])
+    xmp.write_names(image_path, (xmp.FACE_BOX, "Ada"), (OTHER_BOX, "Bob"))
+    xmp.write_names(image_path, (OTHER_BOX, "Eve"))
     assert list_keywords(sidecar) == ["Ada", "Eve"]
-    assert [region.name for region in read_face_regions(image_path).packets[0]] == ["Eve"]
+    assert [region.name for region in read_image_regions(image_path).packets[0].regions] == ["Eve"]
     assert '<!-- note --><dc:source a="1&#10;2"/>' in sidecar.read_text(encoding="utf-8")
     assert b"Bob" not in sidecar.read_bytes()
     assert sidecar.stat().st_mode & 0o777 == 0o640
 
 
 def test_matches_never_return_as_labels(image_path, sidecar):
-    write_sidecar(image_path, [NamedFace("Ada", xmp.FACE_BOX), NamedFace("Bob", OTHER_BOX, True)])
+    xmp.write_names(image_path, (xmp.FACE_BOX, "Ada"), (OTHER_BOX, "Bob", True))
     assert import_names(image_path) == [(1, "Bob")]
     # Another program rebuilds the region list with rounded numbers, and embeds it.
     records = re.search(
@@ -89,8 +87,8 @@ def test_matches_never_return_as_labels(image_path, sidecar):
 
 def test_only_a_label_is_added_beside_a_foreign_region(image_path, sidecar):
     sidecar.write_bytes(create_packet(("Eve", MARKED_AREA)))
-    assert not write_sidecar(image_path, [NamedFace("Ada", xmp.FACE_BOX)])
-    assert write_sidecar(image_path, [NamedFace("Ada", xmp.FACE_BOX, True)])
+    assert not xmp.write_names(image_path, (xmp.FACE_BOX, "Ada"))
+    assert xmp.write_names(image_path, (xmp.FACE_BOX, "Ada", True))
     assert import_names(image_path) == [(0, "Ada"), (0, "Eve")]
 
 
@@ -107,7 +105,7 @@ def test_only_a_label_is_added_beside_a_foreign_region(image_path, sidecar):
 def test_malformed_sidecar_is_not_overwritten(image_path, sidecar, content):
     sidecar.write_bytes(content)
     with pytest.raises(MediaError, match="malformed XMP"):
-        write_sidecar(image_path, [NamedFace("Ada", xmp.FACE_BOX)])
+        xmp.write_names(image_path, (xmp.FACE_BOX, "Ada"))
     assert sidecar.read_bytes() == content
 
 
@@ -117,7 +115,7 @@ def test_new_sidecar_does_not_override_embedded_keywords(image_path, sidecar):
         "<rdf:Bag><rdf:li>holiday</rdf:li></rdf:Bag></dc:subject>"
     )
     Image.open(image_path).copy().save(image_path, xmp=create_packet(extra=keywords))
-    write_sidecar(image_path, [NamedFace("Ada", OTHER_BOX)])
+    xmp.write_names(image_path, (OTHER_BOX, "Ada"))
     assert list_keywords(sidecar) == ["holiday", "Ada"]
-    write_sidecar(image_path, [])
+    xmp.write_names(image_path)
     assert list_keywords(sidecar) == ["holiday"]

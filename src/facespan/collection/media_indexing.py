@@ -1,7 +1,6 @@
 """Indexing of files and directories."""
 
 from collections.abc import Collection, Sequence
-from dataclasses import replace
 from pathlib import Path
 from threading import Event
 
@@ -82,10 +81,9 @@ def index_paths(
         update_neighbor_lists(resources.store, scoring_model.calibration, progress, stop)
     if not xmp:
         return result
-    from facespan.collection.xmp_import import import_xmp_labels
+    from facespan.collection.xmp_import import XmpImport
 
-    label_count, errors = import_xmp_labels(resources, sources, rescan=rescan, stop=stop)
-    return replace(result, xmp_labels=label_count, xmp_errors=tuple(errors))
+    return XmpImport(resources).import_changes(sources, result, rescan=rescan, stop=stop)
 
 
 def _omit_generated_files(

@@ -27,6 +27,11 @@ class IndexResult:
         The number of faces, not paths, that got a name from XMP.
     xmp_errors : tuple of str
         A message for each XMP packet that could not be read. Its image is still indexed.
+    xmp_doubtful : int
+        The number of faces whose XMP tag may be outdated, and was not applied.
+        `Gallery.find_uncertain_faces` lists them.
+    xmp_suppressed : int
+        The number of faces whose XMP tag was not applied because it names a removed person.
     """
 
     added: int = 0
@@ -37,6 +42,8 @@ class IndexResult:
     failures: tuple[EnrollmentFailure, ...] = ()
     xmp_labels: int = 0
     xmp_errors: tuple[str, ...] = ()
+    xmp_doubtful: int = 0
+    xmp_suppressed: int = 0
 
 
 @dataclass(frozen=True)

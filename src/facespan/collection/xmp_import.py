@@ -1,161 +1,154 @@
-"""Import of the names in XMP face regions as labels."""
+"""Import of the trusted names in XMP as labels, and of the doubtful ones as suggestions."""
 
 import hashlib
-import os
-from collections import defaultdict
-from collections.abc import Mapping, Sequence
-from functools import cache
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from pathlib import Path
 from threading import Event
 
 from facespan.batching import split_batches
 from facespan.collection.labeling import update_labels
-from facespan.collection.records import FaceLabels
+from facespan.collection.records import FaceLabels, IndexResult
+from facespan.collection.xmp_names import find_tagged_person
+from facespan.collection.xmp_verification import TaggedFace, verify_tags
 from facespan.errors import MediaError
 from facespan.identification.resources import GalleryResources
 from facespan.media.sources.paths import resolve_source_paths
 from facespan.media.sources.source import Source, detect_media_kind
-from facespan.storage.collection_store import IndexedFaceRecord
 from facespan.storage.gallery_store import GalleryStore
 from facespan.storage.path_store import FileStatus
 from facespan.storage.xmp_store import hash_name
-from facespan.xmp.region_assignment import assign_region_names
-from facespan.xmp.regions import list_sidecars, read_face_regions
+from facespan.xmp.reader import ImageRegions, read_image_regions
+from facespan.xmp.sidecar_files import SidecarFinder
+from facespan.xmp.tag_placement import list_person_names
 
 _BATCH_FILES = 2_000  # each batch enrolls up to `MAX_ENROLLED_FACES` faces per name
 
 
-def import_xmp_labels(
-    resources: GalleryResources, sources: Sequence[Source], *, rescan: bool, stop: Event | None
-) -> tuple[int, list[str]]:
-    """Label indexed faces from the XMP that has changed since it was last imported.
+class XmpImport:
+    """One run of the import."""
 
-    Parameters
-    ----------
-    resources : GalleryResources
-        The gallery to modify.
-    sources : sequence of Source
-        The files. Those that are not indexed images are ignored.
-    rescan : bool
-        Whether to read unchanged XMP too.
-    stop : threading.Event or None
-        Ends the call after the current batch when set.
+    def __init__(self, resources: GalleryResources) -> None:
+        self._resources, self._store, self._finder = resources, resources.store, SidecarFinder()
+        self._label_count = 0
+        self._doubtful_faces: dict[int, int] = {}  # file IDs by face ID
+        self._suppressed_face_ids: set[int] = set()
+        self._errors: dict[str, None] = {}  # an ordered set
 
-    Returns
-    -------
-    label_count : int
-        The number of faces that got a name.
-    errors : list of str
-        A message for each packet that could not be read.
-    """
-    store = resources.store
-    pending = _list_changed_paths(store, sources, rescan)
-    label_count, errors = 0, list[str]()
-    for batch in split_batches(pending, _BATCH_FILES):
-        if stop and stop.is_set():
-            break
-        signatures = dict(batch)
-        names_by_face = _read_names(store, signatures, errors)
-        label_count += _apply_names(resources, names_by_face)
+    def import_changes(
+        self, sources: Sequence[Source], result: IndexResult, *, rescan: bool, stop: Event | None
+    ) -> IndexResult:
+        """Import the XMP that has changed since the last run, and add the counts to `result`."""
+        store = self._store
+        changed = _list_changed_paths(store, self._finder, sources, rescan)
+        for batch in split_batches(changed, _BATCH_FILES):
+            if stop and stop.is_set():
+                break
+            signatures = dict(batch)
+            paths = self._import_paths(signatures, requires_match=False)
+            with store.write_transaction():
+                store.xmp.save_signatures({path: signatures[path] for path in paths})
+        # The new samples can confirm doubtful tags.
+        if self._label_count and not (stop and stop.is_set()):
+            for file_ids in split_batches(sorted({*self._doubtful_faces.values()}), _BATCH_FILES):
+                path_lists = store.paths.list_file_paths(file_ids).values()
+                self._import_paths([p for paths in path_lists for p in paths], requires_match=True)
+        return replace(
+            result,
+            xmp_labels=self._label_count,
+            xmp_errors=tuple(self._errors),
+            xmp_doubtful=len(self._doubtful_faces),
+            xmp_suppressed=len(self._suppressed_face_ids),
+        )
+
+    def _import_paths(self, paths: Iterable[str], requires_match: bool) -> list[str]:
+        """Return those of `paths` that were read. The others have changed since their indexing."""
+        store = self._store
+        records = {
+            path: record
+            for path, record in sorted(store.paths.find_paths(paths).items())
+            if record.status.is_same_version(FileStatus.from_path(path))
+        }
+        images = {
+            path: (record, regions)
+            for path, record in records.items()
+            if (regions := self._read_regions(path))
+        }
+        faces = []
+        if images:
+            faces = verify_tags(self._resources, images, requires_match=requires_match)
+        undecided = [face for face in faces if not face.is_decided_by_user]
+        self._apply_labels([face for face in undecided if face.trusted_names])
+        suggestions = {}
+        for face in undecided:
+            self._doubtful_faces.pop(face_id := face.record.id, None)
+            if name := face.doubtful_name:
+                suggestions[face_id], self._doubtful_faces[face_id] = name, face.record.file_id
+            elif not face.tags:
+                self._suppressed_face_ids.add(face_id)
+        names = {face.record.id: face.trusted_names for face in faces if not face.is_tombstone}
         with store.write_transaction():
+            store.xmp.save_suggestions({each.file_id for each in records.values()}, suggestions)
             store.xmp.save_name_hashes(
                 {
-                    face.labeled_face_id: {*map(hash_name, names_by_face[face.id])}
-                    for face in store.collection.find_faces(names_by_face.keys())
-                    if face.labeled_face_id
+                    face.labeled_face_id: {*map(hash_name, names[face.id])}
+                    for face in store.collection.find_faces(names.keys())
+                    if face.labeled_face_id and names[face.id]
                 }
             )
-            store.xmp.save_signatures(signatures)
-    return label_count, errors
+        return [*records]
 
+    def _read_regions(self, path: str) -> ImageRegions | None:
+        """Return None unless `path` is an image with a named region."""
+        try:
+            if detect_media_kind(Path(path)) != "image":
+                return None
+            regions = read_image_regions(Path(path), self._finder)
+        except MediaError as error:
+            self._errors[f"{path}: {error}"] = None
+            return None
+        self._errors |= dict.fromkeys(regions.errors)
+        return regions if list_person_names(regions) else None
 
-def is_on_first_page(face: IndexedFaceRecord) -> bool:
-    """Return whether XMP can describe `face`, which excludes tracks and later pages."""
-    return face.template.start is None and face.template.page in (None, 1)
+    def _apply_labels(self, faces: Sequence[TaggedFace]) -> None:
+        keys = {face.record.labeled_face_id: face.record.id for face in faces}
+        hashes = self._store.xmp.load_name_hashes([*filter(None, keys)])
+        known_hashes = {keys[key]: values for key, values in hashes.items()}
+        targets = {
+            face.record.id: target
+            for face in faces
+            if (name := _select_changed_name(face, known_hashes.get(face.record.id, set())))
+            and (target := find_tagged_person(self._store, name).name) != face.label
+        }
+        if targets:
+            change = update_labels(
+                self._resources,
+                targets.keys(),
+                lambda labels: FaceLabels(labels.face_id, targets[labels.face_id], labels.rejected),
+                origin="xmp",
+            )
+            self._label_count += len(change.previous)
 
 
 def _list_changed_paths(
-    store: GalleryStore, sources: Sequence[Source], rescan: bool
+    store: GalleryStore, finder: SidecarFinder, sources: Sequence[Source], rescan: bool
 ) -> list[tuple[str, bytes]]:
     """List the paths whose content or sidecars differ from the last import, with signatures."""
-    has_sidecars = cache(_has_sidecars)
     records = store.xmp.load_signatures(filter(None, resolve_source_paths(sources)))
     changed = []
     for path, (digest, imported_signature) in sorted(records.items()):
-        sidecars = list_sidecars(path) if has_sidecars(path.rpartition(os.sep)[0]) else []
-        versions = [status[:3] for status in map(FileStatus.from_path, sidecars) if status]
+        statuses = map(FileStatus.from_path, finder.list_metadata_files(path))
+        versions = [status[:3] for status in statuses if status]
         signature = hashlib.blake2b(digest + repr(versions).encode(), digest_size=8).digest()
         if rescan or signature != imported_signature:
             changed.append((path, signature))
     return changed
 
 
-def _has_sidecars(directory: str) -> bool:
-    try:
-        return any(name[-4:].lower() == ".xmp" for name in os.listdir(directory + os.sep))  # noqa: PTH208
-    except OSError:
-        return True  # the files of a directory that cannot be listed may still be readable
-
-
-def _read_names(
-    store: GalleryStore, signatures: dict[str, bytes], errors: list[str]
-) -> dict[int, list[str]]:
-    """Return the names for each face ID by precedence; drop unread paths from `signatures`."""
-    records = store.paths.find_paths(signatures)
-    faces_by_file = defaultdict(list)
-    for face in store.collection.list_faces({record.file_id for record in records.values()}):
-        faces_by_file[face.file_id].append(face)
-    names_by_face: dict[int, list[str]] = {}
-    for path, record in sorted(records.items()):
-        if not record.status.is_same_version(FileStatus.from_path(path)):
-            del signatures[path]  # the stored boxes are those of other content
-            continue
-        try:
-            if detect_media_kind(Path(path)) != "image":
-                continue
-            regions = read_face_regions(Path(path))
-        except MediaError as error:
-            errors.append(f"{path}: {error}")
-            continue
-        errors += regions.errors
-        faces = [*filter(is_on_first_page, faces_by_file[record.file_id])]
-        boxes = [face.template.observations[0].box for face in faces]
-        for index, name in assign_region_names(regions, boxes):
-            names_by_face.setdefault(faces[index].id, []).append(name)
-    return names_by_face
-
-
-def _apply_names(resources: GalleryResources, names_by_face: Mapping[int, Sequence[str]]) -> int:
-    """Label the faces whose XMP has changed, and return the number whose name changed."""
-    store = resources.store
-    faces = store.collection.find_faces(names_by_face.keys())
-    labeled_face_ids = {face.labeled_face_id for face in faces if face.labeled_face_id}
-    states = store.labels.load_states(labeled_face_ids)
-    current_names = store.get_names({state.person_id or 0 for state in states.values()})
-    known_hashes = store.xmp.load_name_hashes(labeled_face_ids)
-    targets = {}
-    for face in faces:
-        names, key = names_by_face[face.id], face.labeled_face_id
-        if key is None:
-            targets[face.id] = names[0]
-        elif key in known_hashes:  # a label from a backup has no record, and stays
-            current_name = current_names.get(states[key].person_id or 0, "")
-            if name := _select_changed_name(names, known_hashes[key], current_name):
-                targets[face.id] = name
-    if not targets:
-        return 0
-    change = update_labels(
-        resources,
-        targets.keys(),
-        lambda labels: FaceLabels(labels.face_id, targets[labels.face_id], labels.rejected),
-        origin="xmp",
-    )
-    return sum(labels.name != targets[labels.face_id] for labels in change.previous)
-
-
-def _select_changed_name(names: Sequence[str], known_hashes: set[int], current: str) -> str | None:
-    """Return the name that an edit gave a face. An unedited name must not undo a `rename`."""
+def _select_changed_name(face: TaggedFace, known_hashes: set[int]) -> str | None:
+    """Return the name that an edit gave `face`, in whichever packet it was made."""
+    names = face.trusted_names
     if new_names := [name for name in names if hash_name(name) not in known_hashes]:
         return new_names[0]
-    is_withdrawn = hash_name(current) in known_hashes and current not in names
+    is_withdrawn = face.label and hash_name(face.label) in known_hashes and face.label not in names
     return names[0] if is_withdrawn else None

@@ -124,13 +124,16 @@ class XmpStore:
         """Return the name in a doubtful tag by face ID, for the faces that await a decision."""
         return dict(self._database.execute(_SELECT_OPEN_SUGGESTIONS))
 
-    def save_suggestions(self, names: Mapping[int, str | None]) -> None:
-        """Replace the suggestions of the face IDs in `names`. None deletes one."""
-        statement = "DELETE FROM xmp_suggestions WHERE face IN ({})"
-        execute_in_batches(self._database, statement, names.keys())
+    def save_suggestions(self, file_ids: Collection[int], names: Mapping[int, str]) -> None:
+        """Replace the suggestions for the faces of `file_ids` with `names`, by face ID."""
+        statement = (
+            "DELETE FROM xmp_suggestions"
+            " WHERE face IN (SELECT id FROM kept_faces WHERE kept_file IN ({}))"
+        )
+        execute_in_batches(self._database, statement, file_ids)
         self._database.execute_many(
             "INSERT INTO xmp_suggestions SELECT id, ? FROM kept_faces WHERE id = ?",
-            ((name, face_id) for face_id, name in names.items() if name),
+            ((name, face_id) for face_id, name in names.items()),
         )
 
     def _save_former_name(self, name: str, person_id: int | None) -> None:

@@ -1,1 +1,1 @@
-"""Reading and writing of face regions in XMP metadata."""
+"""Face regions in XMP: finding the sidecars, reading, checking against faces, and writing."""

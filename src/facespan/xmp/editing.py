@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
-from xml.dom.minidom import Document, Element, Node, Text
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from xml.dom import XML_NAMESPACE, XMLNS_NAMESPACE
+from xml.dom.minidom import Attr, Document, Element, Node, Text
 from xml.sax.saxutils import escape, quoteattr
 
 from facespan.errors import MediaError
@@ -18,59 +20,33 @@ from facespan.xmp.packet import (
 Value = str | Mapping[str, "Value"]
 """The text of a simple property, or the fields of a structure by qualified name."""
 
+_NON_XML_CHARACTERS = re.compile("[\0-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]")
+_NESTING_MESSAGE = "malformed XMP: the elements are nested too deeply"
+_SYNTAX_NAMESPACES = None, NAMESPACES["rdf"], XML_NAMESPACE, XMLNS_NAMESPACE
+
+
+def replace_non_xml_characters(text: str) -> str:
+    """Return `text` with U+FFFD for each character that XML cannot hold."""
+    return _NON_XML_CHARACTERS.sub("\ufffd", text)
+
 
 def append_property(structure: Element, name: str, value: Value) -> Element:
-    """Add a property to a structure, or an item to an array.
-
-    Parameters
-    ----------
-    structure : Element
-        The `rdf:RDF` element, or the element of a structure or an array.
-    name : str
-        A qualified name with a prefix from `NAMESPACES`.
-    value : str or mapping
-        The text, or the fields of a structure.
-
-    Returns
-    -------
-    Element
-        The new element.
-    """
-    descriptions = find_children(structure, "rdf:Description")
-    if structure.localName == "RDF" and not descriptions:
-        descriptions = [_append_element(structure, "rdf:Description")]
-        descriptions[0].setAttributeNS(NAMESPACES["rdf"], "rdf:about", "")
-    element = _append_element(descriptions[-1] if descriptions else structure, name)
+    """Add a property to a structure, or an item to an array."""
+    element = _append_element(_ensure_description(structure), name)
     if not isinstance(value, str):
         _declare_prefix(element, "rdf")
         element.setAttributeNS(NAMESPACES["rdf"], "rdf:parseType", "Resource")
         for field, field_value in value.items():
             append_property(element, field, field_value)
     elif value:
-        element.appendChild(_get_document(element).createTextNode(value))
+        element.appendChild(
+            _get_document(element).createTextNode(replace_non_xml_characters(value))
+        )
     return element
 
 
 def ensure_array(structure: Element, name: str) -> Element:
-    """Return the array of a property, creating an `rdf:Bag` if there is none.
-
-    Parameters
-    ----------
-    structure : Element
-        The `rdf:RDF` element, or the element of a structure.
-    name : str
-        A qualified name with a prefix from `NAMESPACES`.
-
-    Returns
-    -------
-    Element
-        The parent of the items.
-
-    Raises
-    ------
-    MediaError
-        If the property has a value that is not an array.
-    """
+    """Return the array of a property, creating an `rdf:Bag` if there is none."""
     element = find_property(structure, name)
     if element is not None and (arrays := find_children(element, *ARRAY_TYPES)):
         return arrays[0]
@@ -83,14 +59,51 @@ def ensure_array(structure: Element, name: str) -> Element:
     return _append_element(element or append_property(structure, name, ""), "rdf:Bag")
 
 
-def remove_element(element: Element) -> None:
-    """Remove an element and its indentation.
+def replace_array(structure: Element, name: str, values: Sequence[Value]) -> None:
+    """Replace the array property `name`, or remove it if `values` is empty."""
+    if (element := find_property(structure, name)) is not None:
+        remove_element(element)
+    if values:
+        array = ensure_array(structure, name)
+        for value in values:
+            append_property(array, "rdf:li", value)
 
-    Parameters
-    ----------
-    element : Element
-        An element that has a parent.
+
+def copy_properties(source: Element, target: Element, omitted_prefixes: tuple[str, ...]) -> None:
+    """Copy the top-level properties that `target` lacks, from one `rdf:RDF` element to another.
+
+    A property is omitted if its namespace and local name start with one of `omitted_prefixes`.
     """
+    document = _get_document(target)
+    present = {_get_uri(node) for each in _list_descriptions(target) for node in _list_fields(each)}
+    for description in _list_descriptions(source):
+        fields = [
+            node
+            for node in _list_fields(description)
+            if _get_uri(node) not in present and not _get_uri(node).startswith(omitted_prefixes)
+        ]
+        if not fields:
+            continue
+        # A description of its own keeps the prefixes of each source apart.
+        copy = _append_element(target, "rdf:Description")
+        for ancestor in reversed(_list_ancestors(description)):
+            for name, value in ancestor.attributes.items():
+                if name.startswith("xmlns") and name not in ("xmlns:x", "xmlns:rdf"):
+                    copy.setAttribute(name, value)
+        copy.setAttributeNS(NAMESPACES["rdf"], "rdf:about", "")
+        for node in fields:
+            if isinstance(node, Attr):
+                copy.setAttributeNS(node.namespaceURI, node.name, node.value)
+            else:
+                copy.appendChild(document.createTextNode("\n   "))
+                try:
+                    copy.appendChild(document.importNode(node, deep=True))
+                except RecursionError:
+                    raise MediaError(_NESTING_MESSAGE) from None
+
+
+def remove_element(element: Element) -> None:
+    """Remove an element and its indentation."""
     parent, previous = element.parentNode, element.previousSibling
     assert isinstance(parent, Element)
     if isinstance(previous, Text) and previous.data.isspace():
@@ -99,28 +112,12 @@ def remove_element(element: Element) -> None:
 
 
 def serialize_packet(root: Element) -> bytes:
-    """Serialize a packet as UTF-8, with its prefixes, comments and processing instructions.
-
-    Parameters
-    ----------
-    root : Element
-        Any element of the packet.
-
-    Returns
-    -------
-    bytes
-        The XML.
-
-    Raises
-    ------
-    MediaError
-        If the elements are nested beyond the recursion limit.
-    """
+    """Serialize a packet as UTF-8, with its prefixes, comments and processing instructions."""
     nodes = _get_document(root).childNodes
     try:
         return "".join("".join(_serialize_node(node)) + "\n" for node in nodes).encode()
     except RecursionError:
-        raise MediaError("malformed XMP: the elements are nested too deeply") from None
+        raise MediaError(_NESTING_MESSAGE) from None
 
 
 def _serialize_node(node: Node) -> Iterator[str]:
@@ -135,6 +132,32 @@ def _serialize_node(node: Node) -> Iterator[str]:
         yield escape(node.data, {"\r": "&#13;"})
     else:
         yield node.toxml()
+
+
+def _list_descriptions(structure: Element) -> list[Element]:
+    return find_children(structure, "rdf:Description")
+
+
+def _list_fields(description: Element) -> list[Attr | Element]:
+    attributes = description.attributes.values()
+    return [
+        node
+        for node in (*attributes, *description.childNodes)
+        if isinstance(node, Attr | Element) and node.namespaceURI not in _SYNTAX_NAMESPACES
+    ]
+
+
+def _get_uri(node: Attr | Element) -> str:
+    return f"{node.namespaceURI}{node.localName}"
+
+
+def _ensure_description(structure: Element) -> Element:
+    """Return the element to which a property of `structure` is appended."""
+    descriptions = _list_descriptions(structure)
+    if structure.localName == "RDF" and not descriptions:
+        descriptions = [_append_element(structure, "rdf:Description")]
+        descriptions[0].setAttributeNS(NAMESPACES["rdf"], "rdf:about", "")
+    return descriptions[-1] if descriptions else structure
 
 
 def _append_element(parent: Element, name: str) -> Element:

@@ -26,6 +26,10 @@ NAMESPACES = {
     "MP": "http://ns.microsoft.com/photo/1.2/",
     "MPRI": "http://ns.microsoft.com/photo/1.2/t/RegionInfo#",
     "MPReg": "http://ns.microsoft.com/photo/1.2/t/Region#",
+    "acdsee-rs": "http://ns.acdsee.com/regions/",
+    "acdsee-stArea": "http://ns.acdsee.com/sType/Area#",
+    "acdsee-stDim": "http://ns.acdsee.com/sType/Dimensions#",
+    "tiff": "http://ns.adobe.com/tiff/1.0/",
     "facespan": "urn:facespan:xmp:1.0/",
 }
 """The namespace of each prefix that this package uses. A packet may bind other prefixes."""
@@ -34,23 +38,7 @@ ARRAY_TYPES = "rdf:Bag", "rdf:Seq", "rdf:Alt"
 
 
 def read_sidecar(path: Path) -> bytes:
-    """Read a sidecar file, up to the size at which `parse_packet` rejects it.
-
-    Parameters
-    ----------
-    path : Path
-        The sidecar.
-
-    Returns
-    -------
-    bytes
-        The content.
-
-    Raises
-    ------
-    MediaError
-        If the file cannot be read.
-    """
+    """Read a sidecar file, up to the size at which `parse_packet` rejects it."""
     try:
         with path.open("rb") as file:
             return file.read(min(path.stat().st_size, MAX_XMP_BYTES) + 1)
@@ -59,25 +47,7 @@ def read_sidecar(path: Path) -> bytes:
 
 
 def parse_packet(packet: bytes) -> Element:
-    """Parse an XMP packet, without expanding entities or opening other resources.
-
-    Parameters
-    ----------
-    packet : bytes
-        The XML, optionally padded with white space or NUL bytes.
-
-    Returns
-    -------
-    Element
-        The `rdf:RDF` element.
-
-    Raises
-    ------
-    MediaError
-        If `packet` is not well-formed XMP.
-    LimitError
-        If `packet` exceeds `MAX_XMP_BYTES` or `MAX_XMP_TAGS`.
-    """
+    """Parse an XMP packet, without expanding entities or opening other resources."""
     if len(packet) > MAX_XMP_BYTES or packet.count(b"<") > MAX_XMP_TAGS:
         raise LimitError(
             f"the XMP exceeds the limit of {MAX_XMP_BYTES >> 20} MiB or {MAX_XMP_TAGS:,} XML tags"
@@ -97,20 +67,7 @@ def parse_packet(packet: bytes) -> Element:
 
 
 def find_children(parent: Document | Element, *names: str) -> list[Element]:
-    """Find child elements by namespace and local name.
-
-    Parameters
-    ----------
-    parent : Document or Element
-        The node to search.
-    *names : str
-        Qualified names with prefixes from `NAMESPACES`.
-
-    Returns
-    -------
-    list of Element
-        The children in document order.
-    """
+    """Find child elements by namespace and local name."""
     expanded_names = [_expand_name(name) for name in names]
     return [
         child
@@ -123,39 +80,13 @@ def find_children(parent: Document | Element, *names: str) -> list[Element]:
 
 
 def find_property(structure: Element | None, name: str) -> Element | None:
-    """Find the element of a property.
-
-    Parameters
-    ----------
-    structure : Element or None
-        The `rdf:RDF` element, or the element of a structure.
-    name : str
-        A qualified name with a prefix from `NAMESPACES`.
-
-    Returns
-    -------
-    Element or None
-        The first such property.
-    """
+    """Find the element of a property."""
     children = (child for node in _list_nodes(structure) for child in find_children(node, name))
     return next(children, None)
 
 
 def get_value(structure: Element | None, name: str) -> str:
-    """Return the text of a simple property, which may be an attribute or an element.
-
-    Parameters
-    ----------
-    structure : Element or None
-        The `rdf:RDF` element, or the element of a structure.
-    name : str
-        A qualified name with a prefix from `NAMESPACES`.
-
-    Returns
-    -------
-    str
-        The value, or an empty string if the property is absent.
-    """
+    """Return the text of a simple property, which may be an attribute or an element."""
     for node in _list_nodes(structure):
         if value := node.getAttributeNS(*_expand_name(name)):
             return value.strip()
@@ -164,36 +95,12 @@ def get_value(structure: Element | None, name: str) -> str:
 
 
 def get_text(element: Element) -> str:
-    """Return the text content of an element.
-
-    Parameters
-    ----------
-    element : Element
-        A simple property or an array item.
-
-    Returns
-    -------
-    str
-        The text without surrounding white space.
-    """
+    """Return the text content of an element."""
     return "".join(child.data for child in element.childNodes if isinstance(child, Text)).strip()
 
 
 def list_items(structure: Element | None, name: str) -> list[Element]:
-    """List the items of an array property.
-
-    Parameters
-    ----------
-    structure : Element or None
-        The `rdf:RDF` element, or the element of a structure.
-    name : str
-        A qualified name with a prefix from `NAMESPACES`.
-
-    Returns
-    -------
-    list of Element
-        The `rdf:li` elements; empty if the property is absent.
-    """
+    """List the items of an array property."""
     element = find_property(structure, name)
     arrays = [] if element is None else find_children(element, *ARRAY_TYPES)
     return [item for array in arrays for item in find_children(array, "rdf:li")]

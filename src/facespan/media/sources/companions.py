@@ -50,7 +50,7 @@ _MIN_CORRELATION = 0.95  # portraits of different people before one wall reach 0
 
 def find_companions(files: Sequence[os.DirEntry[str]]) -> set[str]:
     """Return the paths of those `files`, of one directory, that duplicate a still among them."""
-    names = {file: _split_name(file.name) for file in files}
+    names = {file: split_companion_name(file.name) for file in files}
     stills_by_stem = defaultdict(list)
     for file, (stem, suffix) in names.items():
         if suffix in _STILL_SUFFIXES:
@@ -105,7 +105,8 @@ def _is_clip_of_still(clip_path: Path, still_path: Path) -> bool:
     return False
 
 
-def _split_name(name: str) -> tuple[str, str]:
+def split_companion_name(name: str) -> tuple[str, str]:
+    """Return the lowercase stem that companions share, and the lowercase suffix."""
     stem, suffix = os.path.splitext(name.lower())  # noqa: PTH122 - faster than pathlib
     return _NAME_VARIANT.sub("", stem), suffix
 

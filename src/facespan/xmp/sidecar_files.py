@@ -1,0 +1,90 @@
+"""Which files hold the XMP of an image, and whether they describe it alone."""
+
+# Indexing looks up the sidecars of each unchanged file, and pathlib would triple the cost.
+# ruff: noqa: PTH122, PTH208
+
+import os
+from functools import lru_cache
+from pathlib import Path
+from typing import Literal
+from xml.dom.minidom import Element
+
+from facespan.media.sources.companions import RAW_SUFFIXES, is_raw_of_still, split_companion_name
+from facespan.media.sources.directory_scan import IMAGE_SUFFIXES
+from facespan.xmp.packet import get_value
+
+Relation = Literal["own", "raw", "shared", "unrelated"]
+"""What a packet describes: the image, its raw file, any image of its stem, or another file."""
+
+_CACHED_DIRECTORY_COUNT = 32
+
+
+def find_sidecar(base_path: str) -> str | None:
+    """Return `base_path` with the suffix `.xmp` or `.XMP` appended, if that is a file."""
+    return next(filter(os.path.isfile, (base_path + ".xmp", base_path + ".XMP")), None)
+
+
+class SidecarFinder:
+    """Finds the metadata files of images. It caches directory listings, so use it for one run."""
+
+    def __init__(self) -> None:
+        self._group_by_stem = lru_cache(_CACHED_DIRECTORY_COUNT)(_group_by_stem)
+
+    def list_metadata_files(self, image_path: str) -> list[str]:
+        """List the other files whose XMP can describe the image, in order of precedence.
+
+        They are ``photo.jpg.xmp``, ``photo.xmp``, and the sidecars of a raw file with the same
+        stem. A DNG file is listed too, because photo managers write into it.
+        """
+        paths = [image_path, *self._list_raw_files(image_path)]
+        groups = self._group_by_stem(os.path.dirname(image_path))  # noqa: PTH120
+        bases = dict.fromkeys(base for path in paths for base in (path, os.path.splitext(path)[0]))
+        sidecars = [] if groups == {} else [*filter(None, map(find_sidecar, bases))]
+        return sidecars + [path for path in paths[1:] if path.lower().endswith(".dng")]
+
+    def find_relation(self, image_path: str, metadata_path: str, root: Element) -> Relation:
+        """Decide what the packet `root`, from one of `list_metadata_files`, describes."""
+        base_path = metadata_path[:-4] if metadata_path.lower().endswith(".xmp") else metadata_path
+        images = [image_path, *self._list_other_images(image_path)]
+        if base_path in images:
+            owners = [base_path]
+        else:
+            owners = [path for path in images if os.path.splitext(path)[0] == base_path]
+            if extension := get_value(root, "photoshop:SidecarForExtension").lower():
+                owners = [path for path in owners if path.lower().endswith(f".{extension}")]
+            else:  # by convention, the short name is that of the raw file's sidecar
+                owners = [*filter(_is_raw, owners)] or owners
+        if image_path in owners:
+            return "own" if len(owners) == 1 else "shared"
+        is_pair = any(
+            _is_raw(path) and is_raw_of_still(Path(path), Path(image_path)) for path in owners
+        )
+        return "raw" if is_pair else "unrelated"
+
+    def _list_raw_files(self, image_path: str) -> list[str]:
+        return [*filter(_is_raw, self._list_other_images(image_path))]
+
+    def _list_other_images(self, image_path: str) -> list[str]:
+        directory, name = os.path.split(image_path)
+        names = (self._group_by_stem(directory) or {}).get(split_companion_name(name)[0], ())
+        return [os.path.join(directory, other) for other in names if other != name]  # noqa: PTH118
+
+
+def _group_by_stem(directory: str) -> dict[str, list[str]] | None:
+    """Group the images of a directory that has XMP files. Return None if it cannot be listed."""
+    try:
+        names = os.listdir(directory or ".")
+    except OSError:
+        return None
+    groups: dict[str, list[str]] = {}
+    if any(name[-4:].lower() in (".xmp", ".dng") for name in names):
+        for name in sorted(names):
+            stem, suffix = split_companion_name(name)
+            group = groups.setdefault(stem, [])
+            if suffix in IMAGE_SUFFIXES or suffix in RAW_SUFFIXES:
+                group.append(name)
+    return groups
+
+
+def _is_raw(path: str) -> bool:
+    return os.path.splitext(path)[1].lower() in RAW_SUFFIXES

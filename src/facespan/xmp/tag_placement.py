@@ -1,0 +1,239 @@
+"""Placement of tags on detected faces, and the signs that the image changed after tagging."""
+
+import math
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from statistics import median
+from typing import NamedTuple
+
+import numpy as np
+
+from facespan.assignment import assign_greedily
+from facespan.errors import UsageError
+from facespan.media.image.formats.orientation import is_transposed
+from facespan.person_names import compute_name_key, normalize_name
+from facespan.records import Box
+from facespan.xmp.fingerprint import is_same_image
+from facespan.xmp.reader import ImageRegions, PacketRegions
+from facespan.xmp.regions import SCHEMAS, FaceRegion, RegionRecord, find_records
+
+_PLACEHOLDER_NAMES = frozenset({"", "unknown", "unconfirmed", "unnamed", "ignored", "f" * 16})
+_MIN_IOU = 0.2  # photo managers draw around the whole head, up to twice as wide as a detection
+_MAX_ASPECT_ERROR = 0.02  # a raw file and its JPEG differ by a few rows
+# A region fits closely if its center is this near, in box sizes, and it is not much smaller.
+_MAX_CLOSE_OFFSET, _MIN_CLOSE_SCALE = 0.25, 0.75
+_DECISIVE_ERROR_RATIO = 0.6
+_ROUNDING_ERROR = 0.02  # per region, in box sizes
+
+
+class Tag(NamedTuple):
+    """A person's name on a face. A suspect tag may have been made for other pixels."""
+
+    face_index: int
+    name: str
+    is_suspect: bool
+
+
+class FaceEvidence(NamedTuple):
+    """What is known about the faces of an image without its tags.
+
+    `locations` has the indices of the faces that show each name for certain. They are empty for a
+    person who was in an earlier version of the image. `get_fingerprint` takes a face index.
+    """
+
+    boxes: Sequence[Box]
+    locations: Mapping[str, Collection[int]]
+    get_fingerprint: Callable[[int], str]
+
+
+@dataclass(frozen=True)
+class Placement:
+    """Regions on faces in one orientation. Each mapping is keyed by the index of a placed region.
+
+    An error is the offset of the centers in box sizes, plus the deviation from the median scale.
+    """
+
+    faces: dict[int, int]
+    errors: dict[int, float]
+    close_indices: set[int]
+
+    @classmethod
+    def from_boxes(cls, regions: Sequence[Box], boxes: Sequence[Box]) -> "Placement":
+        """Pair `regions` with the faces `boxes`, which are in the same coordinates."""
+        faces = match_boxes(regions, boxes)
+        offsets = {key: _compute_offset(regions[key], boxes[face]) for key, face in faces.items()}
+        scales = {key: _compute_scale(regions[key], boxes[face]) for key, face in faces.items()}
+        usual_scale = median(scales.values()) if scales else 1
+        return cls(
+            faces,
+            {key: offsets[key] + abs(math.log(scales[key] / usual_scale)) for key in faces},
+            {
+                key
+                for key in faces
+                if offsets[key] <= _MAX_CLOSE_OFFSET and scales[key] >= _MIN_CLOSE_SCALE
+            },
+        )
+
+    def sum_errors(self, indices: Collection[int]) -> float:
+        """Return the total error of the regions `indices`. One without a face counts 1."""
+        return sum(self.errors.get(key, 1) + _ROUNDING_ERROR for key in indices)
+
+    def fits_better(self, other: "Placement") -> bool:
+        """Return whether the error is lower than that of `other` by more than chance."""
+        indices = self.faces.keys() | other.faces.keys()
+        return self.sum_errors(indices) < _DECISIVE_ERROR_RATIO * other.sum_errors(indices)
+
+
+def place_tags(image_regions: ImageRegions, evidence: FaceEvidence) -> list[Tag]:
+    """Find the face under each region that a person named, in order of precedence.
+
+    facespan's automatic matches are excluded.
+    """
+    size, tags, copied_tags = image_regions.size, list[Tag](), list[Tag]()
+    # The records apply to every packet, because programs copy regions from a sidecar to the image.
+    records = [r for packet in image_regions.packets for r in packet.records if r.source != "copy"]
+    for packet in image_regions.packets:
+        copies = [record for record in packet.records if record.source == "copy"]
+        for source, regions, fingerprints in _group_regions(packet, records + copies):
+            placement, is_suspect = _place_group(regions, packet.orientations, size, evidence)
+            is_suspect = is_suspect or packet.is_shared or _has_other_pixels(packet, size, evidence)
+            for index, face_index in placement.faces.items():
+                if fingerprint := fingerprints[index]:
+                    is_valid = is_same_image(fingerprint, evidence.get_fingerprint(face_index))
+                else:
+                    is_valid = not is_suspect and index in placement.close_indices
+                if name := get_person_name(regions[index]):
+                    # A copy is outdated unless its original, which is read too, still exists.
+                    if source == "copy":
+                        copied_tags.append(Tag(face_index, name, True))
+                    else:
+                        tags.append(Tag(face_index, name, not is_valid))
+    return tags + copied_tags
+
+
+def list_person_names(image_regions: ImageRegions) -> set[str]:
+    """Return the normalized names in all regions of an image."""
+    regions = (region for packet in image_regions.packets for region in packet.regions)
+    return {*filter(None, map(get_person_name, regions))}
+
+
+def place_regions(
+    regions: Sequence[FaceRegion], orientation: int, size: tuple[int, int], boxes: Sequence[Box]
+) -> Placement:
+    """Make `regions` upright by `orientation`, and pair them with the faces `boxes`."""
+    upright = [region.area.apply_orientation(orientation).to_box(size) for region in regions]
+    return Placement.from_boxes(upright, boxes)
+
+
+def match_boxes(regions: Sequence[Box], faces: Sequence[Box]) -> dict[int, int]:
+    """Return the face index of each region that contains a face's center, by descending overlap."""
+    face_array = np.array(faces, float).reshape(-1, 4)
+    centers = face_array[:, :2] + face_array[:, 2:] / 2
+    candidates = [
+        (-iou, region_index, face_index)
+        for region_index, region in enumerate(regions)
+        for face_index in np.flatnonzero(
+            ((centers >= region[:2]) & (centers - region[:2] <= region[2:])).all(axis=1)
+        ).tolist()
+        if (iou := region.overlap(faces[face_index])) >= _MIN_IOU
+    ]
+    return assign_greedily(candidate[1:] for candidate in sorted(candidates))
+
+
+def get_person_name(region: FaceRegion) -> str | None:
+    """Return the normalized name of `region`; None if it is invalid or a placeholder."""
+    try:
+        name = normalize_name(region.name)
+    except UsageError:
+        return None
+    return None if compute_name_key(name) in _PLACEHOLDER_NAMES else name
+
+
+def fits_image(
+    applied_size: tuple[float, float] | None, size: tuple[int, int], orientations: Collection[int]
+) -> bool:
+    """Return whether an image of `applied_size` becomes one of the upright `size` by resizing.
+
+    Either order of the sides is valid for a transposed image: Lightroom states the upright size
+    with stored coordinates.
+    """
+    if applied_size is None:
+        return True
+    sizes = {size[::-1] if is_transposed(value) else size for value in (1, *orientations)}
+    ratio = applied_size[0] / applied_size[1]
+    return any(abs(ratio * height / width - 1) <= _MAX_ASPECT_ERROR for width, height in sizes)
+
+
+def _group_regions(
+    packet: PacketRegions, records: Sequence[RegionRecord]
+) -> Iterator[tuple[str | None, list[FaceRegion], list[str]]]:
+    """Yield the source, regions and fingerprints of each set that has common coordinates."""
+    pairs = [*zip(packet.regions, find_records(packet.regions, records), strict=True)]
+    earlier_names: set[str] = set()
+    for schema in SCHEMAS:
+        # A name that two schemas have is one tag, and the later schema is the less reliable.
+        own = [p for p in pairs if p[0].schema == schema and p[0].name not in earlier_names]
+        earlier_names |= {region.name for region, _ in own if region.name}
+        # An export adds a label beside another program's region only to correct it.
+        for source in ("label", None, "copy"):
+            if group := [pair for pair in own if (pair[1] and pair[1].source) == source]:
+                fingerprints = [record.fingerprint if record else "" for _, record in group]
+                yield source, [region for region, _ in group], fingerprints
+
+
+def _place_group(
+    regions: Sequence[FaceRegion],
+    orientations: Sequence[int],
+    size: tuple[int, int],
+    evidence: FaceEvidence,
+) -> tuple[Placement, bool]:
+    """Select one of `orientations`, and return its placement and whether that is suspect."""
+    placements = {key: place_regions(regions, key, size, evidence.boxes) for key in range(1, 9)}
+    located = {
+        index: evidence.locations[name]
+        for index, name in enumerate(map(get_person_name, regions))
+        if name in evidence.locations and name is not None
+    }
+
+    def count_displaced(placement: Placement) -> int:
+        return sum(placement.faces.get(index) not in faces for index, faces in located.items())
+
+    best = min(
+        (placements[key] for key in orientations),
+        key=lambda each: (count_displaced(each), each.sum_errors(range(len(regions)))),
+    )
+    # Another valid orientation must be ruled out. The others show a later mirroring or rotation.
+    is_ambiguous = any(
+        not best.fits_better(other) if key in orientations else other.fits_better(best)
+        for key, other in placements.items()
+        if other.faces.items() - best.faces.items() and not count_displaced(other)
+    )
+    return best, (
+        is_ambiguous
+        or count_displaced(best) > 0
+        or 2 * len(best.close_indices) < min(len(regions), len(evidence.boxes))
+        or not fits_image(regions[0].applied_size, size, orientations)
+    )
+
+
+def _has_other_pixels(packet: PacketRegions, size: tuple[int, int], evidence: FaceEvidence) -> bool:
+    """Return whether the faces that an export described have all been replaced."""
+    records = [record for record in packet.records if record.fingerprint]
+    regions = [FaceRegion(record.name, record.area) for record in records]
+    faces = place_regions(regions, packet.orientations[0], size, evidence.boxes).faces
+    return bool(faces) and not any(
+        is_same_image(records[index].fingerprint, evidence.get_fingerprint(face_index))
+        for index, face_index in faces.items()
+    )
+
+
+def _compute_offset(region: Box, face: Box) -> float:
+    """Return the distance between the centers, in units of the larger box."""
+    return math.hypot(
+        (region.x - face.x + (region.width - face.width) / 2) / max(region.width, face.width),
+        (region.y - face.y + (region.height - face.height) / 2) / max(region.height, face.height),
+    )
+
+
+def _compute_scale(region: Box, face: Box) -> float:
+    return math.sqrt(region.width * region.height / (face.width * face.height))
