@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     from facespan.errors import FacespanError
 
 Status = Literal["match", "unknown", "no-face", "error"]
-NameSource = Literal["label", "match", "context"]
+NameSource = Literal["label", "match", "context", "xmp"]
 
 
 class Box(NamedTuple):
@@ -151,9 +151,10 @@ class Sighting:
         The id of the identified person, which a rename does not change.
     face_id : int or None
         The id of the face in the collection; None for a face that is not indexed.
-    source : {"label", "match", "context"} or None
+    source : {"label", "match", "context", "xmp"} or None
         What decided: a label, the face's own score, or similar faces of the collection. An unknown
-        face has `label` if it was rejected or ignored.
+        face has `label` if it was rejected or ignored. Only `Gallery.find_uncertain_faces` gives
+        `xmp`, which means that `nearest` is the name in a doubtful tag.
     quality : float or None
         From 0 to 1: how well the face can be told from other faces in the same condition.
     cluster : int or None

@@ -6,7 +6,7 @@ from PIL import Image
 
 from facespan import FaceAnalyzer, Gallery
 from facespan.media.image.decoding import encode_jpeg, read_image
-from facespan.xmp.regions import read_face_regions
+from facespan.xmp.reader import read_image_regions
 
 pytestmark = pytest.mark.real_data("YuNet and SFace")
 
@@ -69,7 +69,7 @@ def test_seam_face_is_indexed_and_exported_once(sface_gallery_path, data_directo
         gallery.index_files(path)
         assert [row.name for row in gallery.find_faces()] == ["person03"]
         gallery.export_xmp()
-    [region] = read_face_regions(path).packets[0]
+    [region] = read_image_regions(path).packets[0].regions
     assert region.name == "person03"
 
 

@@ -56,8 +56,10 @@ def create_naming_update(store: GalleryStore, name: str) -> LabelUpdate:
 
 
 def create_rejection_update(store: GalleryStore, name: str) -> LabelUpdate:
-    """Return the update that rejects `name`; raise `NotFoundError` unless `store` has it."""
-    store.get_person_id(name := store.resolve_name(normalize_name(name)))
+    """Return the update that rejects `name`, which must be enrolled or in a doubtful XMP tag."""
+    name = store.resolve_name(normalize_name(name))
+    if store.find_person_id(name) is None and name not in store.xmp.load_suggestions().values():
+        store.get_person_id(name)  # raises NotFoundError
     return lambda labels: replace(
         labels, name=None if labels.name == name else labels.name, rejected=(*labels.rejected, name)
     )

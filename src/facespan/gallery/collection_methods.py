@@ -104,8 +104,9 @@ class CollectionMethods:
     ) -> XmpExportResult:
         """Write the names in indexed images to sidecars, as MWG face regions and keywords.
 
-        The sidecar of ``photo.jpg`` is ``photo.jpg.xmp``. Outdated names of earlier exports are
-        removed from it, and its other content is preserved. No image is modified.
+        An existing ``photo.jpg.xmp`` or ``photo.xmp`` is updated. Otherwise ``photo.jpg.xmp`` is
+        created with the photo's metadata. The outdated names that this gallery wrote are removed,
+        and other content is preserved. No image is modified.
 
         Parameters
         ----------
@@ -250,23 +251,34 @@ class CollectionMethods:
         return operations.queries.find_page(search, query, limit, cursor)
 
     def find_uncertain_faces(
-        self, *, people: Names = (), uploads: bool = False, limit: int = 100
+        self,
+        paths: Paths | None = None,
+        *,
+        people: Names = (),
+        uploads: bool = False,
+        limit: int = 100,
+        stranger_rate: float = 0.01,
     ) -> list[Sighting]:
-        """List the unlabeled faces whose score is near the threshold, on either side of it.
+        """List the faces with a doubtful XMP tag, then those whose score is near the threshold.
 
         Parameters
         ----------
+        paths : path or iterable of paths, optional
+            Search only these files and directories.
         people : str or iterable of str, optional
             List only the faces whose `nearest` is one of these people.
         uploads : bool, default False
             Whether to search temporary files too.
         limit : int, default 100
             The maximum number of faces.
+        stranger_rate : float, default 0.01
+            As in `find_faces`.
 
         Returns
         -------
         list of Sighting
-            The faces, the most uncertain first. `nearest` is the person to confirm or reject.
+            The faces, the most uncertain first. `nearest` is the person to confirm or reject. A
+            doubtful tag has the `source` ``xmp`` and no `score`, and its person may be new.
 
         Raises
         ------
@@ -275,11 +287,12 @@ class CollectionMethods:
         UsageError
             If `limit` is not positive.
         """
+        from facespan.collection.review_queue import list_review_queue
+
         operations.queries.validate_limit(limit)
-        query = operations.queries.build_query(self._resources, None, people, uploads=uploads)
-        search = operations.queries.create_search(self._resources)
-        faces = search.list_uncertain_faces(query, limit)
-        return [search.expand_paths([face])[0] for face in faces]
+        query = operations.queries.build_query(self._resources, paths, people, uploads=uploads)
+        search = operations.queries.create_search(self._resources, stranger_rate)
+        return list_review_queue(search, query, limit)
 
     def clusters(self, *, limit: int | None = None, offset: int = 0) -> list[Cluster]:
         """List the stored clusters, with those of their faces that are still unknown.

@@ -2,6 +2,7 @@
 
 import os
 import sys
+from collections.abc import Iterable
 from itertools import islice
 from typing import Unpack
 
@@ -24,6 +25,7 @@ from facespan.records import SIGHTING_FIELDS, Sighting
 _TABLE_COLUMNS = (
     *("face_id", "file", "name", "source", "score", "cluster", "box", "page", "start", "end"),
 )
+_UNCERTAIN_COLUMNS = "face_id", "file", "name", "nearest", "source", "score", "threshold", "box"
 
 
 @click.command("index", short_help="Add files to the collection, or update it.")
@@ -75,6 +77,15 @@ def index_files(
     print_message(*result.xmp_errors)
     if result.xmp_labels:
         print_message(f"Labeled {format_count(result.xmp_labels, 'face')} from XMP.")
+    if result.xmp_doubtful:
+        print_message(
+            f"Skipped {format_count(result.xmp_doubtful, 'doubtful XMP tag')}. To review:"
+            " facespan find --uncertain"
+        )
+    if result.xmp_suppressed:
+        print_message(
+            f"Skipped {format_count(result.xmp_suppressed, 'XMP tag')} of removed people."
+        )
     if result.unavailable:
         print_message(
             f"Kept {format_count(result.unavailable, 'missing file')}, whose drive may be"
@@ -95,6 +106,7 @@ def index_files(
 )
 @options.create_flag_option("--unknown", "Only faces without a name.")
 @options.create_flag_option("--ignored", "Search the ignored faces instead of the others.")
+@options.create_flag_option("--uncertain", "List doubtful XMP tags and scores near the threshold.")
 @click.option("--limit", type=click.IntRange(1), metavar="N", help="Stop after N rows.")
 @options.create_format_option()
 @options.stranger_rate
@@ -104,6 +116,7 @@ def find_faces(
     people: tuple[str, ...],
     unknown: bool,
     ignored: bool,
+    uncertain: bool,
     limit: int | None,
     output_format: str,
     stranger_rate: float,
@@ -111,19 +124,29 @@ def find_faces(
 ) -> None:
     """List indexed faces with their current names, without opening any image or video.
 
-    With PATH, only those files and directories are searched.
+    With PATH, only those files and directories are searched. With --uncertain, the column `nearest`
+    has the name to confirm or reject, and the default limit is 100.
     """
+    if uncertain and (unknown or ignored):
+        raise UsageError("--uncertain cannot be combined with --unknown or --ignored")
     with options.open_gallery(**gallery_options) as gallery:
-        sightings = gallery.iterate_faces(
-            paths or None,
-            people=people,
-            unknown=unknown,
-            ignored=ignored,
-            stranger_rate=stranger_rate,
-        )
+        sightings: Iterable[Sighting]
+        if uncertain:
+            sightings = gallery.find_uncertain_faces(
+                paths or None, people=people, limit=limit or 100, stranger_rate=stranger_rate
+            )
+        else:
+            sightings = gallery.iterate_faces(
+                paths or None,
+                people=people,
+                unknown=unknown,
+                ignored=ignored,
+                stranger_rate=stranger_rate,
+            )
         rows = map(Sighting.as_dict, islice(sightings, limit))
         if output_format == "table":  # column widths depend on all rows
-            formats.print_rows(table_rows := list(rows), _TABLE_COLUMNS, output_format)
+            columns = _UNCERTAIN_COLUMNS if uncertain else _TABLE_COLUMNS
+            formats.print_rows(table_rows := list(rows), columns, output_format)
             row_count = len(table_rows)
         else:
             formats.print_rows([], SIGHTING_FIELDS, output_format)

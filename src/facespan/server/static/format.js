@@ -24,6 +24,7 @@ export const formatFaceSource = ({ file, time }) => getBaseName(file) + (time ==
 export function formatEvidence({ name, source, score, threshold, ignored }) {
   if (ignored) return "Ignored";
   if (source === "label") return name ? "Confirmed" : "Match rejected";
+  if (source === "xmp") return "Doubtful photo tag";
   if (source === "context") return "From similar photos";
   return score === null ? "" : `Score ${score.toFixed(2).replace("-0.00", "0.00")}, needs ${threshold.toFixed(2)}`;
 }

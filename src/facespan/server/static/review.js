@@ -13,13 +13,14 @@ const createClustersLink = () => createElement("a.button.primary", { href: "#rev
 
 async function fetchUncertainFaces(_, limit) {
   const [faces] = await Promise.all([getJson("faces/uncertain", { uploads: true, limit }), loadPeople()]);
-  return { faces: faces.map((face) => ({ ...face, candidate: face.name ?? face.nearest })), cursor: null };
+  return { faces: faces.map((face) => ({ ...face, candidate: face.source === "xmp" ? face.nearest : face.name ?? face.nearest })), cursor: null };
 }
 
 /** Returns a function that creates a face's image, with an inset of the person proposed for it. */
 function createComparisonFactory() {
   const portraitsByName = new Map();
   return ({ face_id: faceId, candidate }) => {
+    if (!findPersonByName(candidate)) return createFaceImage(faceId); // a tag can name a new person
     const portrait = createLazyImage(() => {
       if (!portraitsByName.has(candidate)) portraitsByName.set(candidate, fetchPortrait(findPersonByName(candidate).id));
       return portraitsByName.get(candidate);
@@ -32,7 +33,7 @@ function createComparisonFactory() {
 const TABS = new Map(Object.entries({
   uncertain: {
     label: "Uncertain",
-    subtitle: "The closest decisions come first. Does each face show the person in its corner?",
+    subtitle: "Doubtful photo tags and the closest decisions come first. Does each face show the proposed person?",
     create: () => new FaceGrid({
       fetchPage: fetchUncertainFaces, actionNames: ["confirm", "reject", "rename", "ignore"], selectsOnClick: true,
       createImage: createComparisonFactory(), includesFace: () => false, getTitle: (face) => `${face.candidate}?`, getDetail: formatEvidence,
