@@ -134,9 +134,11 @@ class LabelSequence:
         name, target = self.random.sample(names, 2)
         if operation == "remove":
             faces = self.check_labels()
-            self.gallery.remove(name)
+            kept_ids = {row.face_id for row in self.gallery.remove(name).uncertain}
             self.gallery.index_files(self.root)
-            remaining_keys = {key for key, row in faces.items() if row.name != name}
+            remaining_keys = {
+                key for key, row in faces.items() if row.name != name or row.face_id in kept_ids
+            }
             assert self._find_faces().keys() == remaining_keys
             self.expected = {k: v for k, v in self.expected.items() if k in remaining_keys}
             self._rename_in_model({name: None})

@@ -7,6 +7,7 @@ import random
 import shutil
 import subprocess
 import sys
+from contextlib import closing
 from zipfile import ZIP_DEFLATED, ZipFile
 
 import numpy as np
@@ -15,6 +16,7 @@ import pytest
 from facespan import ConflictError, DataError, FacespanError, Gallery
 from facespan.gallery import import_backup
 from facespan.storage.backup import writer
+from facespan.storage.gallery_store import GalleryStore
 from tests.storage.contents import (
     add_scoring_model,
     generate_embeddings,
@@ -23,7 +25,7 @@ from tests.storage.contents import (
     read_tables,
 )
 
-BACKED_UP_TABLES = "people", "samples", "crops", "spaces", "space_people"
+BACKED_UP_TABLES = "people", "samples", "crops", "spaces", "space_people", "former_names"
 
 
 @pytest.fixture(scope="module")
@@ -264,3 +266,24 @@ def test_import_and_export_commands_run_without_engine_file(source_directory, tm
     assert "Exported 3 people" in run_command("export", "out.zip").stderr
     assert read_members(tmp_path / "out.zip")["people/000000.json"] == members["people/000000.json"]
     assert run_command("import", "out.zip").returncode == 2
+
+
+def test_backup_round_trip_preserves_labels_and_xmp_state(
+    gallery, location, create_location, input_cases_directory, tmp_path
+):
+    gallery.index_files(shutil.copy(input_cases_directory / "group.jpg", tmp_path))
+    first, second, third, *_ = (row.face_id for row in gallery.find_faces())
+    for face_id, name in (first, "Ada"), (second, "Bob"):
+        gallery.label_face(face_id, name, force=True)
+    gallery.reject_face(third, "Ada")
+    gallery.export_xmp()
+    with closing(GalleryStore(location, create=False)) as store, store.write_transaction():
+        store.xmp.add_export_id(2**52)
+    gallery.rename("Ada", "Eve")
+    gallery.remove("Bob")
+    gallery.export(tmp_path / "faces.zip")
+    import_backup(tmp_path / "faces.zip", restored_location := create_location())
+    expected, actual = read_tables(location), read_tables(restored_location)
+    label_tables = "labeled_faces", "rejections", "label_regions", "label_crops"
+    for table in *label_tables, "former_names", "xmp_exports":
+        assert actual[table] == expected[table] != [], table

@@ -69,10 +69,11 @@ def test_export_does_not_replace_sampleless_backup_of_another_gallery(
     assert backup.read_bytes() == expected_bytes
 
 
-def test_export_does_not_replace_a_backup_in_an_older_format(tmp_path):
-    released_directory = Path(__file__).with_name("released")
-    backup = shutil.copy(released_directory / "format-1.zip", tmp_path)
-    with Gallery(shutil.copy(released_directory / "format-1.sqlite", tmp_path)) as gallery:
-        with pytest.raises(ConflictError, match="has format 1"):
+@pytest.mark.parametrize("version", [1, 2])
+def test_export_does_not_replace_a_backup_in_an_older_format(tmp_path, version):
+    released_path = Path(__file__).with_name("released") / f"format-{version}.zip"
+    backup = shutil.copy(released_path, tmp_path)
+    with Gallery(shutil.copy(released_path.with_suffix(".sqlite"), tmp_path)) as gallery:
+        with pytest.raises(ConflictError, match=f"has format {version}"):
             gallery.export(backup)
         assert gallery.export(backup, force=True) == gallery.export(backup) == 3

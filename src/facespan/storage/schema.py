@@ -240,7 +240,7 @@ def list_table_names(version: int) -> list[str]:
     Returns
     -------
     list of str
-        The names in creation order, so a table follows those that it references.
+        The names in creation order.
     """
     steps = (step for number in range(1, version + 1) for step in MIGRATIONS[number])
     script = "\n".join(step for step in steps if isinstance(step, str))

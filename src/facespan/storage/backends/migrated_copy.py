@@ -11,12 +11,17 @@ from facespan.storage.migration import get_supported_version, migrate_database
 from facespan.storage.schema import FORMAT_VERSION, list_table_names
 
 _IDS_PER_BATCH = 2048
+# The revision follows the people and labels, and the other values follow the collection.
+_STATE_QUERY = (
+    "SELECT revision, (SELECT sum(last) FROM counters), (SELECT max(id) FROM kept_files)"
+    " FROM gallery"
+)
 
 
 class MigratedCopy:
     """A `Database` that reads a private, migrated copy of a read-only gallery.
 
-    The copy is renewed when the source's revision changes, and is dropped in favor of the source
+    The copy is renewed when the source changes, and is dropped in favor of the source
     once another process has migrated it.
 
     Parameters
@@ -30,7 +35,7 @@ class MigratedCopy:
     def __init__(self, source: VersionedDatabase, cause: ReadOnlyError) -> None:
         self._source, self._cause = source, str(cause)
         self._copy: SQLiteConnection | None = None
-        self._copied_state: tuple[int, int] | None = None
+        self._copied_state: object = None
         self._lock, self._transaction_depth = RLock(), 0
 
     @contextmanager
@@ -90,7 +95,7 @@ class MigratedCopy:
     def _refresh_copy(self) -> None:
         with self._source.read_transaction():
             version = get_supported_version(self._source)
-            state = version, self._source.execute("SELECT revision FROM gallery")[0][0]
+            state = version, self._source.execute(_STATE_QUERY)
             if state != self._copied_state:
                 self._close_copy()
                 if version < FORMAT_VERSION:
@@ -108,6 +113,7 @@ def _create_migrated_copy(source: VersionedDatabase, version: int) -> SQLiteConn
     try:
         with copy.write_transaction():
             migrate_database(copy, version)
+            copy.execute("PRAGMA defer_foreign_keys = ON")  # a table can reference a later one
             for table in list_table_names(version):
                 _copy_table(source, copy, table)
             migrate_database(copy)
