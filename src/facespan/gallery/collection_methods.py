@@ -81,7 +81,7 @@ class CollectionMethods:
         UsageError
             If `paths` contains anything but paths.
         """
-        return operations.media_indexing.index_paths(
+        return operations.indexing.index_paths(
             self._resources,
             paths,
             cropped=cropped,

@@ -7,8 +7,8 @@ if TYPE_CHECKING:
     from facespan.collection import cluster_labeling as cluster_labeling
     from facespan.collection import cluster_listing as cluster_listing
     from facespan.collection import clusters as clusters
+    from facespan.collection import indexing as indexing
     from facespan.collection import labeling as labeling
-    from facespan.collection import media_indexing as media_indexing
     from facespan.collection import queries as queries
     from facespan.collection import xmp_export as xmp_export
     from facespan.enrollment import media_enrollment as media_enrollment
@@ -38,7 +38,7 @@ MODULE_PATHS = {
     "labeling": "facespan.collection.labeling",
     "clusters": "facespan.collection.clusters",
     "cluster_listing": "facespan.collection.cluster_listing",
-    "media_indexing": "facespan.collection.media_indexing",
+    "indexing": "facespan.collection.indexing",
     "xmp_export": "facespan.collection.xmp_export",
     "media_enrollment": "facespan.enrollment.media_enrollment",
     "face_tracker": "facespan.identification.face_tracker",

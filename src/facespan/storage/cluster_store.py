@@ -10,15 +10,7 @@ from facespan.storage.sql_batching import execute_in_batches, reserve_ids
 
 
 class ClusterMembership(NamedTuple):
-    """The assignment of a face to a cluster.
-
-    Attributes
-    ----------
-    cluster_id : int
-        The cluster.
-    revision : int
-        The clustering run that made the assignment.
-    """
+    """The assignment of a face to a cluster. `revision` is the clustering run that made it."""
 
     cluster_id: int
     revision: int
@@ -28,11 +20,6 @@ class ClusterStore:
     """Access to clusters. Writes require the caller's write transaction.
 
     A face keeps its cluster when it is labeled, so that clearing the label returns it there.
-
-    Parameters
-    ----------
-    database : Database
-        The gallery's connection.
     """
 
     def __init__(self, database: Database) -> None:

@@ -35,22 +35,11 @@ _UNINDEXED = "NOT EXISTS (SELECT 1 FROM kept_faces WHERE labeled_face = labeled_
 
 
 class LabelState(NamedTuple):
-    """The decisions about one face.
+    """The decisions about one face. `origin` is who decided last.
 
-    Attributes
-    ----------
-    person_id : int or None
-        The person whom it shows.
-    ignored : bool
-        Whether it is ignored.
-    rejected_ids : frozenset of int
-        The people whom it does not show.
-    origin : {"user", "xmp", "erasure"}
-        Who decided last.
-    was_imported : bool
-        Whether XMP ever labeled it. Such a face is retained without labels, as a tombstone.
-    was_enrolled : bool
-        Whether naming it created samples, which clearing the name deletes.
+    A face that XMP ever labeled (`was_imported`) is retained without labels, as a tombstone. Empty
+    labels from the user exempt a face from the rejections of its copies. `was_enrolled` means that
+    naming it created samples, which clearing the name deletes.
     """
 
     person_id: int | None = None
@@ -64,20 +53,8 @@ class LabelState(NamedTuple):
 class LabelRegion(NamedTuple):
     """The position of a labeled face in one version of its file.
 
-    Attributes
-    ----------
-    labeled_face_id : int
-        The labeled face.
-    digest : bytes
-        The content digest of that version.
-    box : Box
-        The bounding box; for a track, in its best frame.
-    page : int or None
-        The page of a multi-page image.
-    start, end : float or None
-        The time span of a track, in seconds.
-    embedding : ndarray of shape (d,) or None
-        The embedding of the labeled face; None if the current engine could not compute it.
+    A track has the `box` of its best frame, and `start` and `end` in seconds. `embedding` is None
+    if it was erased, or if the current engine could not compute it.
     """
 
     labeled_face_id: int
@@ -90,13 +67,7 @@ class LabelRegion(NamedTuple):
 
 
 class LabelStore:
-    """Access to labels. It is truthy if there is any. Writes require a write transaction.
-
-    Parameters
-    ----------
-    database : Database
-        The gallery's connection.
-    """
+    """Access to labels. It is truthy if there is any. Writes require a write transaction."""
 
     def __init__(self, database: Database) -> None:
         self._database = database
@@ -247,19 +218,7 @@ class LabelStore:
         path: str | None,
         template: FaceTemplate,
     ) -> None:
-        """Attach labels to an indexed face, and record its region and embedding.
-
-        Parameters
-        ----------
-        labeled_face_id, face_id : int
-            The labeled face and the indexed face.
-        digest : bytes
-            The content digest of the indexed file.
-        path : str or None
-            A path of that file.
-        template : FaceTemplate
-            The template of the indexed face.
-        """
+        """Attach labels to the indexed face `face_id`, and record its region and embedding."""
         execute, best = self._database.execute, template.observations[0]
         execute("UPDATE kept_faces SET labeled_face = ? WHERE id = ?", labeled_face_id, face_id)
         if not execute(
