@@ -9,7 +9,7 @@ import cv2
 import numpy as np
 
 from facespan.alignment import REFERENCE_LANDMARKS, estimate_similarity_transform, warp_image
-from facespan.embedding.network_profile import embed_degraded_faces
+from facespan.embedding.non_mated_mean import embed_degraded_faces
 from facespan.methods.linalg import normalize_rows
 from tests.embedding.networks import NetworkBuilder
 
@@ -39,7 +39,7 @@ def write_engines(directory, people, dimensions_by_name):
     rng = np.random.default_rng(0)
     photos = [(label, *example) for label, examples in enumerate(people) for example in examples]
     groups = [(label, _augment_face(photo, face.landmarks, rng)) for label, photo, face in photos]
-    # Quality is low near the embeddings of the degraded synthetic faces, so they get other axes.
+    # The degraded synthetic faces get other axes, so that the estimated non-mated mean is 0.
     groups += enumerate(embed_degraded_faces(_pool_crops, (112, 112)), len(people))
     labels = [label for label, _ in groups]
     group_indices = np.repeat(np.arange(len(groups)), [len(rows) for _, rows in groups])

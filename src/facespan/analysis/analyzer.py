@@ -317,18 +317,17 @@ class FaceAnalyzer:
             return [], []
         aligned_faces = [self.engine.embedder.align_face(image, face) for image, face in faces]
         embeddings = self.engine.compute_embeddings(aligned_faces)
-        collapses = self.engine.embedder.profile.compute_collapse(embeddings).tolist()
         return aligned_faces, [
             FaceObservation(
                 face.box,
                 embedding,
-                assess_quality(image, face, collapse, aligned),
+                assess_quality(image, face, aligned),
                 timestamp,
                 crop_face(image, face) if self.include_crops else None,
                 aligned if self.include_aligned_faces else None,
             )
-            for (image, face), aligned, embedding, collapse in zip(
-                faces, aligned_faces, embeddings, collapses, strict=True
+            for (image, face), aligned, embedding in zip(
+                faces, aligned_faces, embeddings, strict=True
             )
         ]
 

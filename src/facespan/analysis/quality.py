@@ -21,28 +21,12 @@ _BLUR_MATRICES = np.stack(
 
 
 def assess_quality(
-    image: RGBImage, face: FaceDetection, collapse: float = 0.0, aligned: RGBImage | None = None
+    image: RGBImage, face: FaceDetection, aligned: RGBImage | None = None
 ) -> FaceQuality:
-    """Measure the size, sharpness, pose, illumination and utility of a face.
+    """Measure the size, sharpness, pose, illumination and overall quality of a face.
 
     The pose and illumination score is ``(1 - asymmetry) * brightness / (1 + 2 * yaw_proxy)``, where
     `yaw_proxy` is the offset of the nose along the eye axis, in interocular distances.
-
-    Parameters
-    ----------
-    image : ndarray of shape (height, width, 3)
-        Upright 8-bit RGB pixels.
-    face : FaceDetection
-        A detection in `image`.
-    collapse : float, default 0
-        The severity that the embedding itself shows; see `NetworkProfile.compute_collapse`.
-    aligned : ndarray, optional
-        The input of the embedder; see `measure_defects`.
-
-    Returns
-    -------
-    FaceQuality
-        The quality measures.
     """
     x, y, width, height = face.box
     # Subsampling makes the cost independent of the face size.
@@ -64,7 +48,7 @@ def assess_quality(
     yaw_proxy = abs((nose_offset * eye_vector.conjugate()).real) / (abs(eye_vector) ** 2 + 1)
     pose_illumination_score = (1 - asymmetry) * brightness / (1 + 2 * yaw_proxy)
     severities = compute_severities(measure_defects(image, face, aligned))
-    utility = _compute_utility([collapse, *severities])
+    utility = _compute_utility(severities)
     return FaceQuality(
         min(width, height), sharpness, pose_illumination_score, face.confidence, utility
     )

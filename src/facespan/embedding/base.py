@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from typing import Protocol
 
 from facespan.array_types import FloatArray, RGBImage
-from facespan.embedding.network_profile import NetworkProfile
 from facespan.records import FaceDetection
 
 
@@ -24,8 +23,6 @@ class EmbeddingWarper(Protocol):
 class Embedder(Protocol):
     """A feature extractor that maps faces to embeddings. Implementations are thread-safe."""
 
-    profile: NetworkProfile
-    """The measured behavior of the network on degraded input."""
     variants: EmbeddingWarper | None
     """The misalignments of an embedding that matching searches, if any."""
     uses_density_offsets: bool
@@ -38,3 +35,6 @@ class Embedder(Protocol):
 
     def compute_embeddings(self, crops: Sequence[RGBImage]) -> FloatArray:
         """Return one L2-normalized float32 row per output of `align_face`, also for none."""
+
+    def estimate_non_mated_mean(self) -> float:
+        """Estimate the mean cosine of different people without real faces; 0 if it is unknown."""

@@ -9,7 +9,6 @@ from facespan.alignment import CROP_LAYOUT, warp_image
 from facespan.array_types import FloatArray, RGBImage
 from facespan.embedding.base import EmbeddingWarper
 from facespan.embedding.classic_warping import ClassicWarper
-from facespan.embedding.network_profile import NetworkProfile
 from facespan.methods.illumination import apply_anisotropic_smoothing
 from facespan.methods.linalg import normalize_rows
 from facespan.records import FaceDetection
@@ -33,13 +32,15 @@ class ClassicEmbedder:
     sqrt(1 - w) * histograms]``, where ``w`` increases with the illumination spread of the face.
     """
 
-    profile = NetworkProfile()  # there is no network to measure
     variants: EmbeddingWarper | None = ClassicWarper(
         (_HEIGHT, _WIDTH), AST_SIDE, (_CELL_ROWS, _CELL_COLUMNS)
     )
     # On these features, density offsets reject mated probes and no additional non-mated ones.
     uses_density_offsets = False
     is_pose_sensitive = True
+
+    def estimate_non_mated_mean(self) -> float:
+        return 0.0
 
     def align_face(self, image: RGBImage, face: FaceDetection) -> RGBImage:
         # A full affine transform, so that a face crop of any aspect ratio fills the output.

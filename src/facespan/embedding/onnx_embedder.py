@@ -1,6 +1,5 @@
 """An embedder backed by an ONNX network."""
 
-import io
 from collections.abc import Sequence
 
 import numpy as np
@@ -8,7 +7,7 @@ import numpy as np
 from facespan.alignment import REFERENCE_LANDMARKS, estimate_similarity_transform, warp_image
 from facespan.array_types import FloatArray, RGBImage
 from facespan.embedding.base import EmbeddingWarper
-from facespan.embedding.network_profile import PROFILE_VERSION, NetworkProfile, embed_degraded_faces
+from facespan.embedding.non_mated_mean import embed_degraded_faces, estimate_non_mated_mean
 from facespan.inference.cache import load_or_build
 from facespan.inference.model_files import ResolvedModel
 from facespan.inference.preprocessing import Preprocessing
@@ -41,11 +40,7 @@ class OnnxEmbedder:
         self._crop_size = width, height
         # Scale by the height, so that a narrow input crops the sides of the face.
         self._target_landmarks = REFERENCE_LANDMARKS * height / 112 + ((width - height) / 2, 0)
-        profile_key = f"{PROFILE_VERSION} {model.sha256} {options_key}"
-        measurements = load_or_build(
-            "profiles", profile_key, self._measure_network, f"Profiling {model.path.name}"
-        )
-        self.profile = NetworkProfile.from_embeddings(np.load(io.BytesIO(measurements)))
+        self._model, self._options_key = model, options_key
 
     def align_face(self, image: RGBImage, face: FaceDetection) -> RGBImage:
         return warp_image(
@@ -69,7 +64,11 @@ class OnnxEmbedder:
         )
         return normalized
 
-    def _measure_network(self) -> bytes:
-        file = io.BytesIO()
-        np.save(file, embed_degraded_faces(self.compute_embeddings, self._crop_size))
-        return file.getvalue()
+    def estimate_non_mated_mean(self) -> float:
+        def measure_network() -> bytes:
+            embeddings = embed_degraded_faces(self.compute_embeddings, self._crop_size)
+            return str(estimate_non_mated_mean(embeddings)).encode()
+
+        key = f"{self._model.sha256} {self._options_key}"
+        description = f"Estimating impostor_mean of {self._model.path.name}"
+        return float(load_or_build("impostor-means", key, measure_network, description))

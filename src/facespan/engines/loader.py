@@ -110,7 +110,7 @@ def _complete_calibration(config: EngineConfig, embedder: Embedder) -> tuple[flo
     if config.impostor_mean is not None:
         return config.threshold, config.impostor_mean
     # A file that omits the mean may also state a threshold that does not allow for it.
-    mean = embedder.profile.non_mated_mean
+    mean = embedder.estimate_non_mated_mean()
     min_threshold = mean + (1 - mean) * min(config.threshold, _ZERO_MEAN_THRESHOLD)
     return max(config.threshold, min_threshold), mean
 
