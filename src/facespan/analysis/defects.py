@@ -17,7 +17,6 @@ SEVERITY_RAMPS = {
     # measure: (value at which the defect starts, value at which it is complete, its severity then)
     "sharpness": (0.47, 0.22, 1.0),
     "mouth_detail": (0.45, 0.1, 0.75),
-    "color_step": (0.11, 0.2, 0.5),
     "brightness_step": (0.45, 0.9, 0.7),
     "shadow_fraction": (0.1, 0.38, 0.85),
     "asymmetry": (0.3, 0.62, 0.75),
@@ -65,10 +64,8 @@ def measure_defects(
     fine_rows, coarse_rows = _FINE @ gray, _COARSE @ gray
     smooth, smoother = fine_rows @ _FINE.T, coarse_rows @ _COARSE.T
     detail = cv2.absdiff(gray, smoother)
-    # The offset keeps the ratios stable in a black region.
-    upper, lower = (
-        [level + 10 for level in cv2.mean(color[zone])[:3]] for zone in (_UPPER_FACE, _LOWER_FACE)
-    )
+    # The offset keeps the ratio stable in a black region.
+    upper, lower = (sum(cv2.mean(color[zone])) + 30 for zone in (_UPPER_FACE, _LOWER_FACE))
     left, right = (cv2.mean(gray[zone])[0] for zone in _SIDES)
     levels = np.sort(smooth[_INNER_FACE], axis=None)
     highlight_level = float(levels[len(levels) * 9 // 10])
@@ -80,10 +77,7 @@ def measure_defects(
             _compute_band_ratio(gray, gray @ _FINE.T, gray @ _COARSE.T),
         ),
         "mouth_detail": cv2.mean(detail[_MOUTH])[0] / (cv2.mean(detail[_EYES])[0] + 0.5),
-        "color_step": sum(
-            abs(a / sum(upper) - b / sum(lower)) for a, b in zip(upper, lower, strict=True)
-        ),
-        "brightness_step": abs(math.log(sum(upper) / sum(lower))),
+        "brightness_step": abs(math.log(upper / lower)),
         "shadow_fraction": int(levels.searchsorted(0.3 * highlight_level)) / len(levels),
         "asymmetry": abs(left - right) / (left + right + 1),
         "highlight_level": highlight_level,
