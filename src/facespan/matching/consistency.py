@@ -14,10 +14,6 @@ from facespan.methods.linalg import iterate_blocks
 CONSISTENCY_FMR = 0.015  # for a single candidate; a batch that mostly fails gets a lower one
 EXPANSION_FMR = 1e-5  # for a candidate to become a reference for the other candidates
 LINK_FMR = 1e-6  # the same, for a match with any single reference
-# A candidate that fails may still pass both of these: against the mean, and against another inlier.
-SUPPORTED_MEAN_FMR, SUPPORTED_PAIR_FMR = 0.3, 0.005
-_MIN_SUPPORTING_FRACTION = 0.25  # of the batch, which a non-mated batch does not reach
-_MAX_SUPPORT_ROUNDS = 3
 _MAX_EXPANSION_ROUNDS = 8
 _BLOCK_ELEMENT_COUNT = 1 << 18
 
@@ -107,8 +103,7 @@ def find_inliers(
     by a chain of chance matches. Only a very strong match becomes a reference itself, which
     lets a batch follow gradual changes of pose and age. The remaining candidates are decided by the
     Benjamini-Hochberg procedure: once most of a batch fails, the false match rate that the rest
-    must meet falls in proportion. In a batch that largely passes, inliers also support similar
-    candidates, as one profile supports another.
+    must meet falls in proportion.
 
     Parameters
     ----------
@@ -141,29 +136,7 @@ def find_inliers(
         if (~is_inlier).sum() <= failure_count:
             break
         failure_count = int((~is_inlier).sum())
-    if failure_count <= (1 - _MIN_SUPPORTING_FRACTION) * untested_count:
-        _add_supported_candidates(calibration, templates, is_inlier, len(enrolled))
     return np.asarray(is_inlier[len(enrolled) :])
-
-
-def _add_supported_candidates(
-    calibration: Calibration, templates: _TemplateMeans, is_inlier: BoolArray, enrolled_count: int
-) -> None:
-    """Set `is_inlier` for those that match an inlier of the batch and also resemble the mean."""
-    added = enrolled_count + np.flatnonzero(is_inlier[enrolled_count:])
-    for _ in range(_MAX_SUPPORT_ROUNDS):
-        remaining = np.flatnonzero(~is_inlier)
-        if not len(added) or not len(remaining):
-            return
-        probes = templates.select_rows(remaining)
-        mean = templates.select_rows(np.flatnonzero(is_inlier)).pool_rows()
-        # Two profiles share a condition; the comparison with the mean guards against that.
-        supporters = templates.select_rows(added)._replace(qualities=np.ones(len(added)))
-        added = remaining[
-            _compute_matches(calibration, probes, mean, SUPPORTED_MEAN_FMR)[:, 0]
-            & (_count_matches(calibration, probes, supporters, SUPPORTED_PAIR_FMR) > 0)
-        ]
-        is_inlier[added] = True
 
 
 def _select_seed(calibration: Calibration, templates: _TemplateMeans) -> int:
