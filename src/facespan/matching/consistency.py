@@ -13,7 +13,6 @@ from facespan.methods.linalg import iterate_blocks
 
 CONSISTENCY_FMR = 0.015  # for a single candidate; a batch that mostly fails gets a lower one
 EXPANSION_FMR = 1e-5  # for a candidate to become a reference for the other candidates
-LINK_FMR = 1e-6  # the same, for a match with any single reference
 _MAX_EXPANSION_ROUNDS = 8
 _BLOCK_ELEMENT_COUNT = 1 << 18
 
@@ -149,21 +148,13 @@ def _select_seed(calibration: Calibration, templates: _TemplateMeans) -> int:
 def _expand_references(
     calibration: Calibration, templates: _TemplateMeans, is_reference: BoolArray
 ) -> None:
-    """Set `is_reference` for the templates that strongly match the mean or a single reference."""
-    added = np.flatnonzero(is_reference)
+    """Set `is_reference` for the templates that strongly match the mean of the references."""
     for _ in range(_MAX_EXPANSION_ROUNDS):
-        references, remaining = np.flatnonzero(is_reference), np.flatnonzero(~is_reference)
-        if not len(added) or not len(remaining):
+        mean = templates.select_rows(np.flatnonzero(is_reference)).pool_rows()
+        is_match = _compute_matches(calibration, templates, mean, EXPANSION_FMR)[:, 0]
+        if not (is_match & ~is_reference).any():
             return
-        probes, mean = (
-            templates.select_rows(remaining),
-            templates.select_rows(references).pool_rows(),
-        )
-        match_counts = _count_matches(calibration, probes, mean, EXPANSION_FMR) + _count_matches(
-            calibration, probes, templates.select_rows(added), LINK_FMR / len(references)
-        )
-        added = remaining[match_counts > 0]
-        is_reference[added] = True
+        is_reference |= is_match
 
 
 def _count_matches(
