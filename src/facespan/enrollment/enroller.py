@@ -258,7 +258,7 @@ class Enroller:
 
     @property
     def _calibration(self) -> Calibration:
-        return create_default_scoring_model(self.engine).calibration
+        return create_default_scoring_model(self.engine).identification_prior
 
     def _create_sample(
         self, template: _PendingTemplate, observation: FaceObservation

@@ -130,7 +130,7 @@ def compare_inputs(
 def _shows_several_people(engine: Engine, templates: Sequence[FaceTemplate]) -> bool:
     # Quality is disregarded: low-quality faces of one person, such as profiles, would not match.
     candidates = [EmbeddingSet(template.embeddings) for template in templates]
-    calibration = create_default_scoring_model(engine).calibration
+    calibration = create_default_scoring_model(engine).identification_prior
     return bool(find_inliers(calibration, [], candidates).mean() <= 0.5)
 
 

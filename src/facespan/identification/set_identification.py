@@ -89,7 +89,7 @@ def _identify_majority(
     sighting, no_outliers = _identify_pooled(identifier, faces), np.zeros(len(faces), bool)
     if len(faces) == 1:
         return sighting, no_outliers
-    calibration = create_default_scoring_model(identifier.engine).calibration
+    calibration = create_default_scoring_model(identifier.engine).identification_prior
     sets = [EmbeddingSet(face.template.embeddings) for face in faces]
     rows = identifier.identify_probes([pool_probes([each.template], each.probes) for each in faces])
     person_ids = [row.person_id for row in rows]
