@@ -48,7 +48,7 @@ def test_low_quality_reference_raises_exact_and_ann_thresholds(
     monkeypatch.setattr(ann_index_store, "MIN_INDEXED_PEOPLE", min_indexed_people)
     gallery.enroll_descriptors(generate_names(300), generate_embeddings(300))
     assert bool(gallery._store.ann_index.load_quantizer()) == (min_indexed_people == 100)
-    assert gallery._store.qualities.load_means([3]) == {3: DEFAULT_QUALITY}
+    assert gallery._store.samples.load_mean_qualities([3]) == {3: DEFAULT_QUALITY}
     threshold = get_threshold(gallery)
     set_qualities(tmp_path / "faces.db", 1.0)
     with Gallery(tmp_path / "faces.db") as reopened:

@@ -63,7 +63,7 @@ def test_read_only_gallery_identifies_and_rejects_writes(
 ):
     script = """
 import os, sys, facespan
-import facespan.gallery.deletion  # loaded on first use, which would be after chroot
+import facespan.gallery.removal  # loaded on first use, which would be after chroot
 image_bytes = open(sys.argv[1], "rb").read()
 facespan.Gallery("faces.db").identify(image_bytes)  # loads the engine
 gallery = facespan.Gallery("faces.db") if os.geteuid() else None

@@ -123,7 +123,7 @@ def test_remove_leaves_no_name_embedding_or_index_code(tmp_path, engine_file, mo
         with store.write_transaction():
             for name in generator.permutation(names):  # rows that grow split their pages
                 metadata = {"note": "x" * generator.integers(900)}
-                store.metadata.save_metadata(store.get_person_id(str(name)), metadata)
+                store.set_metadata(str(name), metadata)
         content = path.read_bytes()
         removed_names = [name for name in names if content.count(name.encode()) > 2][:5]
         assert removed_names, "a name has a stale copy besides its row and its index entry"

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Iterable, Iterator
+from pathlib import Path
 from typing import TYPE_CHECKING, Self, Unpack
 
 from facespan.collection.face_collection import FaceCollection
@@ -766,9 +767,7 @@ class Gallery(CollectionMethods):
         NotFoundError
             If `name` is not enrolled.
         """
-        with self._store.read_transaction():
-            person_id = self._store.get_person_id(normalize_name(name))
-            return self._store.metadata.load_metadata(person_id)
+        return self._store.get_metadata(normalize_name(name))
 
     def set_metadata(self, name: str, metadata: Metadata) -> None:
         """Replace the metadata of a person. It is backed up, renamed and erased with them.
@@ -787,9 +786,7 @@ class Gallery(CollectionMethods):
         UsageError
             If `metadata` is not a JSON object, or is too large or too deeply nested.
         """
-        with self._store.write_transaction():
-            person_id = self._store.get_person_id(normalize_name(name))
-            self._store.metadata.save_metadata(person_id, metadata)
+        self._store.set_metadata(normalize_name(name), metadata)
 
     def samples(self, name: str) -> list[Sample]:
         """List the samples of a person.
@@ -896,7 +893,7 @@ class Gallery(CollectionMethods):
         NotFoundError
             If `name` is not enrolled or does not own `sample`.
         """
-        return operations.deletion.count_removal(
+        return operations.removal.count_removal(
             self._resources, normalize_name(name), sample, keep_faces
         )
 
@@ -931,7 +928,7 @@ class Gallery(CollectionMethods):
         UsageError
             If `name` matches several people that differ only by letter case.
         """
-        return operations.deletion.remove_person_or_sample(
+        return operations.removal.remove_person_or_sample(
             self._resources, normalize_name(name), sample, keep_faces
         )
 
@@ -943,7 +940,7 @@ class Gallery(CollectionMethods):
         path : str or path-like
             The output file, which is written atomically.
         force : bool, default False
-            Replace a backup at `path` even if it is not an earlier snapshot of this gallery.
+            Replace a backup at `path` even if it is not an earlier backup of this gallery.
 
         Returns
         -------
@@ -957,7 +954,7 @@ class Gallery(CollectionMethods):
         FacespanError
             If `path` cannot be written.
         """
-        return operations.backup.export_store(self._store, path, force=force)
+        return operations.backup.write_backup(self._store, Path(path), force=force)
 
     def compute_fingerprint(self) -> str:
         """Compute a key for cached results, which changes with the people, engine or scoring model.
@@ -967,7 +964,7 @@ class Gallery(CollectionMethods):
         str
             A hexadecimal digest.
         """
-        return operations.fingerprint.compute_fingerprint(self._store)
+        return self._store.compute_fingerprint()
 
     def import_(self, path: PathLike) -> int:
         """Restore a backup into this empty gallery in one transaction.
@@ -987,7 +984,8 @@ class Gallery(CollectionMethods):
         FacespanError
             If the backup is invalid or the gallery is not empty.
         """
-        return operations.backup.import_into_store(self._store, path)
+        with operations.backup.BackupReader(Path(path)) as reader:
+            return operations.backup.restore_backup(self._store, reader)
 
     def reindex(
         self, engine: PathLike | Engine, *, progress: ProgressCallback | None = None

@@ -12,22 +12,20 @@ if TYPE_CHECKING:
     from facespan.collection import queries as queries
     from facespan.collection import xmp_export as xmp_export
     from facespan.enrollment import media_enrollment as media_enrollment
-    from facespan.gallery import backup as backup
-    from facespan.gallery import deletion as deletion
     from facespan.gallery import embedding_arrays as embedding_arrays
-    from facespan.gallery import fingerprint as fingerprint
     from facespan.gallery import reembedding as reembedding
+    from facespan.gallery import removal as removal
     from facespan.gallery import training as training
     from facespan.gallery import verification as verification
     from facespan.identification import face_tracker as face_tracker
     from facespan.identification import set_identification as set_identification
     from facespan.redaction import named_people as named_people
+    from facespan.storage import backup as backup
 
 MODULE_PATHS = {
-    "backup": "facespan.gallery.backup",
-    "deletion": "facespan.gallery.deletion",
+    "backup": "facespan.storage.backup",
+    "removal": "facespan.gallery.removal",
     "embedding_arrays": "facespan.gallery.embedding_arrays",
-    "fingerprint": "facespan.gallery.fingerprint",
     "named_people": "facespan.redaction.named_people",
     "reembedding": "facespan.gallery.reembedding",
     "set_identification": "facespan.identification.set_identification",

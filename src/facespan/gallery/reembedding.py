@@ -64,7 +64,7 @@ def _reembed_samples(store: GalleryStore, engine: Engine, progress: ProgressCall
             if not pending:
                 store.replace_embeddings(create_engine_record(engine), embeddings)
                 store.labels.replace_embeddings(label_embeddings)
-                store.qualities.save_qualities(qualities)
+                store.samples.save_qualities(qualities)
                 return len(names)
         _reject_samples(
             [sample for sample in pending if not sample.has_crop], names, "have no crop"

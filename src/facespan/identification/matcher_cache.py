@@ -8,7 +8,7 @@ from facespan.array_types import FloatArray
 from facespan.engines import Engine
 from facespan.identification.engine_resolver import EngineResolver
 from facespan.identification.matchers import (
-    StaleSnapshotError,
+    StaleRevisionError,
     StoreMatcher,
     check_revision,
     create_matcher,
@@ -48,10 +48,10 @@ class MatcherCache:
         Each decision comes with the name of its rank-1 candidate.
         """
         qualities = [DEFAULT_QUALITY] * len(probes) if qualities is None else qualities
-        with suppress(StaleSnapshotError):
-            return self._match_snapshot(engine, probes, stranger_rate, qualities, top_k)
+        with suppress(StaleRevisionError):
+            return self._match_current_revision(engine, probes, stranger_rate, qualities, top_k)
         with self._store.read_transaction():
-            return self._match_snapshot(engine, probes, stranger_rate, qualities, top_k)
+            return self._match_current_revision(engine, probes, stranger_rate, qualities, top_k)
 
     def find_nearest_names(self, engine: Engine, probes: Sequence[FloatArray]) -> list[str | None]:
         """Find each probe's rank-1 candidate in a transaction, for a write that depends on it."""
@@ -59,7 +59,7 @@ class MatcherCache:
             matcher, _ = self._synchronize_matcher(engine)
             return self._load_names(matcher.find_nearest_people(probes))
 
-    def _match_snapshot(
+    def _match_current_revision(
         self,
         engine: Engine,
         probes: Sequence[FloatArray],

@@ -15,17 +15,17 @@ from facespan.storage.gallery_store import GalleryStore
 _EFFORT_GROWTH_FACTOR = 8
 
 
-class StaleSnapshotError(Exception):
+class StaleRevisionError(Exception):
     """The store changed after a matcher was synchronized with it."""
 
 
 def check_revision(store: GalleryStore, expected_revision: int) -> None:
-    """Raise `StaleSnapshotError` unless `store` is still at `expected_revision`.
+    """Raise `StaleRevisionError` unless `store` is still at `expected_revision`.
 
     Revisions only increase, so success validates every read since that revision was observed.
     """
     if store.change_log.get_revision() != expected_revision:
-        raise StaleSnapshotError
+        raise StaleRevisionError
 
 
 class ExactMatcher:
@@ -34,14 +34,16 @@ class ExactMatcher:
     def __init__(self, store: GalleryStore, scoring_model: ScoringModel) -> None:
         self._store = store
         self._matcher = Matcher(
-            scoring_model, store.samples.load_embeddings(), store.qualities.load_means()
+            scoring_model, store.samples.load_embeddings(), store.samples.load_mean_qualities()
         )
 
     def apply_changes(self, person_ids: set[int]) -> None:
         """Reload the added, modified or deleted `person_ids`. Requires a transaction."""
         embeddings = self._store.samples.load_embeddings(person_ids)
         self._matcher = self._matcher.with_changes(
-            embeddings, person_ids - embeddings.keys(), self._store.qualities.load_means(person_ids)
+            embeddings,
+            person_ids - embeddings.keys(),
+            self._store.samples.load_mean_qualities(person_ids),
         )
 
     def match_probes(
@@ -81,7 +83,7 @@ class AnnMatcher:
     def match_probes(
         self, probes: Sequence[FloatArray], stranger_rate: float, qualities: Sequence[float]
     ) -> list[MatchDecision]:
-        """Return a decision for each probe, or raise `StaleSnapshotError` after a change."""
+        """Return a decision for each probe, or raise `StaleRevisionError` after a change."""
         if not len(probes):
             return []
         means = normalize_rows(self._scoring_model.compute_means(probes).vectors)
@@ -117,7 +119,7 @@ class AnnMatcher:
                 person_count = self._searcher.person_count
                 cohort_matcher, revision = self._cohort_matcher, self._revision
             candidates = self._store.samples.load_embeddings(candidate_ids)
-            qualities = self._store.qualities.load_means(candidate_ids)
+            qualities = self._store.samples.load_mean_qualities(candidate_ids)
             check_revision(self._store, revision)
             matcher = cohort_matcher.with_candidates(candidates, person_count, qualities)
             [decision] = matcher.match_probes([probe], stranger_rate, [quality])
@@ -134,7 +136,7 @@ class AnnMatcher:
             cohort_ids = ann_index.list_cohort_ids()
             if cohort_ids != self._cohort_ids or not changed_person_ids.isdisjoint(cohort_ids):
                 cohort = self._store.samples.load_embeddings(cohort_ids)
-                qualities = self._store.qualities.load_means(cohort_ids)
+                qualities = self._store.samples.load_mean_qualities(cohort_ids)
                 self._cohort_matcher = Matcher(self._scoring_model, cohort, qualities)
                 self._cohort_ids = cohort_ids
             self._revision = self._store.change_log.get_revision()

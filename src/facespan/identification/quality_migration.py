@@ -34,17 +34,19 @@ def measure_sample_qualities(store: GalleryStore, engine: Engine) -> None:
         return DEFAULT_QUALITY
 
     rows = [
-        row for row in store.qualities.list_unmeasured() if row[0] not in store.qualities.unsaved
+        row
+        for row in store.samples.list_unmeasured()
+        if row[0] not in store.samples.unsaved_qualities
     ]
     for batch in split_batches(rows, _ROWS_PER_TRANSACTION):
         sample_ids, person_ids, _ = zip(*batch, strict=True)
         qualities = dict(zip(sample_ids, parallel_map(measure_sample, batch), strict=True))
         try:
             with store.write_transaction():
-                store.qualities.save_qualities(qualities)
+                store.samples.save_qualities(qualities)
                 store.change_log.record_changes(set(person_ids))
         except GalleryError:
-            store.qualities.unsaved.update(qualities)
+            store.samples.unsaved_qualities.update(qualities)
 
 
 def measure_face_qualities(store: GalleryStore, engine: Engine) -> None:

@@ -1,5 +1,6 @@
 """The entry point of storage: transactions, people, and the changes that span several stores."""
 
+import hashlib
 import os
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, suppress
@@ -7,6 +8,7 @@ from typing import NamedTuple
 
 from facespan.array_types import FloatArray
 from facespan.errors import ConflictError, GalleryError, NotFoundError
+from facespan.person_metadata import Metadata
 from facespan.person_names import validate_new_name
 from facespan.records import Person
 from facespan.storage.ann_index_store import AnnIndexStore
@@ -15,19 +17,22 @@ from facespan.storage.cluster_store import ClusterStore
 from facespan.storage.collection_store import CollectionStore
 from facespan.storage.connection import Location, connect_database
 from facespan.storage.label_store import LabelStore
-from facespan.storage.metadata_store import MetadataStore
 from facespan.storage.neighbor_store import NeighborStore
 from facespan.storage.path_store import PathStore
-from facespan.storage.people import find_or_create_people, find_people, set_person_name
-from facespan.storage.quality_store import QualityStore
+from facespan.storage.people import (
+    find_or_create_people,
+    find_people,
+    load_metadata,
+    merge_metadata,
+    save_metadata,
+    set_person_name,
+)
 from facespan.storage.sample_store import SampleStore
 from facespan.storage.scoring_model_store import ScoringModelStore
-from facespan.storage.sql_batching import (
-    execute_in_batches,
-    pack_path,
-    to_vector_value,
-)
+from facespan.storage.sql_batching import execute_in_batches, pack_path, to_vector_value
 from facespan.storage.xmp_store import XmpStore
+
+_MAX_FINGERPRINT_PEOPLE = 1000
 
 
 class EngineRecord(NamedTuple):
@@ -104,11 +109,9 @@ class GalleryStore:
         self.ann_index = AnnIndexStore(
             self._database, lambda: self.scoring_models.load_model_bytes()
         )
-        self.metadata = MetadataStore(self._database)
-        self.qualities = QualityStore(self._database)
         self.change_log = ChangeLog(self._database, self.ann_index)
         self.scoring_models: ScoringModelStore = ScoringModelStore(self._database, self.change_log)
-        self.samples = SampleStore(self._database, self.change_log, self.qualities)
+        self.samples = SampleStore(self._database, self.change_log)
         # Complete any interrupted erasure. This fails harmlessly without write access.
         with suppress(GalleryError):
             self.complete_erasure()
@@ -185,6 +188,22 @@ class GalleryStore:
         """Return whether the gallery has no people, scoring models, indexed files or labels."""
         tables = "people", "spaces", "kept_files", "labeled_faces"
         return not any(self._database.execute(f"SELECT 1 FROM {table} LIMIT 1") for table in tables)
+
+    def compute_fingerprint(self) -> str:
+        """Implement `Gallery.compute_fingerprint`."""
+        with self.read_transaction():
+            people, engine = self.list_people(), self.get_engine()
+            digest = hashlib.sha256(
+                ascii((self.change_log.get_revision(), engine and engine.identity, people)).encode()
+            )
+            digest.update(self.scoring_models.load_model_bytes() or b"")
+            # The revision covers every edit. Embeddings distinguish galleries with equal histories.
+            sampled_people = people[:: len(people) // _MAX_FINGERPRINT_PEOPLE + 1]
+            for embeddings in self.samples.load_embeddings(
+                [person.id for person in sampled_people]
+            ).values():
+                digest.update(embeddings.tobytes())
+        return digest.hexdigest()
 
     def list_people(self) -> list[Person]:
         """Return all people with their sample counts, sorted by case-folded name."""
@@ -276,51 +295,35 @@ class GalleryStore:
             )
         )
 
-    def rename_person(self, old_name: str, new_name: str, *, merge: bool) -> None:
-        """Rename a person, or merge them into another.
+    def get_metadata(self, name: str) -> Metadata:
+        """Return the metadata of the enrolled person `name`."""
+        with self._database.read_transaction():
+            return load_metadata(self._database, self.get_person_id(name))
 
-        Parameters
-        ----------
-        old_name, new_name : str
-            The current and the new normalized name.
-        merge : bool
-            Whether to move the samples to `new_name` if that name is already enrolled.
-
-        Raises
-        ------
-        NotFoundError
-            If `old_name` is not enrolled.
-        ConflictError
-            If `new_name` belongs to another person and `merge` is false.
-        """
+    def set_metadata(self, name: str, metadata: Metadata) -> None:
+        """Replace the metadata of the enrolled person `name`."""
         with self._database.write_transaction():
-            person_id, target_id = self.get_person_id(old_name), self.find_person_id(new_name)
-            old_name = self.resolve_name(old_name)
-            if target_id not in (None, person_id):
+            save_metadata(self._database, self.get_person_id(name), metadata)
+
+    def rename_person(self, old_name: str, new_name: str, *, merge: bool) -> None:
+        """Implement `Gallery.rename` for normalized names."""
+        with self._database.write_transaction():
+            person_id, old_name = self.get_person_id(old_name), self.resolve_name(old_name)
+            target_id = self.find_person_id(new_name) or person_id
+            if target_id != person_id:
                 new_name = self.resolve_name(new_name)
+                if not merge:
+                    raise ConflictError(
+                        f"{new_name!r} is already enrolled; merge to combine the two people"
+                    )
+            elif new_name != old_name:
+                validate_new_name(new_name)
             self.scoring_models.rename_person(old_name, new_name)
-            self.xmp.record_rename(old_name, person_id, target_id or person_id)
-            if target_id in (None, person_id):
-                if new_name != old_name:
-                    validate_new_name(new_name)
+            self.xmp.record_rename(old_name, person_id, target_id)
+            if target_id == person_id:
                 set_person_name(self._database, person_id, new_name)
-            elif merge:
-                self._database.execute(
-                    "DELETE FROM samples WHERE person = ? AND descriptor IN"
-                    " (SELECT descriptor FROM samples WHERE person = ?)",
-                    *(person_id, target_id),
-                )
-                self._database.execute(
-                    "UPDATE samples SET person = ? WHERE person = ?", target_id, person_id
-                )
-                self.metadata.merge_people(person_id, self.get_person_id(new_name))
-                self.labels.merge_people(person_id, self.get_person_id(new_name))
-                self._database.execute("DELETE FROM people WHERE id = ?", person_id)
-                self.change_log.record_changes([person_id, self.get_person_id(new_name)])
             else:
-                raise ConflictError(
-                    f"{new_name!r} is already enrolled; merge to combine the two people"
-                )
+                self._merge_people(person_id, target_id)
 
     def move_sample(self, name: str, sample_id: int, target_name: str) -> None:
         """Reassign a sample, and nothing else of `name`, so that moving it back is an undo."""
@@ -420,6 +423,19 @@ class GalleryStore:
         if sample_id not in sample_ids:
             raise NotFoundError(f"{name!r} has no sample {sample_id}")
         return len(sample_ids) > 1
+
+    def _merge_people(self, person_id: int, target_id: int) -> None:
+        execute = self._database.execute
+        execute(
+            "DELETE FROM samples WHERE person = ? AND descriptor IN"
+            " (SELECT descriptor FROM samples WHERE person = ?)",
+            *(person_id, target_id),
+        )
+        execute("UPDATE samples SET person = ? WHERE person = ?", target_id, person_id)
+        merge_metadata(self._database, person_id, target_id)
+        self.labels.merge_people(person_id, target_id)
+        execute("DELETE FROM people WHERE id = ?", person_id)
+        self.change_log.record_changes([person_id, target_id])
 
     def _list_unused_people(self, person_ids: Collection[int] | None) -> list[str]:
         query = "SELECT name FROM people WHERE metadata IS NULL AND " + " AND ".join(

@@ -1,11 +1,12 @@
-"""Insertion of people, and their lookup regardless of letter case and invisible characters.
+"""The `people` table: metadata, and names regardless of letter case and invisible characters.
 
 `people.name_key` is NULL where the key equals the name, which keeps its index small.
 """
 
 from collections.abc import Collection, Iterable
 
-from facespan.errors import UsageError
+from facespan.errors import ConflictError, UsageError
+from facespan.person_metadata import Metadata, decode_metadata, encode_metadata
 from facespan.person_names import compute_name_key, validate_new_name
 from facespan.storage.backends.base import Database
 from facespan.storage.sql_batching import execute_in_batches, reserve_ids
@@ -83,6 +84,28 @@ def set_person_name(database: Database, person_id: int, name: str) -> None:
         "UPDATE people SET name = ?, name_key = ? WHERE id = ?",
         *(name, _compute_stored_key(name), person_id),
     )
+
+
+def load_metadata(database: Database, person_id: int) -> Metadata:
+    """Return the metadata of `person_id`, which is empty by default."""
+    [(text,)] = database.execute("SELECT metadata FROM people WHERE id = ?", person_id)
+    return decode_metadata(text)
+
+
+def save_metadata(database: Database, person_id: int, metadata: Metadata) -> None:
+    """Replace the metadata of `person_id`; raise `UsageError` if it is invalid."""
+    database.execute(
+        "UPDATE people SET metadata = ? WHERE id = ?", encode_metadata(metadata), person_id
+    )
+
+
+def merge_metadata(database: Database, source_id: int, target_id: int) -> None:
+    """Add the new keys of `source_id` to `target_id`; raise `ConflictError` if too large."""
+    merged = load_metadata(database, source_id) | load_metadata(database, target_id)
+    try:
+        save_metadata(database, target_id, merged)
+    except UsageError as error:
+        raise ConflictError(f"cannot merge the two people: their combined {error}") from error
 
 
 def fill_name_keys(database: Database) -> None:

@@ -1,6 +1,6 @@
-"""Storage of the enrolled samples, with their embeddings and crops."""
+"""Storage of the enrolled samples, with their embeddings, qualities and crops."""
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -11,21 +11,22 @@ from facespan.storage.backends.base import Database
 from facespan.storage.change_log import ChangeLog
 from facespan.storage.embeddings import (
     EmbeddingsByPerson,
-    insert_embeddings,
     iterate_embeddings,
     load_embeddings,
 )
 from facespan.storage.people import find_or_create_people
-from facespan.storage.quality_store import QualityStore
 from facespan.storage.sql_batching import (
     execute_in_batches,
     insert_row,
     pack_path,
+    reserve_ids,
     to_vector_value,
     unpack_embeddings,
     unpack_path,
 )
-from facespan.templates import FaceCrop
+from facespan.templates import DEFAULT_QUALITY, FaceCrop
+
+_UNMEASURED = "quality IS NULL AND digest IS NOT NULL"  # the condition of a partial index
 
 
 @dataclass(frozen=True, eq=False)
@@ -91,8 +92,10 @@ class SampleStore:
         The store that holds the qualities which could not be written.
     """
 
-    def __init__(self, database: Database, change_log: ChangeLog, qualities: QualityStore) -> None:
-        self._database, self._change_log, self._qualities = database, change_log, qualities
+    def __init__(self, database: Database, change_log: ChangeLog) -> None:
+        self._database, self._change_log = database, change_log
+        # Measurements by sample ID that a read-only gallery could not store.
+        self.unsaved_qualities: dict[int, float] = {}
 
     def list_samples(self, person_id: int) -> list[Sample]:
         """List the metadata of a person's samples.
@@ -119,7 +122,7 @@ class SampleStore:
                 time,
                 bool(cropped),
                 crop is not None,
-                self._qualities.unsaved.get(sample_id, quality),
+                self.unsaved_qualities.get(sample_id, quality),
             )
             for sample_id, file, time, cropped, crop, quality in rows
         ]
@@ -262,10 +265,90 @@ class SampleStore:
         person_ids: list[int] = []
         with self._database.write_transaction():
             for batch in batches:
-                person_ids += insert_embeddings(self._database, *batch)
+                person_ids += self._insert_embeddings(*batch)
             if person_ids:
                 self._change_log.record_changes(set(person_ids))
         return len(person_ids)
+
+    def list_unmeasured(self) -> list[tuple[int, int, bool]]:
+        """Return the sample ID, person ID and `cropped` flag of the samples from format 1."""
+        return self._database.execute(
+            f"SELECT id, person, cropped FROM samples WHERE {_UNMEASURED} ORDER BY id"
+        )
+
+    def save_qualities(self, qualities: Mapping[int, float]) -> None:
+        """Set qualities, inside the caller's write transaction.
+
+        Parameters
+        ----------
+        qualities : mapping of int to float
+            The quality of each sample ID. Unknown IDs are ignored.
+        """
+        self._database.execute_many(
+            "UPDATE samples SET quality = ? WHERE id = ?",
+            ((quality, sample_id) for sample_id, quality in qualities.items()),
+        )
+
+    def load_mean_qualities(self, person_ids: Collection[int] | None = None) -> dict[int, float]:
+        """Load the mean quality of each person's samples.
+
+        Parameters
+        ----------
+        person_ids : collection of int, optional
+            The people to load; by default, all. Unknown IDs are skipped.
+
+        Returns
+        -------
+        dict of int to float
+            The means, keyed by person ID.
+        """
+        query = (
+            f"SELECT person, avg(coalesce(quality, {DEFAULT_QUALITY})), count(*) FROM samples"
+            " {} GROUP BY person"
+        )
+        if person_ids is None:
+            rows = self._database.execute(query.format(""))
+        else:
+            query = query.format("WHERE person IN ({})")
+            rows = execute_in_batches(self._database, query, person_ids)
+        means = {person_id: mean for person_id, mean, _ in rows}
+        if self.unsaved_qualities:
+            sample_counts = {person_id: count for person_id, _, count in rows}
+            query = f"SELECT id, person FROM samples WHERE {_UNMEASURED} AND person IN ({{}})"
+            for sample_id, person_id in execute_in_batches(self._database, query, means):
+                difference = (
+                    self.unsaved_qualities.get(sample_id, DEFAULT_QUALITY) - DEFAULT_QUALITY
+                )
+                means[person_id] += difference / sample_counts[person_id]
+        return means
+
+    def _insert_embeddings(
+        self, names: Sequence[str], embeddings: FloatArray, qualities: Sequence[float | None]
+    ) -> list[int]:
+        """Return the person ID of each sample that was inserted."""
+        database = self._database
+        [(last_person_id,)] = database.execute("SELECT coalesce(max(id), 0) FROM people")
+        ids_by_name = find_or_create_people(database, names)
+        existing_ids = {
+            person_id for person_id in ids_by_name.values() if person_id <= last_person_id
+        }
+        query = "SELECT person, descriptor FROM samples WHERE person IN ({})"
+        existing_keys = set(execute_in_batches(database, query, existing_ids))
+
+        unique_rows = {
+            (ids_by_name[name], row.tobytes()): (row, quality)
+            for name, row, quality in zip(
+                names, to_vector_value(embeddings), qualities, strict=True
+            )
+        }
+        new_rows = [(key[0], *row) for key, row in unique_rows.items() if key not in existing_keys]
+        samples = zip(reserve_ids(database, "samples", len(new_rows)), new_rows, strict=True)
+        database.bulk_insert(
+            "samples",
+            "id, person, descriptor, quality, cropped, poise",
+            ((sample_id, *row, False, 0.0) for sample_id, row in samples),
+        )
+        return [person_id for person_id, _, _ in new_rows]
 
     def _select_sample_references(
         self, column: str, keys: Collection[object]

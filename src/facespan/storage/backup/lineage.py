@@ -10,11 +10,10 @@ from facespan.person_metadata import decode_metadata
 from facespan.storage.backends.base import Database
 from facespan.storage.backup import schema
 from facespan.storage.backup.reader import BackupError, BackupReader
-from facespan.storage.gallery_store import GalleryStore
 from facespan.storage.sql_batching import execute_in_batches, unpack_embeddings
 
 
-def check_backup_superseded(store: GalleryStore, path: Path) -> None:
+def check_backup_superseded(database: Database, path: Path) -> None:
     """Raise `ConflictError` if the backup `path` may be the only copy of its data.
 
     A path that is not a backup passes this check.
@@ -25,8 +24,8 @@ def check_backup_superseded(store: GalleryStore, path: Path) -> None:
         if not schema.has_backup_signature(file.read(schema.SIGNATURE_READ_BYTES)):
             return
     try:
-        with BackupReader(path) as reader, store.read_transaction():
-            cause = _find_divergence(store._database, reader)
+        with BackupReader(path) as reader, database.read_transaction():
+            cause = _find_divergence(database, reader)
     except BackupError as error:
         cause = str(error)
     if cause:

@@ -1,12 +1,45 @@
 """Restoration of a validated backup into an empty gallery."""
 
+from contextlib import closing
+from pathlib import Path
+
 from facespan.errors import ConflictError
 from facespan.storage.backends.base import Database
 from facespan.storage.backup.labels import insert_label_batch
 from facespan.storage.backup.reader import BackupReader, SampleBatch
+from facespan.storage.connection import Location
 from facespan.storage.gallery_store import EngineRecord, GalleryStore
-from facespan.storage.people import insert_people
+from facespan.storage.people import insert_people, save_metadata
 from facespan.storage.sql_batching import pack_path
+
+
+def import_backup(path: Location, location: Location = "faces.db") -> int:
+    """Restore a backup without loading an engine.
+
+    The gallery is created only after the backup has been opened and validated.
+
+    Parameters
+    ----------
+    path : str or path-like
+        A ZIP file written by `Gallery.export`.
+    location : str or path-like, default "faces.db"
+        The SQLite file or PostgreSQL URL of a new or empty gallery.
+
+    Returns
+    -------
+    int
+        The number of imported people.
+
+    Raises
+    ------
+    FacespanError
+        If the backup is invalid or the gallery is not empty.
+    """
+    with (
+        BackupReader(Path(path)) as reader,
+        closing(store := GalleryStore(location, create=True)),
+    ):
+        return restore_backup(store, reader)
 
 
 def restore_backup(store: GalleryStore, reader: BackupReader) -> int:
@@ -44,7 +77,7 @@ def restore_backup(store: GalleryStore, reader: BackupReader) -> int:
             insert_people(database, chunk.ids, chunk.names)
             for person_id, metadata in zip(chunk.ids, chunk.metadata, strict=True):
                 if metadata:
-                    store.metadata.save_metadata(person_id, metadata)
+                    save_metadata(database, person_id, metadata)
         for batch in reader.iterate_samples():
             _insert_samples(database, batch)
         for label_batch in reader.iterate_labels():

@@ -1,4 +1,4 @@
-"""Streaming export of a gallery snapshot to a backup file.
+"""Streaming export of a gallery to a backup file.
 
 Models are built with `model_construct`, which skips validation: the gallery's own rows are trusted.
 """
@@ -15,35 +15,18 @@ from facespan.person_metadata import decode_metadata
 from facespan.storage.backends.base import Database
 from facespan.storage.backup import schema
 from facespan.storage.backup.labels import SELECT_LABELED_FACES, load_label_batch
+from facespan.storage.backup.lineage import check_backup_superseded
 from facespan.storage.backup.schema import build_member_name
 from facespan.storage.gallery_store import GalleryStore
 from facespan.storage.sql_batching import unpack_path
 
 
-def write_backup(store: GalleryStore, path: Path) -> int:
-    """Write one snapshot of a gallery atomically, to a file that only its owner can read.
-
-    Parameters
-    ----------
-    store : GalleryStore
-        The gallery to export.
-    path : Path
-        The destination. An existing file is replaced only if it is empty or a backup.
-
-    Returns
-    -------
-    int
-        The number of people written.
-
-    Raises
-    ------
-    ConflictError
-        If `path` exists and may not be replaced.
-    FacespanError
-        If the file cannot be written.
-    """
+def write_backup(store: GalleryStore, path: Path, *, force: bool) -> int:
+    """Implement `Gallery.export`. Only its owner can read the file."""
     with translate_write_errors(path):
         _check_replaceable(path)
+        if not force:
+            check_backup_superseded(store._database, path)
     with atomic_write(path.resolve()) as temporary_path:
         temporary_path.touch(0o600)
         with store.read_transaction(), ZipFile(temporary_path, "w") as zip_file:
