@@ -16,24 +16,7 @@ _INVISIBLE_PATTERN = re.compile(
 
 
 def normalize_name(name: str) -> str:
-    """Convert a name to Unicode NFC, and trim and collapse its whitespace.
-
-    Parameters
-    ----------
-    name : str
-        A name from user input.
-
-    Returns
-    -------
-    str
-        The form that a gallery stores.
-
-    Raises
-    ------
-    UsageError
-        If `name` is not a string, is blank, exceeds `MAX_NAME_LENGTH`, or contains a control
-        character or surrogate.
-    """
+    """Return `name` in Unicode NFC with its whitespace collapsed, or raise `UsageError`."""
     if not isinstance(name, str):
         raise UsageError(f"a name must be a string, not {type(name).__name__}; pass str(name)")
     if len(name) > MAX_NAME_LENGTH:
@@ -52,16 +35,6 @@ def compute_name_key(name: str) -> str:
     """Compute a key that is equal for names that differ only by case or invisible characters.
 
     Galleries store the key, so a change to this function requires a migration.
-
-    Parameters
-    ----------
-    name : str
-        A normalized name.
-
-    Returns
-    -------
-    str
-        The case-folded visible characters.
     """
     if name.isascii():
         return name.lower()
@@ -75,18 +48,7 @@ def compute_name_key(name: str) -> str:
 
 
 def validate_new_name(name: str) -> None:
-    """Check the name of a new person. Names that a gallery already stores are exempt.
-
-    Parameters
-    ----------
-    name : str
-        A normalized name.
-
-    Raises
-    ------
-    UsageError
-        If `name` has no visible character, or is `RESERVED_NAME` in any letter case.
-    """
+    """Raise `UsageError` if `name` is invisible or reserved. Stored names are exempt."""
     if not (key := compute_name_key(name)):
         raise UsageError(f"the name {name!a} has no visible character")
     if key == RESERVED_NAME:

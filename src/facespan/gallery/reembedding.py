@@ -20,25 +20,7 @@ def reembed_gallery(
     engine_reference: PathLike | Engine,
     progress: ProgressCallback | None,
 ) -> int:
-    """Switch to the engine `engine_reference` atomically.
-
-    Parameters
-    ----------
-    resources : GalleryResources
-        The components of the gallery.
-    engine_reference, progress
-        As the corresponding arguments of `Gallery.reindex`.
-
-    Returns
-    -------
-    int
-        The number of samples that were embedded again.
-
-    Raises
-    ------
-    ConflictError
-        If a sample has no crop, or the engine detects no face in it.
-    """
+    """Implement `Gallery.reindex`."""
     engine = resources.engine_resolver.settings.load_other_engine(engine_reference)
     sample_count = _reembed_samples(resources.store, engine, progress)
     resources.engine_resolver.switch_engine(engine)

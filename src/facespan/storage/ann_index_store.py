@@ -29,15 +29,7 @@ _BLOCKS_PER_QUERY = 16  # small reads let the allocator reuse memory
 
 
 class AnnIndexStore:
-    """Access to the quantized mean embeddings and the cohort sample of a large gallery.
-
-    Parameters
-    ----------
-    database : Database
-        The gallery's connection.
-    load_model_bytes : callable
-        Returns the serialized active scoring model, or None if there is none.
-    """
+    """Access to the quantized mean embeddings and the cohort sample of a large gallery."""
 
     def __init__(self, database: Database, load_model_bytes: Callable[[], bytes | None]) -> None:
         self._database, self._load_model_bytes = database, load_model_bytes
@@ -52,18 +44,7 @@ class AnnIndexStore:
         return [block_id for (block_id,) in self._database.execute("SELECT id FROM index_blocks")]
 
     def read_blocks(self, block_ids: Collection[int]) -> Iterator[tuple[int, bytes]]:
-        """Read code blocks.
-
-        Parameters
-        ----------
-        block_ids : collection of int
-            The blocks to read. A person's block ID is `person_id // BLOCK_SIZE`.
-
-        Yields
-        ------
-        (int, bytes)
-            The ID and the codes of each block that exists.
-        """
+        """Yield the ID and the codes of each existing block. A person's is `id // BLOCK_SIZE`."""
         query = "SELECT id, codes FROM index_blocks WHERE id IN ({})"
         for batch in split_batches(sorted(block_ids), _BLOCKS_PER_QUERY):
             yield from execute_in_batches(self._database, query, batch)
@@ -76,17 +57,9 @@ class AnnIndexStore:
         return [person_id for (person_id,) in rows]
 
     def apply_changes(self, person_ids: Collection[int] | None) -> bool:
-        """Update, rebuild or drop the index, inside the caller's write transaction.
+        """Update the index for `person_ids`, or rebuild it for None, in the caller's transaction.
 
-        Parameters
-        ----------
-        person_ids : collection of int or None
-            The people whose embeddings changed, or None to rebuild.
-
-        Returns
-        -------
-        bool
-            Whether the index was built or dropped, so that readers must reload.
+        Return whether it was built or dropped, so that readers must reload.
         """
         state = self._database.execute("SELECT people, built_for, cutoff FROM index_state")
         if state and person_ids is not None and len(person_ids) < state[0][1]:

@@ -10,15 +10,7 @@ _MAX_LOGGED_CHANGES = 10_000  # above this many people, readers reload the whole
 
 
 class ChangeLog:
-    """Records each change to embeddings or scores.
-
-    Parameters
-    ----------
-    database : Database
-        The gallery's connection.
-    ann_index : AnnIndexStore
-        The index that is updated with each change.
-    """
+    """Records each change to embeddings or scores."""
 
     def __init__(self, database: Database, ann_index: AnnIndexStore) -> None:
         self._database, self._ann_index = database, ann_index
@@ -28,14 +20,9 @@ class ChangeLog:
         return int(self._database.execute("SELECT revision FROM gallery")[0][0])
 
     def record_changes(self, person_ids: Collection[int] | None) -> None:
-        """Increment the revision, log a change and update the ANN index.
+        """Increment the revision, log `person_ids` and update the ANN index.
 
-        The caller must be inside the write transaction that made the change.
-
-        Parameters
-        ----------
-        person_ids : collection of int or None
-            The people whose embeddings changed, or None if any score may have changed.
+        None means that any score may have changed. Call it in the transaction of the change.
         """
         [(revision,)] = self._database.execute(
             "UPDATE gallery SET revision = revision + 1 RETURNING revision"
@@ -54,17 +41,6 @@ class ChangeLog:
         )
 
     def get_changes_since(self, revision: int) -> set[int] | None:
-        """Read the change log.
-
-        Parameters
-        ----------
-        revision : int
-            The last revision that the caller has applied.
-
-        Returns
-        -------
-        set of int or None
-            The IDs of the people changed since, or None if a full reload is required.
-        """
+        """Return the people who changed after `revision`, or None if a full reload is required."""
         rows = self._database.execute("SELECT person FROM changes WHERE revision > ?", revision)
         return None if (_ALL_PEOPLE_ID,) in rows else {person_id for (person_id,) in rows}

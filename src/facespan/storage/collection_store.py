@@ -45,27 +45,7 @@ EmbeddingRow = tuple[int, int, bytes]
 
 
 class IndexedFaceRecord(NamedTuple):
-    """An indexed face or track, without its crops.
-
-    Attributes
-    ----------
-    id, file_id : int
-        The IDs of the face and of its file.
-    file : str or None
-        The name under which the file was last stored.
-    digest : bytes
-        The file's content digest.
-    cropped : bool
-        Whether the whole image was treated as the face.
-    cluster : int or None
-        The ID of its cluster, if any.
-    labeled_face_id : int or None
-        The ID under which its labels are stored, if any.
-    ignored : bool
-        Whether it is labeled as ignored.
-    template : FaceTemplate
-        Its observations.
-    """
+    """An indexed face or track, without its crops. `file` is the name that was last stored."""
 
     id: int
     file_id: int
@@ -79,19 +59,7 @@ class IndexedFaceRecord(NamedTuple):
 
 
 class FileRecord(NamedTuple):
-    """The state of indexed content.
-
-    Attributes
-    ----------
-    id : int
-        The ID of the file.
-    digest : bytes
-        The content digest.
-    is_temporary : bool
-        Whether it has an expiry time.
-    has_erased_faces : bool
-        Whether faces were erased from it, so that the stored ones are incomplete.
-    """
+    """The state of indexed content. With `has_erased_faces`, its stored faces are incomplete."""
 
     id: int
     digest: bytes
@@ -104,11 +72,6 @@ class CollectionStore:
 
     Queries exclude expired files even before `delete_expired` removes them. The store is truthy
     if it contains any file, expired or not. Writes require the caller's write transaction.
-
-    Parameters
-    ----------
-    database : Database
-        The gallery's connection.
     """
 
     def __init__(self, database: Database) -> None:
@@ -139,20 +102,7 @@ class CollectionStore:
     def find_files(
         self, digests: Collection[bytes], cropped: bool | None = None
     ) -> list[FileRecord]:
-        """Look up indexed files by content.
-
-        Parameters
-        ----------
-        digests : collection of bytes
-            The content digests.
-        cropped : bool, optional
-            Whether each whole image was treated as a face; by default, either.
-
-        Returns
-        -------
-        list of FileRecord
-            The unexpired files that have one of `digests`.
-        """
+        """Return the unexpired files with one of `digests`, and the flag `cropped` if given."""
         query = f"SELECT id, digest, expires, erased, cropped FROM kept_files WHERE {NOT_EXPIRED}"
         return [
             FileRecord(file_id, digest, expires is not None, bool(erased))
@@ -271,24 +221,7 @@ class CollectionStore:
     def insert_file(
         self, file: str | None, digest: bytes, cropped: bool, expires: float | None
     ) -> int:
-        """Add a file without faces.
-
-        Parameters
-        ----------
-        file : str or None
-            The name to report.
-        digest : bytes
-            The content digest, which no file with this value of `cropped` may have.
-        cropped : bool
-            Whether each whole image was treated as a face.
-        expires : float or None
-            The expiry as a Unix time, or None for never.
-
-        Returns
-        -------
-        int
-            The ID of the file.
-        """
+        """Add a file without faces and return its ID. `expires` is a Unix time, or None."""
         return insert_row(
             self._database,
             "kept_files",
@@ -325,22 +258,7 @@ class CollectionStore:
         templates: Sequence[FaceTemplate],
         reused_ids: Mapping[int, int] | None = None,
     ) -> list[int]:
-        """Add the faces of a file.
-
-        Parameters
-        ----------
-        file_id : int
-            The file.
-        templates : sequence of FaceTemplate
-            The faces, with their crops.
-        reused_ids : mapping of int to int, optional
-            The IDs of deleted faces to use again, by index in `templates`.
-
-        Returns
-        -------
-        list of int
-            The ID of each face.
-        """
+        """Add the faces of a file and return their IDs. `reused_ids` is by index in `templates`."""
         # A replaced face leaves its new ID unused, from which `FaceScreener` detects the change.
         new_ids = reserve_ids(self._database, "kept_faces", len(templates))
         face_ids = [(reused_ids or {}).get(index, new_id) for index, new_id in enumerate(new_ids)]

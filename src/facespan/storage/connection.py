@@ -25,27 +25,7 @@ _CONNECTION_STRING_PATTERN = re.compile(r"^\s*['\"]?[a-z][\w+.:-]+:/|\bpassword\
 
 
 def connect_database(location: Location, *, create: bool) -> Database:
-    """Open the database of a gallery, migrating an older format.
-
-    Parameters
-    ----------
-    location : str or path-like
-        An SQLite file path, a PostgreSQL URL or `MEMORY_LOCATION`.
-    create : bool
-        Whether to create the gallery if it does not exist.
-
-    Returns
-    -------
-    Database
-        An open connection with the current format.
-
-    Raises
-    ------
-    GalleryError
-        If `location` is invalid or cannot be opened as a gallery.
-    FacespanError
-        If `location` requires the `postgres` extra and it is not installed.
-    """
+    """Open the database of a gallery, migrating an older format."""
     database = _connect_backend(location, create=create)
     try:
         migrate_database(database)
@@ -74,23 +54,7 @@ def _connect_backend(location: Location, *, create: bool) -> VersionedDatabase:
 
 
 def gallery_exists(location: Location) -> bool:
-    """Check for a gallery without creating or migrating it.
-
-    Parameters
-    ----------
-    location : str or path-like
-        An SQLite file path or a PostgreSQL URL.
-
-    Returns
-    -------
-    bool
-        Whether a gallery has been created at `location`.
-
-    Raises
-    ------
-    GalleryError
-        If `location` is unreachable or contains other data.
-    """
+    """Check for a gallery without creating or migrating it."""
     try:
         _connect_backend(location, create=False).close()
     except GalleryNotFoundError:

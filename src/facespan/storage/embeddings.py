@@ -17,20 +17,7 @@ _SELECT_EMBEDDINGS = "SELECT person, descriptor FROM samples WHERE person {} ORD
 
 
 def load_embeddings(database: Database, person_ids: Collection[int]) -> EmbeddingsByPerson:
-    """Load the embeddings of the given people.
-
-    Parameters
-    ----------
-    database : Database
-        The gallery's connection.
-    person_ids : collection of int
-        The people to load. Unknown IDs are skipped.
-
-    Returns
-    -------
-    EmbeddingsByPerson
-        Each person's embeddings, in sample ID order.
-    """
+    """Load the embeddings of those of `person_ids` that have any, in sample ID order."""
     query = _SELECT_EMBEDDINGS.format("IN ({})")
     return _group_by_person(execute_in_batches(database, query, person_ids))
 
@@ -38,20 +25,7 @@ def load_embeddings(database: Database, person_ids: Collection[int]) -> Embeddin
 def iterate_embeddings(
     database: Database, ids_per_batch: int = 4096
 ) -> Iterator[EmbeddingsByPerson]:
-    """Load all embeddings, one range of person IDs at a time.
-
-    Parameters
-    ----------
-    database : Database
-        The gallery's connection.
-    ids_per_batch : int
-        The length of a range. Each range starts at a multiple of it.
-
-    Yields
-    ------
-    EmbeddingsByPerson
-        The embeddings of one non-empty range.
-    """
+    """Yield all embeddings by ranges of person IDs, which start at multiples of `ids_per_batch`."""
     query, end_id = _SELECT_EMBEDDINGS.format("BETWEEN ? AND ?"), 0
     next_id_query = "SELECT min(person) FROM samples WHERE person >= ?"
     while first_id := database.execute(next_id_query, end_id)[0][0]:

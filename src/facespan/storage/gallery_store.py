@@ -38,16 +38,8 @@ _MAX_FINGERPRINT_PEOPLE = 1000
 class EngineRecord(NamedTuple):
     """The engine that computed a gallery's embeddings.
 
-    Attributes
-    ----------
-    name : str
-        The display name.
-    reference : str
-        The built-in name or engine file path from which it is loaded.
-    identity : str
-        A fingerprint that is equal for engines with compatible embeddings.
-    threshold : float
-        The engine's verification threshold.
+    `reference` is a built-in name or an engine file, `identity` is equal for engines with
+    compatible embeddings, and `threshold` is the verification threshold.
     """
 
     name: str
@@ -61,40 +53,6 @@ class GalleryStore:
 
     Every change to embeddings increments a revision and is logged, so that readers can update
     their caches incrementally. Any method raises `GalleryError` if the database fails.
-
-    Parameters
-    ----------
-    location : str or path-like
-        An SQLite file path or a PostgreSQL URL.
-    create : bool
-        Whether to create the gallery if it does not exist.
-
-    Attributes
-    ----------
-    collection : CollectionStore
-        The indexed files and their faces.
-    paths : PathStore
-        The paths of the indexed files.
-    clusters : ClusterStore
-        The clusters of the indexed faces.
-    neighbors : NeighborStore
-        The nearest neighbors of the indexed faces.
-    labels : LabelStore
-        The decisions of the user about faces.
-    xmp : XmpStore
-        What has been exchanged through XMP.
-    ann_index : AnnIndexStore
-        The approximate nearest neighbor index.
-    metadata : MetadataStore
-        The JSON metadata of the people.
-    qualities : QualityStore
-        The quality of the samples.
-    change_log : ChangeLog
-        The revision and the people changed in each revision.
-    scoring_models : ScoringModelStore
-        The scoring models.
-    samples : SampleStore
-        The enrolled samples.
     """
 
     def __init__(self, location: Location, *, create: bool) -> None:
@@ -138,13 +96,7 @@ class GalleryStore:
         return EngineRecord(name, os.fsdecode(reference), identity, threshold) if name else None
 
     def set_engine(self, engine: EngineRecord) -> None:
-        """Bind the gallery to an engine, invalidating caches if its identity differs.
-
-        Parameters
-        ----------
-        engine : EngineRecord
-            The engine to record.
-        """
+        """Bind the gallery to an engine, invalidating caches if its identity differs."""
         with self._database.write_transaction():
             previous = self.get_engine()
             self._database.execute(
@@ -159,10 +111,7 @@ class GalleryStore:
     def erase_transaction(self) -> Iterator[None]:
         """Open a write transaction after which the traces of deleted rows are removed.
 
-        Raises
-        ------
-        GalleryError
-            If that step fails. The commit stands, and the next open retries the step.
+        If that step fails, the commit stands, and the next open retries it.
         """
         with self._database.write_transaction():
             yield
@@ -214,81 +163,25 @@ class GalleryStore:
         return sorted((Person(*row) for row in rows), key=lambda person: person.name.casefold())
 
     def resolve_name(self, name: str) -> str:
-        """Find the name under which samples for `name` are stored.
-
-        Parameters
-        ----------
-        name : str
-            A normalized name.
-
-        Returns
-        -------
-        str
-            The name of the person that `find_person_id` finds, or else `name`.
-
-        Raises
-        ------
-        UsageError
-            If `name` is new, and is reserved or invisible.
-        """
+        """Return the stored spelling of the normalized `name`, or `name` if it is new and valid."""
         if person := find_people(self._database, [name]).get(name):
             return person[1]
         validate_new_name(name)
         return name
 
     def find_person_id(self, name: str) -> int | None:
-        """Look up a person who may not be enrolled.
-
-        Without an exact match, letter case and invisible characters are ignored.
-
-        Parameters
-        ----------
-        name : str
-            The person's normalized name.
-
-        Returns
-        -------
-        int or None
-            The person's ID, or None if `name` is not enrolled.
-        """
+        """Return the ID of the normalized `name`, as `find_people` matches it, or None."""
         person = find_people(self._database, [name]).get(name)
         return person[0] if person else None
 
     def get_person_id(self, name: str) -> int:
-        """Look up an enrolled person.
-
-        Parameters
-        ----------
-        name : str
-            The person's normalized name.
-
-        Returns
-        -------
-        int
-            The person's ID.
-
-        Raises
-        ------
-        NotFoundError
-            If `name` is not enrolled.
-        """
+        """Return the ID of the normalized `name`, or raise `NotFoundError`."""
         if (person_id := self.find_person_id(name)) is None:
             raise NotFoundError(f"no person named {name!r} is enrolled")
         return person_id
 
     def get_names(self, person_ids: Collection[int]) -> dict[int, str]:
-        """Look up names by ID.
-
-        Parameters
-        ----------
-        person_ids : collection of int
-            The IDs to look up. Unknown IDs are skipped.
-
-        Returns
-        -------
-        dict of int to str
-            The names, keyed by person ID.
-        """
+        """Return the names of those of `person_ids` that exist."""
         return dict(
             execute_in_batches(
                 self._database, "SELECT id, name FROM people WHERE id IN ({})", person_ids
@@ -341,13 +234,7 @@ class GalleryStore:
         return find_or_create_people(self._database, names)
 
     def reassign_samples(self, owners: Mapping[int, int | None]) -> None:
-        """Move or delete samples, and increment the revision, in the caller's transaction.
-
-        Parameters
-        ----------
-        owners : mapping of int to (int or None)
-            The new person ID of each sample ID, or None to delete the sample.
-        """
+        """Give each sample ID its new owner, or delete it for None, inside a transaction."""
         query = "SELECT id, person FROM samples WHERE id IN ({})"
         previous = dict(execute_in_batches(self._database, query, owners.keys()))
         moves = {key: owner for key, owner in owners.items() if owner}
@@ -363,18 +250,7 @@ class GalleryStore:
         self.change_log.record_changes({*previous.values(), *moves.values()})
 
     def delete_person(self, name: str) -> None:
-        """Delete a person with their samples and labels, and every scoring model trained on them.
-
-        Parameters
-        ----------
-        name : str
-            The person's normalized name.
-
-        Raises
-        ------
-        NotFoundError
-            If `name` is not enrolled.
-        """
+        """Delete a person with their samples and labels, and each scoring model trained on them."""
         with self._database.write_transaction():
             person_id, name = self.get_person_id(name), self.resolve_name(name)
             self.labels.delete_rejections(person_id)
@@ -390,15 +266,7 @@ class GalleryStore:
     def replace_embeddings(
         self, engine: EngineRecord, embeddings: Mapping[int, FloatArray]
     ) -> None:
-        """Switch engines, deleting the scoring models and the collection of the old one.
-
-        Parameters
-        ----------
-        engine : EngineRecord
-            The new engine.
-        embeddings : mapping of int to ndarray of shape (d,)
-            The new embedding of every sample, keyed by sample ID.
-        """
+        """Switch engines, with `embeddings` by sample ID. Scoring models and indexed files go."""
         with self._database.write_transaction():
             self._database.execute_many(
                 "UPDATE samples SET descriptor = ? WHERE id = ?",
@@ -412,13 +280,7 @@ class GalleryStore:
             self.set_engine(engine)
 
     def has_other_samples(self, name: str, sample_id: int) -> bool:
-        """Return whether `name` has samples besides `sample_id`.
-
-        Raises
-        ------
-        NotFoundError
-            If `name` is not enrolled or does not own `sample_id`.
-        """
+        """Return whether `name` has samples besides `sample_id`."""
         sample_ids = {sample.id for sample in self.samples.list_samples(self.get_person_id(name))}
         if sample_id not in sample_ids:
             raise NotFoundError(f"{name!r} has no sample {sample_id}")

@@ -6,23 +6,7 @@ from facespan.storage.schema import FORMAT_VERSION, MIGRATIONS
 
 
 def get_supported_version(database: VersionedDatabase) -> int:
-    """Read the format version, rejecting a gallery that a later release wrote.
-
-    Parameters
-    ----------
-    database : VersionedDatabase
-        The gallery's connection.
-
-    Returns
-    -------
-    int
-        The stored format version.
-
-    Raises
-    ------
-    GalleryError
-        If the version exceeds `FORMAT_VERSION`.
-    """
+    """Read the format version, rejecting a gallery that a later release wrote."""
     if (version := database.get_format_version()) > FORMAT_VERSION:
         raise GalleryError(
             f"{database.display_name} has format {version} and this facespan reads up to"
@@ -32,22 +16,7 @@ def get_supported_version(database: VersionedDatabase) -> int:
 
 
 def migrate_database(database: VersionedDatabase, target_version: int = FORMAT_VERSION) -> None:
-    """Apply the missing migrations in one transaction, so an interruption changes nothing.
-
-    Parameters
-    ----------
-    database : VersionedDatabase
-        The gallery's connection.
-    target_version : int
-        The format to stop at.
-
-    Raises
-    ------
-    ReadOnlyError
-        If a migration is required and the connection may not alter the tables.
-    GalleryError
-        If the format is newer than `FORMAT_VERSION` or the database fails.
-    """
+    """Apply the missing migrations in one transaction, or raise `ReadOnlyError`."""
     if get_supported_version(database) >= target_version:
         return
     with database.write_transaction():

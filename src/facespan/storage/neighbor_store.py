@@ -17,15 +17,7 @@ _FROM_PERMANENT_FACES = (
 
 
 class NeighborTable(NamedTuple):
-    """The stored neighbors of the faces of all permanent files, in face ID order.
-
-    Attributes
-    ----------
-    face_ids, file_ids : ndarray of shape (face_count,)
-        The IDs of the faces and of their files.
-    packed_lists : list of bytes or None
-        The input of `unpack_neighbor_ids`; None for a face that has no stored list.
-    """
+    """The stored neighbors of the faces of all permanent files, in face ID order."""
 
     face_ids: IntArray
     file_ids: IntArray
@@ -33,13 +25,7 @@ class NeighborTable(NamedTuple):
 
 
 class NeighborStore:
-    """Access to neighbor lists. A list may refer to deleted faces, whose IDs no other face gets.
-
-    Parameters
-    ----------
-    database : Database
-        The gallery's connection.
-    """
+    """Access to neighbor lists. A list may refer to deleted faces, whose IDs no other face gets."""
 
     def __init__(self, database: Database) -> None:
         self._database = database

@@ -19,14 +19,7 @@ _SELECT_PATHS = (
 class FileStatus(NamedTuple):
     """The file system metadata that shows whether a file has changed.
 
-    Attributes
-    ----------
-    size : int
-        The size in bytes.
-    modified_ns, changed_ns : int
-        The modification and the status change time. Editors can restore only the former.
-    device : int
-        The ID of the file system, which can change when it is mounted again.
+    Editors can restore `modified_ns`, but not `changed_ns`. `device` can change at each mount.
     """
 
     size: int
@@ -50,19 +43,7 @@ class FileStatus(NamedTuple):
 
 
 class PathRecord(NamedTuple):
-    """The content that a path had when it was indexed.
-
-    Attributes
-    ----------
-    file_id : int
-        The ID of the indexed file.
-    digest : bytes
-        Its content digest.
-    cropped : bool
-        Whether the whole image was treated as the face.
-    status : FileStatus
-        The status before the file was read.
-    """
+    """The content that a path had when it was indexed, and its status before it was read."""
 
     file_id: int
     digest: bytes
@@ -71,13 +52,7 @@ class PathRecord(NamedTuple):
 
 
 class PathStore:
-    """Access to the absolute paths of indexed files. Writes require a write transaction.
-
-    Parameters
-    ----------
-    database : Database
-        The gallery's connection.
-    """
+    """Access to the absolute paths of indexed files. Writes require a write transaction."""
 
     def __init__(self, database: Database) -> None:
         self._database = database

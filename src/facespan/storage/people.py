@@ -40,25 +40,7 @@ def find_people(database: Database, names: Collection[str]) -> dict[str, tuple[i
 
 
 def find_or_create_people(database: Database, names: Iterable[str]) -> dict[str, int]:
-    """Look up people as `find_people` does, and create the others with their first spelling.
-
-    Parameters
-    ----------
-    database : Database
-        The gallery's connection, inside a write transaction.
-    names : iterable of str
-        Normalized names.
-
-    Returns
-    -------
-    dict of str to int
-        The person ID of each of `names`.
-
-    Raises
-    ------
-    UsageError
-        If a new name is reserved or invisible.
-    """
+    """Return the ID of each of `names`, and create the missing people with their first spelling."""
     unique_names = dict.fromkeys(names)
     ids = {name: row[0] for name, row in find_people(database, unique_names).items()}
     keys = {name: compute_name_key(name) for name in unique_names if name not in ids}

@@ -27,25 +27,7 @@ class InputState(NamedTuple):
 
 @contextmanager
 def open_resume_store(output: Path) -> Iterator["ResumeStore"]:
-    """Lock the results file `output`, and open its store, the SQLite file `.NAME.resume`.
-
-    Parameters
-    ----------
-    output : Path
-        The resolved path of the results file, which need not exist.
-
-    Yields
-    ------
-    ResumeStore
-        The store. The lock is released when the context exits or the process dies.
-
-    Raises
-    ------
-    ConflictError
-        If another run holds the lock.
-    FacespanError
-        If the store cannot be read or written.
-    """
+    """Lock the resolved `output` until the context exits, and open `.NAME.resume` beside it."""
     store_path = output.with_name(f".{output.name}.resume")
     try:
         with closing(sqlite3.connect(store_path, timeout=0.2)) as connection:
@@ -60,13 +42,7 @@ def open_resume_store(output: Path) -> Iterator["ResumeStore"]:
 
 
 class ResumeStore:
-    """The working directory of the last run, and the version of each input file.
-
-    Parameters
-    ----------
-    connection : sqlite3.Connection
-        The locked database.
-    """
+    """The working directory of the last run, and the version of each input file."""
 
     def __init__(self, connection: sqlite3.Connection) -> None:
         self._connection = connection

@@ -33,22 +33,7 @@ _UNMEASURED = "quality IS NULL AND digest IS NOT NULL"  # the condition of a par
 class SampleRecord:
     """The stored fields of a sample, without its crop.
 
-    Attributes
-    ----------
-    embedding : ndarray of shape (d,)
-        The unit-length embedding.
-    digest : bytes or None
-        The SHA-256 digest of the source.
-    file : str or None
-        The source path.
-    time : float or None
-        The timestamp in the source video, in seconds.
-    cropped : bool
-        Whether the whole image was treated as the face.
-    pose_illumination_score : float
-        The quality measure of that name, or 0 if unknown.
-    quality : float or None
-        The utility of the face, or None if it was not measured.
+    `time` is in seconds. An unmeasured `quality` is None, and an unknown pose score is 0.
     """
 
     embedding: FloatArray
@@ -61,17 +46,7 @@ class SampleRecord:
 
 
 class SampleReference(NamedTuple):
-    """A sample, as far as it identifies the face that it was taken from.
-
-    Attributes
-    ----------
-    id, person_id : int
-        The IDs of the sample and of its person.
-    digest : bytes
-        The SHA-256 digest of the source.
-    embedding : ndarray of shape (d,)
-        The unit-length embedding.
-    """
+    """A sample, as far as it identifies the face that it was taken from."""
 
     id: int
     person_id: int
@@ -80,17 +55,7 @@ class SampleReference(NamedTuple):
 
 
 class SampleStore:
-    """Adds and reads samples.
-
-    Parameters
-    ----------
-    database : Database
-        The gallery's connection.
-    change_log : ChangeLog
-        The log that records additions.
-    qualities : QualityStore
-        The store that holds the qualities which could not be written.
-    """
+    """Access to samples. A NULL quality counts as `DEFAULT_QUALITY`."""
 
     def __init__(self, database: Database, change_log: ChangeLog) -> None:
         self._database, self._change_log = database, change_log
@@ -98,18 +63,7 @@ class SampleStore:
         self.unsaved_qualities: dict[int, float] = {}
 
     def list_samples(self, person_id: int) -> list[Sample]:
-        """List the metadata of a person's samples.
-
-        Parameters
-        ----------
-        person_id : int
-            The person's ID.
-
-        Returns
-        -------
-        list of Sample
-            The samples, in ID order.
-        """
+        """List the metadata of a person's samples."""
         rows = self._database.execute(
             "SELECT id, file, time, cropped, sample, quality FROM samples"
             " LEFT JOIN crops ON sample = id WHERE person = ? ORDER BY id",
@@ -128,18 +82,7 @@ class SampleStore:
         ]
 
     def list_sample_records(self, person_id: int) -> list[SampleRecord]:
-        """List a person's samples with their embeddings.
-
-        Parameters
-        ----------
-        person_id : int
-            The person's ID.
-
-        Returns
-        -------
-        list of SampleRecord
-            The records, in sample ID order.
-        """
+        """List a person's samples with their embeddings."""
         rows = self._database.execute(
             "SELECT descriptor, digest, file, time, cropped, poise, quality FROM samples"
             " WHERE person = ? ORDER BY id",
@@ -169,18 +112,7 @@ class SampleStore:
         return next(iter(self._select_sample_references("id", [sample_id])), None)
 
     def load_embeddings(self, person_ids: Collection[int] | None = None) -> EmbeddingsByPerson:
-        """Load embeddings, grouped by person.
-
-        Parameters
-        ----------
-        person_ids : collection of int, optional
-            The people to load; by default, all. Unknown IDs are skipped.
-
-        Returns
-        -------
-        EmbeddingsByPerson
-            An array of shape (sample_count, d) for each person ID.
-        """
+        """Load the embeddings of `person_ids`, or of all people."""
         if person_ids is not None:
             return load_embeddings(self._database, person_ids)
         with self._database.read_transaction():
@@ -196,23 +128,7 @@ class SampleStore:
         return unpack_embeddings(rows[0][0]).size if rows else None
 
     def get_crop(self, sample_id: int) -> FaceCrop:
-        """Load the face crop of a sample.
-
-        Parameters
-        ----------
-        sample_id : int
-            The sample's ID.
-
-        Returns
-        -------
-        FaceCrop
-            The JPEG and the face's box within it.
-
-        Raises
-        ------
-        NotFoundError
-            If the sample does not exist or has no crop.
-        """
+        """Load the face crop of a sample."""
         rows = self._database.execute(
             "SELECT jpeg, x, y, width, height FROM crops WHERE sample = ?", sample_id
         )
@@ -223,20 +139,7 @@ class SampleStore:
     def add_samples(
         self, name: str, samples: Sequence[tuple[SampleRecord, FaceCrop | None]]
     ) -> list[Sample]:
-        """Add samples to a person, creating the person if necessary.
-
-        Parameters
-        ----------
-        name : str
-            The person's normalized name.
-        samples : sequence of (SampleRecord, FaceCrop or None)
-            The samples and their crops. If it is empty, no person is created.
-
-        Returns
-        -------
-        list of Sample
-            The added samples, in input order.
-        """
+        """Add samples to a person, who is created unless `samples` is empty."""
         if not samples:
             return []
         with self._database.write_transaction():
@@ -250,18 +153,7 @@ class SampleStore:
     def add_embeddings(
         self, batches: Iterable[tuple[Sequence[str], FloatArray, Sequence[float | None]]]
     ) -> int:
-        """Add embeddings in one transaction, skipping those that a person already has.
-
-        Parameters
-        ----------
-        batches : iterable of (sequence of str, ndarray of shape (n, d), sequence of float or None)
-            The normalized name, the unit-length embedding and the quality of each row.
-
-        Returns
-        -------
-        int
-            The number of samples added.
-        """
+        """Add batches of names, embeddings and qualities; return the number that were new."""
         person_ids: list[int] = []
         with self._database.write_transaction():
             for batch in batches:
@@ -277,31 +169,14 @@ class SampleStore:
         )
 
     def save_qualities(self, qualities: Mapping[int, float]) -> None:
-        """Set qualities, inside the caller's write transaction.
-
-        Parameters
-        ----------
-        qualities : mapping of int to float
-            The quality of each sample ID. Unknown IDs are ignored.
-        """
+        """Set `qualities` by sample ID, inside the caller's write transaction."""
         self._database.execute_many(
             "UPDATE samples SET quality = ? WHERE id = ?",
             ((quality, sample_id) for sample_id, quality in qualities.items()),
         )
 
     def load_mean_qualities(self, person_ids: Collection[int] | None = None) -> dict[int, float]:
-        """Load the mean quality of each person's samples.
-
-        Parameters
-        ----------
-        person_ids : collection of int, optional
-            The people to load; by default, all. Unknown IDs are skipped.
-
-        Returns
-        -------
-        dict of int to float
-            The means, keyed by person ID.
-        """
+        """Return the mean quality of the samples of `person_ids`, or of all people, by ID."""
         query = (
             f"SELECT person, avg(coalesce(quality, {DEFAULT_QUALITY})), count(*) FROM samples"
             " {} GROUP BY person"

@@ -230,18 +230,7 @@ FORMAT_VERSION = max(MIGRATIONS)
 
 
 def list_table_names(version: int) -> list[str]:
-    """List the tables of a format.
-
-    Parameters
-    ----------
-    version : int
-        A key of `MIGRATIONS`.
-
-    Returns
-    -------
-    list of str
-        The names in creation order.
-    """
+    """List the tables of the format `version`, in creation order."""
     steps = (step for number in range(1, version + 1) for step in MIGRATIONS[number])
     script = "\n".join(step for step in steps if isinstance(step, str))
     names: list[str] = []

@@ -10,15 +10,7 @@ from facespan.storage.sql_batching import insert_row
 
 
 class ScoringModelStore:
-    """Access to the serialized scoring models, of which the newest is active.
-
-    Parameters
-    ----------
-    database : Database
-        The gallery's connection.
-    change_log : ChangeLog
-        The log that records a change of the active model.
-    """
+    """Access to the serialized scoring models, of which the newest is active."""
 
     def __init__(self, database: Database, change_log: ChangeLog) -> None:
         self._database, self._change_log = database, change_log
@@ -39,17 +31,7 @@ class ScoringModelStore:
         return {name for (name,) in self._database.execute(query)}
 
     def push_model(self, method: str, model_bytes: bytes, training_names: Iterable[str]) -> None:
-        """Activate a scoring model, retaining the previous one for `pop_model`.
-
-        Parameters
-        ----------
-        method : str
-            The adaptation method.
-        model_bytes : bytes
-            The serialized model.
-        training_names : iterable of str
-            The people it was trained on. Deleting any of them deletes the model.
-        """
+        """Activate a model, which deleting any of `training_names` deletes. Earlier ones stay."""
         with self._database.write_transaction():
             model_id = insert_row(self._database, "spaces", method=method, arrays=model_bytes)
             self._database.execute_many(
@@ -59,13 +41,7 @@ class ScoringModelStore:
             self._change_log.record_changes(None)
 
     def pop_model(self) -> None:
-        """Delete the active scoring model and reactivate the previous one.
-
-        Raises
-        ------
-        NotFoundError
-            If the gallery has no scoring model.
-        """
+        """Delete the active scoring model and reactivate the previous one."""
         with self._database.write_transaction():
             if not self._delete_models("id = (SELECT max(id) FROM spaces)"):
                 raise NotFoundError("the gallery is not adapted, so there is nothing to undo")
@@ -87,13 +63,7 @@ class ScoringModelStore:
         )
 
     def record_transfers(self, transfers: Iterable[tuple[int, int]]) -> None:
-        """Record that samples changed owner, so that deleting the new owner deletes their models.
-
-        Parameters
-        ----------
-        transfers : iterable of (int, int)
-            The person IDs of a previous owner and of a new owner.
-        """
+        """Record (old, new) owners of samples, so that deleting the new one deletes the models."""
         self._database.execute_many(
             "INSERT INTO space_people SELECT DISTINCT space, target.name"
             " FROM space_people, people AS source, people AS target"

@@ -15,22 +15,7 @@ _MAX_KEYS_PER_STATEMENT = 10_000  # both backends limit the number of bound para
 
 
 def insert_row(database: Database, table: str, **row: object) -> int:
-    """Insert one row under a new ID.
-
-    Parameters
-    ----------
-    database : Database
-        The gallery's connection.
-    table : str
-        A table that has a row in `counters`.
-    **row : object
-        The values by column name, without `id`.
-
-    Returns
-    -------
-    int
-        The ID of the row.
-    """
+    """Insert `row` under a new ID, and return that ID."""
     [row_id] = reserve_ids(database, table, 1)
     statement = f"INSERT INTO {table} (id, {', '.join(row)}) VALUES (?, {_build_placeholders(row)})"
     database.execute(statement, row_id, *row.values())
@@ -38,22 +23,7 @@ def insert_row(database: Database, table: str, **row: object) -> int:
 
 
 def reserve_ids(database: Database, table: str, count: int) -> range:
-    """Allocate IDs that the table has never used.
-
-    Parameters
-    ----------
-    database : Database
-        The gallery's connection.
-    table : str
-        A table that has a row in `counters`.
-    count : int
-        The number of IDs.
-
-    Returns
-    -------
-    range
-        Consecutive IDs.
-    """
+    """Allocate consecutive IDs that `table`, which has a row in `counters`, has never used."""
     [(last_id,)] = database.execute(
         "UPDATE counters SET last = last + ? WHERE name = ? RETURNING last", count, table
     )
@@ -63,23 +33,9 @@ def reserve_ids(database: Database, table: str, count: int) -> range:
 def execute_in_batches(
     database: Database, statement: str, keys: Collection[Any], *parameters: object
 ) -> list[Any]:
-    """Execute a statement for any number of keys, in ascending key order.
+    """Execute `statement` for any number of `keys`, in ascending order, and return all rows.
 
-    Parameters
-    ----------
-    database : Database
-        The gallery's connection.
-    statement : str
-        SQL whose last placeholder is `IN ({})`.
-    keys : collection
-        The values of the `IN` list.
-    *parameters : object
-        The values of the preceding `?` placeholders.
-
-    Returns
-    -------
-    list of tuple
-        The concatenated result rows.
+    Its last placeholder is `IN ({})`, and `parameters` fill the earlier ones.
     """
     rows = []
     for batch in split_batches(sorted(keys), _MAX_KEYS_PER_STATEMENT):

@@ -33,44 +33,13 @@ class Database(Protocol):
         """Return a context whose writes are atomic, serialized and durable on exit."""
 
     def execute(self, statement: str, *parameters: object) -> list[Any]:
-        """Execute one statement.
-
-        Parameters
-        ----------
-        statement : str
-            SQL with `?` placeholders.
-        *parameters : object
-            One value per placeholder.
-
-        Returns
-        -------
-        list of tuple
-            All result rows.
-        """
+        """Execute one statement and return all result rows."""
 
     def execute_many(self, statement: str, rows: Iterable[Sequence[object]]) -> None:
-        """Execute one statement repeatedly.
-
-        Parameters
-        ----------
-        statement : str
-            SQL with `?` placeholders.
-        rows : iterable of sequence
-            The placeholder values of each execution.
-        """
+        """Execute one statement repeatedly."""
 
     def bulk_insert(self, table: str, columns: str, rows: Iterable[Sequence[object]]) -> None:
-        """Insert rows with the backend's fastest mechanism.
-
-        Parameters
-        ----------
-        table : str
-            The table name.
-        columns : str
-            Comma-separated column names.
-        rows : iterable of sequence
-            The values, in the order of `columns`.
-        """
+        """Insert `rows` into the comma-separated `columns` with the backend's fastest mechanism."""
 
     def reclaim_space(self) -> None:
         """Remove residual data of deleted rows, as far as the backend supports it."""
@@ -80,14 +49,10 @@ class Database(Protocol):
 
 
 class VersionedDatabase(Database, Protocol):
-    """A `Database` that may have any format, with the operations that a migration requires.
+    """A `Database` of any format, with the operations that a migration requires.
 
-    Attributes
-    ----------
-    display_name : str
-        The location without credentials, for error messages.
-    column_types : mapping of str to str
-        The dialect's column types for `key`, `bytes` and `vector`.
+    `display_name` is the location without credentials, and `column_types` has the dialect's types
+    for `key`, `bytes` and `vector`.
     """
 
     display_name: str

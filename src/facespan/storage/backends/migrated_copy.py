@@ -23,13 +23,6 @@ class MigratedCopy:
 
     The copy is renewed when the source changes, and is dropped in favor of the source
     once another process has migrated it.
-
-    Parameters
-    ----------
-    source : VersionedDatabase
-        The gallery's connection, which `close` also closes.
-    cause : ReadOnlyError
-        The error that the migration of `source` raised.
     """
 
     def __init__(self, source: VersionedDatabase, cause: ReadOnlyError) -> None:

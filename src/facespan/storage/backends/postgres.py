@@ -70,20 +70,6 @@ class PostgresDatabase:
     """A `VersionedDatabase` on a PostgreSQL server.
 
     A lost connection is reopened automatically, except inside a transaction.
-
-    Parameters
-    ----------
-    url : str
-        A `postgresql://` URL. Error messages never include its credentials.
-    create : bool
-        Whether to create the gallery if it does not exist.
-
-    Raises
-    ------
-    GalleryNotFoundError
-        If the schema has no tables and `create` is false.
-    GalleryError
-        If `url` is malformed, the connection fails or the schema is not a gallery.
     """
 
     column_types: Mapping[str, str] = {

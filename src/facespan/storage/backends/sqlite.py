@@ -34,15 +34,7 @@ def build_sqlite_uri(path: PurePath) -> str:
 
 
 class SQLiteConnection:
-    """A `VersionedDatabase` on an SQLite connection.
-
-    Parameters
-    ----------
-    uri : str
-        An SQLite URI. The empty string opens a private database that is deleted on close.
-    display_name : str
-        The gallery's location, for error messages.
-    """
+    """A `VersionedDatabase` on an SQLite URI. An empty one opens a temporary database."""
 
     column_types: Mapping[str, str] = {
         "key": "INTEGER PRIMARY KEY",
@@ -134,20 +126,6 @@ class SQLiteDatabase(SQLiteConnection):
 
     It uses the rollback journal, so an idle gallery is one self-contained file that can be read
     from a read-only directory.
-
-    Parameters
-    ----------
-    path : Path
-        The database file.
-    create : bool
-        Whether to create the gallery if it does not exist.
-
-    Raises
-    ------
-    GalleryNotFoundError
-        If there is no gallery at `path` and `create` is false.
-    GalleryError
-        If the file is unreadable or is not a gallery.
     """
 
     def __init__(self, path: Path, *, create: bool) -> None:

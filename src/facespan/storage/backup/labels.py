@@ -18,15 +18,7 @@ SELECT_LABELED_FACES = (
 
 
 class LabelBatch(NamedTuple):
-    """One chunk of labeled faces with its binary members.
-
-    Attributes
-    ----------
-    columns : LabelsChunk
-        The decisions and regions.
-    embedding_data, jpeg_data : bytes
-        The concatenated embeddings and crops of the faces that have one.
-    """
+    """One chunk of labeled faces, with the concatenated data of those that have any."""
 
     columns: schema.LabelsChunk
     embedding_data: bytes

@@ -26,22 +26,7 @@ _MIGRATIONS: dict[int, dict[str, Callable[[_Document], _Document]]] = {
 
 
 def migrate_document(document: object, kind: str, version: int) -> object:
-    """Convert one JSON member to the schema of `BACKUP_VERSION`.
-
-    Parameters
-    ----------
-    document : object
-        The parsed, unvalidated member.
-    kind : str
-        The name of its table, or "manifest".
-    version : int
-        The version of the backup.
-
-    Returns
-    -------
-    object
-        The converted member, which still requires validation.
-    """
+    """Convert an unvalidated JSON member of `version`. `kind` is its table, or "manifest"."""
     for target_version in range(max(version, 1) + 1, BACKUP_VERSION + 1):
         if isinstance(document, dict) and (convert := _MIGRATIONS[target_version].get(kind)):
             document = convert(document)

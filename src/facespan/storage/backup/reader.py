@@ -32,17 +32,7 @@ class BackupError(DataError):
 
 
 class SampleBatch(NamedTuple):
-    """One chunk of samples with its binary members.
-
-    Attributes
-    ----------
-    columns : SamplesChunk
-        The metadata of n samples.
-    embeddings : ndarray of shape (n, d)
-        Their embeddings.
-    jpeg_data : bytes
-        The concatenated JPEG data of the samples that have a crop.
-    """
+    """One chunk of n samples, with embeddings of shape (n, d) and their concatenated crops."""
 
     columns: schema.SamplesChunk
     embeddings: FloatArray
@@ -53,21 +43,6 @@ class BackupReader:
     """A context manager that reads a backup one chunk at a time.
 
     The constructor validates the whole file, so damage is detected before anything is restored.
-
-    Parameters
-    ----------
-    path : Path
-        The backup file.
-
-    Attributes
-    ----------
-    manifest : Manifest
-        The validated manifest.
-
-    Raises
-    ------
-    BackupError
-        If the file is unreadable, is not a backup, is damaged or has a newer version.
     """
 
     def __init__(self, path: Path) -> None:
@@ -114,13 +89,7 @@ class BackupReader:
                 )
 
     def iterate_labels(self) -> Iterator[LabelBatch]:
-        """Yield the chunks of the labeled faces with their embeddings and crops, in ID order.
-
-        Raises
-        ------
-        BackupError
-            If a member is damaged.
-        """
+        """Yield the chunks of the labeled faces with their embeddings and crops, in ID order."""
         row_count, max_id = self.manifest.label_count, self.manifest.last_ids.labeled_faces
         with self._translate_errors():
             chunks = self._iterate_chunks("labels", schema.LabelsChunk, row_count, max_id)

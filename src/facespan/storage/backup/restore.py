@@ -43,25 +43,7 @@ def import_backup(path: Location, location: Location = "faces.db") -> int:
 
 
 def restore_backup(store: GalleryStore, reader: BackupReader) -> int:
-    """Copy a backup into a gallery in one transaction, preserving all IDs.
-
-    Parameters
-    ----------
-    store : GalleryStore
-        The destination.
-    reader : BackupReader
-        The open backup.
-
-    Returns
-    -------
-    int
-        The number of people restored.
-
-    Raises
-    ------
-    ConflictError
-        If `store` is not empty, because its IDs, names and scoring models could collide.
-    """
+    """Copy a backup with its IDs into an empty gallery atomically; return the person count."""
     database, manifest = store._database, reader.manifest
     with store.write_transaction():
         if not store.is_empty():
