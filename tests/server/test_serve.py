@@ -9,7 +9,6 @@ import sys
 import httpx
 
 from benchmarks.speed import service
-from facespan.cli.commands import serve
 
 
 def test_serve_prints_token_sanitizes_log_and_removes_temporary_files(
@@ -43,9 +42,12 @@ def test_serve_prints_token_sanitizes_log_and_removes_temporary_files(
     assert not list(temporary_directory.iterdir())
 
 
-def test_log_formatter_escapes_control_characters():
-    record = logging.makeLogRecord({"msg": "a\x1b[2J\nERROR b"})
-    assert serve._EscapingFormatter().format(record) == r"a\x1b[2J\nERROR b"
+def test_log_escapes_control_characters(run_cli, monkeypatch, caplog):
+    caplog.set_level(logging.NOTSET, "facespan")  # restores the level that the command sets
+    monkeypatch.setattr(logging.root, "handlers", [])
+    monkeypatch.setattr("uvicorn.Server.run", lambda *_: logging.error("a\x1b[2J\nERROR b"))
+    log = run_cli("serve", "--port", 0, "--engine", "classic").err
+    assert log.endswith(" ERROR a\\x1b[2J\\nERROR b\n")
 
 
 def test_serve_reports_port_in_use_without_creating_gallery(run_cli, tmp_path):

@@ -291,8 +291,8 @@ def _check_video_duration(path: Path, max_seconds: float) -> None:
     from facespan.media.video.reader import get_video_duration
 
     try:
-        duration = get_video_duration(path) or 0
+        duration = get_video_duration(path)
     except MediaError:
         return  # the job reports the error
-    if duration > max_seconds:
+    if duration is not None and duration > max_seconds:
         raise LimitError(f"video duration {duration:g} s exceeds the limit of {max_seconds:g} s")

@@ -84,6 +84,23 @@ def test_action_in_a_stale_view_keeps_the_newer_decision(page, api, unenrolled_i
     assert list_names(api) == ["Ada"] * 2
 
 
+def test_stale_view_neither_renames_nor_recreates_a_renamed_person(page, api, unenrolled_images):
+    api.gallery.enroll("Old", unenrolled_images[0])
+    api.gallery.index_files(unenrolled_images[1])
+    open_route(page, f"people/{api.get_person_ids()['Old']}")
+    api.gallery.rename("Old", "New")
+    page.locator(".tile").focus()
+    page.keyboard.press("y")
+    expect_notice(page, "Nothing was changed, because Old was renamed or removed.")
+    expect(page.locator("h1")).to_have_text("New")
+    click_button(page, "Rename")
+    api.gallery.rename("New", "Newer")
+    page.get_by_role("dialog").get_by_role("combobox").fill("Stale")
+    page.keyboard.press("Enter")
+    expect(page.get_by_role("dialog")).to_contain_text("New was renamed or removed")
+    assert list_names(api) == ["Newer"]
+
+
 def test_restoring_or_undoing_an_ignore_keeps_the_rejection(page, api, unenrolled_images):
     api.gallery.index_files(unenrolled_images[0])
     [row] = api.gallery.find_faces()

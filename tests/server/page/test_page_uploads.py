@@ -171,13 +171,13 @@ def test_failed_upload_can_be_retried(page, input_cases_directory):
 def test_server_restart_during_a_job_shows_a_message_and_then_sign_in(
     page, api, input_cases_directory, monkeypatch
 ):
-    def block_until_stopped(_, job):
-        job.stop_event.wait()
+    def block_until_stopped(resources, source, options):
+        options.stop.wait()
 
     with socket.create_server(("127.0.0.1", 0)) as listener:
         port = listener.getsockname()[1]
     with monkeypatch.context() as patch, run_server(create_app(api.gallery, "first"), port):
-        patch.setattr("facespan.server.jobs.JobManager._process_upload", block_until_stopped)
+        patch.setattr("facespan.server.jobs.identify_upload", block_until_stopped)
         page.goto(f"http://127.0.0.1:{port}/#token=first")
         upload_files(page, input_cases_directory / "clean.jpg")
         expect(page.locator(".result")).to_contain_text("Reading")

@@ -22,7 +22,7 @@ export const requestRefresh = () => dispatchEvent(new Event("refresh"));
 /** Whether a change failed because another browser or a command had changed or erased its subject. */
 export const isStaleError = ({ status }) => status === 404 || status === 409;
 
-function refreshIfStale(error) {
+export function refreshIfStale(error) {
   if (isStaleError(error)) {
     error.message = `nothing was changed, because ${error.message}`;
     requestRefresh();

@@ -61,12 +61,14 @@ export function showConfirmDialog(title, text, buttonLabel, onConfirm) {
 export function showNameDialog({ title, image, value = "", describeAction, onConfirm }) {
   const [note, button] = [createElement("p.muted.note"), createElement("button.primary", { type: "submit" })];
   const input = createNameInput({ value, oninput: updateLabels, onfocus: () => input.select() });
+  let person; // as the button describes it, even if the list of people is loaded again meanwhile
   function updateLabels() {
-    [button.textContent, note.textContent] = describeAction(findPersonByName(input.value));
+    person = findPersonByName(input.value);
+    [button.textContent, note.textContent] = describeAction(person);
   }
   updateLabels();
   const fields = createElement("div.name-fields", {}, image, createElement("div", {}, createElement("label", {}, "Name", input), note));
-  return showDialog(title, fields, button, () => onConfirm(normalizeName(input.value), findPersonByName(input.value)));
+  return showDialog(title, fields, button, () => onConfirm(normalizeName(input.value), person));
 }
 
 /** `options` maps each value to its label. */

@@ -1,25 +1,31 @@
 // Dialogs that rename, merge and remove a person.
 
 import { buildPath, getJson, sendRequest } from "./api.js";
-import { clearUndoHistory, commitChange, requestRefresh } from "./changes.js";
+import { clearUndoHistory, commitChange, refreshIfStale, requestRefresh } from "./changes.js";
 import { showDialog, showNameDialog } from "./dialogs.js";
 import { createElement } from "./dom.js";
 import { formatCount, formatFaceSource } from "./format.js";
 import { createLazyImage } from "./images.js";
 import { showToast } from "./notices.js";
+import { checkEnrolled } from "./people-store.js";
 
 const MAX_UNCERTAIN_FACES = 18;
 const describeMerge = (other) => ["Merge", `${other.name} gets these samples and labels. It cannot be undone.`];
-const patchPerson = (id, body) => sendRequest("PATCH", `people/${id}`, { body });
+
+/** `shownNames` are those that the user saw, which another browser may have changed since. */
+async function patchPerson(id, shownNames, body) {
+  await checkEnrolled(shownNames);
+  return sendRequest("PATCH", `people/${id}`, { body });
+}
 
 async function renamePerson({ id, name }, newName, other) {
   if (!other || other.id === id) {
     return commitChange(`Renamed ${name} to ${newName}`, async () => {
-      await patchPerson(id, { name: newName });
-      return () => patchPerson(id, { name });
+      const renamed = await patchPerson(id, [name], { name: newName });
+      return () => patchPerson(id, [renamed.name], { name });
     });
   }
-  const merged = await patchPerson(id, { name: newName, merge: true });
+  const merged = await patchPerson(id, [name, other.name], { name: newName, merge: true }).catch(refreshIfStale);
   clearUndoHistory();
   showToast(`Merged ${name} into ${merged.name}.`);
   if (location.hash.split("/")[1] === String(id)) history.replaceState(null, "", `#people/${merged.id}`);
@@ -71,6 +77,7 @@ export async function showRemovePersonDialog({ id, name }) {
     faces > 0 && createElement("label.check", {}, keepFaces, "Keep the indexed faces as unknown"));
   const button = createElement("button.danger.solid", { type: "submit" }, "Remove");
   const isDone = await showDialog(`Remove ${name}?`, content, button, async () => {
+    await checkEnrolled([name]).catch(refreshIfStale);
     await sendRequest("DELETE", buildPath(`people/${id}`, { keep_faces: keepFaces.checked }));
     clearUndoHistory();
     showToast(`Removed ${name}.`);

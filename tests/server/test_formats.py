@@ -1,3 +1,9 @@
+def test_identify_reports_each_page_of_a_tiff(api, data_directory):
+    path = data_directory / "inputs/regressions/cases/multi_page.tif"
+    rows = api.post_files("identify", path).json()
+    assert [(row["name"], row["page"]) for row in rows] == [("person03", 1), ("person07", 2)]
+
+
 def test_damaged_video_does_not_fail_other_uploads(api, data_directory, input_cases_directory):
     cases_directory = data_directory / "inputs" / "regressions" / "cases"
     files = [cases_directory / name for name in ("ycgco.mp4", "annex_b.h264", "animated.gif")]
