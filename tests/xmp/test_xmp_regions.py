@@ -6,32 +6,18 @@ import pytest
 from PIL import Image
 
 from benchmarks.accuracy.xmp import count_read_regions, write_marked_image, write_names
+from benchmarks.tagged_photos import create_packet
 from facespan.errors import LimitError, MediaError
 from facespan.media.image.decoding import read_image
 from facespan.media.image.header import read_image_header
 from facespan.records import Box
 from facespan.xmp.area import Area
-from facespan.xmp.packet import MAX_XMP_TAGS, NAMESPACES, parse_packet
+from facespan.xmp.packet import MAX_XMP_TAGS, parse_packet
 from facespan.xmp.reader import read_image_regions
 from facespan.xmp.regions import parse_face_regions
 from facespan.xmp.tag_placement import FaceEvidence, place_tags
 
 MARKED_AREA = 40 / 160, 30 / 96, 20 / 160, 40 / 96
-
-
-def create_packet(*regions, extra=""):
-    """Return a packet in Lightroom's attribute form, from (name, area) pairs."""
-    items = "".join(
-        f'<rdf:li><rdf:Description mwg-rs:Name="{name}" mwg-rs:Type="Face"><mwg-rs:Area'
-        f' stArea:x="{x}" stArea:y="{y}" stArea:w="{w}" stArea:h="{h}"/></rdf:Description></rdf:li>'
-        for name, (x, y, w, h) in regions
-    )
-    prefixes = " ".join(f'xmlns:{prefix}="{uri}"' for prefix, uri in NAMESPACES.items())
-    return (
-        f'<x:xmpmeta xmlns:x="adobe:ns:meta/"><rdf:RDF {prefixes}><rdf:Description>{extra}'
-        f'<mwg-rs:Regions rdf:parseType="Resource"><mwg-rs:RegionList><rdf:Bag>{items}</rdf:Bag>'
-        "</mwg-rs:RegionList></mwg-rs:Regions></rdf:Description></rdf:RDF></x:xmpmeta>"
-    ).encode()
 
 
 def list_tags(path, boxes):

@@ -4,11 +4,12 @@ import pytest
 from PIL import Image
 
 from benchmarks.accuracy import xmp
+from benchmarks.tagged_photos import create_packet
 from facespan.errors import MediaError
 from facespan.records import Box
 from facespan.xmp.packet import get_text, list_items, parse_packet
 from facespan.xmp.reader import read_image_regions
-from tests.xmp.test_xmp_regions import MARKED_AREA, create_packet, list_tags
+from tests.xmp.test_xmp_regions import MARKED_AREA, list_tags
 
 OTHER_BOX = Box(100, 40, 30, 30)
 

@@ -133,10 +133,13 @@ class _FileExporter:
         person = self.find_person(record.name)
         if record.export_id in self.earlier_export_ids or person.is_erased:
             return True
-        face = None if face_index is None else self.faces[face_index].record
-        key = face and face.labeled_face_id
-        if face and key and person.name in read_labels(self.resources, [face.id])[0].rejected:
-            return True
+        face = None if face_index is None else self.faces[face_index]
+        key = face.record.labeled_face_id if face else None
+        if face and key:
+            if person.name in read_labels(self.resources, [face.record.id])[0].rejected:
+                return True
+            if (face.sighting.name, "label") == (record.name, record.source):
+                return False
         if record.export_id is not None:
             return False
         # Version 0.2.0 did not record the writer, so only a decision in this gallery removes it.

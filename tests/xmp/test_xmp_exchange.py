@@ -5,9 +5,9 @@ import pytest
 from PIL import Image
 
 from benchmarks.datasets import list_dataset
+from benchmarks.tagged_photos import create_packet
 from facespan import DataError, Gallery
 from facespan.xmp.reader import read_image_regions
-from tests.xmp.test_xmp_regions import create_packet
 
 LEFT_AREA, RIGHT_AREA = (0.25, 0.5, 0.25, 0.6), (0.75, 0.5, 0.25, 0.6)
 
