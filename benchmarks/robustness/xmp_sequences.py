@@ -151,8 +151,8 @@ class XmpSequence:
             model.erased_names.discard(name)
 
     def _reject(self, side):
-        names = [each.name for each in self.galleries[side].people()]
         for row, person in self._sample_face(side):
+            names = [each.name for each in self.galleries[side].people()]
             for name in [name for name in names if self.identities[name] != person][:1]:
                 self.galleries[side].reject_face(row.face_id, name)
                 aliases = {name, *self.models[side].former_names.get(name, ())}
