@@ -15,7 +15,6 @@ import pytest
 
 from facespan import ConflictError, DataError, FacespanError, Gallery
 from facespan.gallery import import_backup
-from facespan.storage.backup import writer
 from facespan.storage.gallery_store import GalleryStore
 from tests.storage.contents import (
     add_scoring_model,
@@ -123,7 +122,7 @@ def test_export_is_owner_only_and_replaces_only_backups(source_directory, tmp_pa
         def raise_disk_full(*_):
             raise OSError(28, "No space left on device")
 
-        monkeypatch.setattr(writer, "_write_samples", raise_disk_full)
+        monkeypatch.setattr(ZipFile, "writestr", raise_disk_full)
         for name in ("out.zip", "new.zip"):
             with pytest.raises(FacespanError, match="No space"):
                 gallery.export(tmp_path / name)

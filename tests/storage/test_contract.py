@@ -3,12 +3,14 @@
 import os
 import shutil
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from datetime import timedelta
 
 import numpy as np
 import pytest
 
 from facespan import ConflictError, DataError, Gallery, GalleryError, NotFoundError, UsageError
+from facespan.storage.connection import connect_database
 from tests.storage.contents import (
     add_scoring_model,
     generate_embeddings,
@@ -172,7 +174,7 @@ def test_remove_erases_indexed_faces_of_an_enrolled_cluster(gallery, location, d
     assert gallery.clusters() == clusters[1:]
     assert gallery.identify(clusters[0].faces[0].file, cropped=True)[0].name == "Ada Lovelace"
     add_scoring_model(gallery, ["Ada Lovelace"])
-    embedding = gallery._store.samples.load_embeddings().popitem()[1][0].tobytes()
+    embedding = read_tables(location)["samples"][0][2]
     traces = [b"Ada Lovelace", embedding[:64], kept_crop[700:764]]
     traces.append(gallery.crop(samples[0].id)[700:764])
     assert all(trace in read_stored_bytes(location) for trace in traces)
@@ -196,8 +198,9 @@ def test_indexed_tracks_give_identical_results_until_expiry(gallery, location, d
     assert read_tables(location)["kept_crops"] == []
 
 
-def test_write_transaction_rolls_back_on_error(gallery):
-    with pytest.raises(GalleryError), gallery._store.write_transaction():
-        gallery.enroll_descriptors(["a"], generate_embeddings(1))
-        gallery._store._database.execute("INSERT INTO people VALUES (9, 'a')")
+def test_write_transaction_rolls_back_on_error(gallery, location):
+    with closing(connect_database(location, create=False)) as database:
+        with pytest.raises(GalleryError), database.write_transaction():
+            database.execute_many("INSERT INTO people VALUES (?, 'a')", [(8,), (9,)])
+        assert database.execute("SELECT * FROM people") == []
     assert gallery.people() == []

@@ -4,11 +4,13 @@ import os
 import socket
 import subprocess
 import time
+from contextlib import closing
 
 import psycopg
 import pytest
 
 from facespan import Gallery
+from facespan.storage.connection import connect_database
 from tests.storage.servers import PASSWORD, execute_sql
 
 SETTINGS_QUERY = (
@@ -54,7 +56,7 @@ def test_settings_apply_to_facespan_and_do_not_leak_to_other_clients(
         gallery.enroll_folder(known_people_directory)
         gallery.remove("person07")
         assert gallery.identify(input_cases_directory / "clean.jpg")[0].name == "person03"
-        database = gallery._store._database
+    with closing(connect_database(pooled_url, create=False)) as database:
         [settings] = database.execute(SETTINGS_QUERY)
         assert settings[:2] == ("off", "off")
         assert settings[2] != default_settings[2]

@@ -4,13 +4,14 @@ import sys
 import time
 import traceback
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import closing, suppress
 from itertools import count
 from threading import Event
 
 import pytest
 
 from facespan import FacespanError, Gallery, GalleryError
+from facespan.storage.connection import connect_database
 from tests.storage.contents import generate_embeddings, generate_names
 from tests.storage.servers import PASSWORD, execute_sql
 
@@ -74,24 +75,23 @@ def test_server_restart_loses_no_acknowledged_writes(postgres, engine_file, mode
         assert message.startswith("gallery postgresql://127.0.0.1:") and PASSWORD not in message
 
 
-def test_write_transaction_fails_after_suppressed_error(postgres, engine_file):
+def test_write_transaction_fails_after_suppressed_error(postgres):
     url = postgres.new_schema()
     terminate_statement = "SELECT pg_terminate_backend(pg_backend_pid())"
-    with Gallery(url, engine_file) as gallery:
-        database = gallery._store._database
+    with closing(connect_database(url, create=True)) as database:
         for failing_statement in (terminate_statement, "SELECT 1 / 0"):
             with pytest.raises(GalleryError), database.write_transaction():
-                gallery.enroll_descriptors(["a"], generate_embeddings(1))
+                database.execute("INSERT INTO people VALUES (8, 'a')")
                 for statement in (failing_statement, "INSERT INTO people VALUES (9, 'b')"):
                     with suppress(GalleryError):
                         database.execute(statement)
             assert database.execute("SELECT * FROM people") == []
 
 
-def test_connection_overrides_disabled_synchronous_commit(postgres, engine_file):
+def test_connection_overrides_disabled_synchronous_commit(postgres):
     url = postgres.new_schema() + "%20-csynchronous_commit%3Doff"
-    with Gallery(url, engine_file) as gallery:
-        assert gallery._store._database.execute("SHOW synchronous_commit") == [("on",)]
+    with closing(connect_database(url, create=True)) as database:
+        assert database.execute("SHOW synchronous_commit") == [("on",)]
 
 
 def test_open_rejects_foreign_tables_and_newer_format_without_writing(postgres, engine_file):

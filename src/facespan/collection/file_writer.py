@@ -92,7 +92,7 @@ class FileWriter:
             else:
                 continue
             file_id = self._write_faces(entry, entry.templates, file_id, previous, expires)
-            files[entry.digest] = FileRecord(file_id, entry.digest, expires is not None, False)
+            files[entry.digest] = FileRecord(file_id, entry.digest, has_erased_faces=False)
             written_digests.add(entry.digest)
         # An entry without templates can refer to content that was deleted since its lookup.
         entries = [entry for entry in entries if entry.digest in files]

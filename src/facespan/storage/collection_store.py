@@ -63,7 +63,6 @@ class FileRecord(NamedTuple):
 
     id: int
     digest: bytes
-    is_temporary: bool
     has_erased_faces: bool
 
 
@@ -103,10 +102,10 @@ class CollectionStore:
         self, digests: Collection[bytes], cropped: bool | None = None
     ) -> list[FileRecord]:
         """Return the unexpired files with one of `digests`, and the flag `cropped` if given."""
-        query = f"SELECT id, digest, expires, erased, cropped FROM kept_files WHERE {NOT_EXPIRED}"
+        query = f"SELECT id, digest, erased, cropped FROM kept_files WHERE {NOT_EXPIRED}"
         return [
-            FileRecord(file_id, digest, expires is not None, bool(erased))
-            for file_id, digest, expires, erased, flag in self._select_rows(
+            FileRecord(file_id, digest, bool(erased))
+            for file_id, digest, erased, flag in self._select_rows(
                 query, "digest", digests, "digest"
             )
             if cropped in (None, bool(flag))
