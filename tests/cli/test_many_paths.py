@@ -49,5 +49,5 @@ def test_calls_are_linear_in_the_paths(
         count_calls(lambda count=count: run_cli(*command, *paths[:count]))
         for count in (40, 80, 120)
     )
-    # Any comparison of all pairs adds at least 2 * 40**2 to the second difference.
-    assert (third - second) - (second - first) < 40**2
+    # Comparing pairs of paths changes the second difference by a multiple of 40**2.
+    assert abs((third - second) - (second - first)) < 40**2
