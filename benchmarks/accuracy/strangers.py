@@ -1,7 +1,11 @@
-"""Open-set FPIR and TPIR, and template pooling: `python -m benchmarks.accuracy.strangers`."""
+"""False match and open-set rates.
 
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+python -m benchmarks.accuracy.strangers [verification] [lfw] [datasets] [room]
+"""
+
+import sys
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from functools import cache
 from itertools import islice
 from pathlib import Path
@@ -210,106 +214,71 @@ def evaluate_open_set(
     )
 
 
-def benchmark_lfw(sizes: Sequence[int], max_people: int | None, probe_count: int) -> str:
+def measure_verification(engine: str, people: datasets.People) -> dict[str, float]:
+    """Measure the values of an engine file over all pairs of photos of different people."""
+    extracted = load_person_embeddings(engine, people, None)
+    embeddings = np.concatenate([person.embeddings for person in extracted])
+    labels = np.arange(len(extracted)).repeat([len(person.files) for person in extracted])
+    cosines = (embeddings @ embeddings.T)[labels[:, None] < labels]
+    return {
+        "Pairs": len(cosines),
+        "Mean cosine": cosines.mean(),
+        "Cosine at an FMR of 0.001": np.quantile(cosines, 0.999),
+        "FMR at the engine's threshold": np.mean(cosines >= load_engine(engine).threshold),
+    }
+
+
+def benchmark_verification() -> str:
+    results = measure_verification(datasets.get_engine_reference(), datasets.list_dataset("lfw"))
+    return format_table([*results], [[f"{round(float(v), 5):,}" for v in results.values()]])
+
+
+def benchmark_lfw(
+    sizes: Sequence[int] = (1, 10, 100, 1000, 3000),
+    max_people: int | None = None,
+    probe_count: int = 20_000,
+) -> str:
     """Use each person's first image for enrollment or as a non-mated probe, the rest as mated."""
-    people, scoring_model = (
-        load_person_embeddings(
-            datasets.get_engine_reference(), datasets.list_dataset("lfw"), max_people
-        ),
-        load_default_scoring_model(datasets.get_engine_reference()),
+    engine = datasets.get_engine_reference()
+    people = load_person_embeddings(engine, datasets.list_dataset("lfw"), max_people)
+    enrolled = [person.faces[:1] for person in people]
+    probes = [split_into_templates(person.faces[1:]) for person in people]
+    scoring_model, non_mated = load_default_scoring_model(engine), [[each] for each in enrolled]
+    results = (
+        evaluate_open_set(scoring_model, enrolled, probes, size, probe_count, non_mated)
+        for size in sizes
     )
-    enrolled, probes = (
-        [p.faces[:1] for p in people],
-        [split_into_templates(p.faces[1:]) for p in people],
-    )
-    table_rows = []
-    for size in sizes:
-        for threshold_offset in (0, -0.05, 0.05) if size >= 100 else (0,):
-            threshold = scoring_model.calibration.threshold + threshold_offset
-            shifted_model = replace(
-                scoring_model, calibration=replace(scoring_model.calibration, threshold=threshold)
-            )
-            result = evaluate_open_set(
-                shifted_model, enrolled, probes, size, probe_count, [[e] for e in enrolled]
-            )
-            table_rows.append(
-                [
-                    size,
-                    f"{threshold_offset:+.2f}" if threshold_offset else "",
-                    *result.format_cells(),
-                ]
-            )
-    return format_table(["LFW gallery", "Engine threshold offset", *OPEN_SET_COLUMNS], table_rows)
+    rows = [[size, *result.format_cells()] for size, result in zip(sizes, results, strict=True)]
+    return format_table(["LFW gallery", *OPEN_SET_COLUMNS], rows)
 
 
-def benchmark_other_datasets(max_people: int | None, probe_count: int) -> str:
-    def iterate_tasks() -> Iterator[tuple[str, str, Templates, Sequence[Templates]]]:
-        engine_file = datasets.get_engine_reference()
-        cfp = [
-            p.select_faces(is_frontal)
-            for p in load_person_embeddings(engine_file, datasets.list_dataset("cfp"), max_people)
-        ]
-        yield (
-            "CFP frontal, from one",
-            engine_file,
-            [r[:1] for r in cfp],
-            [split_into_templates(r[1:]) for r in cfp],
-        )
-        yield (
-            "CFP frontal, from five",
-            engine_file,
-            [r[:5] for r in cfp],
-            [split_into_templates(r[5:]) for r in cfp],
-        )
-        yield "CFP frontal, sets of five", engine_file, [r[:5] for r in cfp], [[r[5:]] for r in cfp]
-        for engine in (engine_file, "classic"):
-            people = load_person_embeddings(engine, list_near_frontal_images(), max_people)
-            enrolled, second_series = (
-                [p.select_faces(create_pose_filter(series)) for p in people] for series in (1, 2)
-            )
-            yield (
-                "Pointing'04, from nine",
-                engine,
-                enrolled,
-                [split_into_templates(embeddings) for embeddings in second_series],
-            )
-            yield (
-                "Pointing'04, sets of nine",
-                engine,
-                enrolled,
-                [[embeddings] for embeddings in second_series],
-            )
-            orl = [
-                p.faces
-                for p in load_person_embeddings(
-                    engine, datasets.list_orl(), max_people, cropped=True
-                )
-            ]
-            yield (
-                "ORL, from one",
-                engine,
-                [r[:1] for r in orl],
-                [split_into_templates(r[1:]) for r in orl],
-            )
-            yield (
-                "ORL, from five",
-                engine,
-                [r[:5] for r in orl],
-                [split_into_templates(r[5:]) for r in orl],
-            )
-            yield "ORL, sets of five", engine, [r[:5] for r in orl], [[r[5:]] for r in orl]
+def benchmark_other_datasets(max_people: int | None = None, probe_count: int = 10_000) -> str:
+    engine, rows = datasets.get_engine_reference(), []
 
-    table_rows = []
-    for task, engine, enrolled, probes in iterate_tasks():
+    def add_task(title: str, enrolled: Templates, others: Templates, *, as_sets: bool) -> None:
+        probes = [[faces] if as_sets else split_into_templates(faces) for faces in others]
         size = 2 * len(enrolled) // 3
-        result = evaluate_open_set(
-            load_default_scoring_model(engine), enrolled, probes, size, probe_count
-        )
-        table_rows.append([task, Path(engine).stem, size, *result.format_cells()])
-    return format_table(["Task", "Engine", "Gallery", *OPEN_SET_COLUMNS], table_rows)
+        model = load_default_scoring_model(engine)
+        result = evaluate_open_set(model, enrolled, probes, size, probe_count)
+        rows.append([title, size, *result.format_cells()])
+
+    cfp = load_person_embeddings(engine, datasets.list_dataset("cfp"), max_people)
+    orl = load_person_embeddings(engine, datasets.list_orl(), max_people)
+    for name, people in (
+        ("CFP frontal", [person.select_faces(is_frontal) for person in cfp]),
+        ("ORL", [person.faces for person in orl]),
+    ):
+        for title, count in (("from one", 1), ("from five", 5), ("sets of five", 5)):
+            enrolled, others = [f[:count] for f in people], [f[count:] for f in people]
+            add_task(f"{name}, {title}", enrolled, others, as_sets=title.startswith("sets"))
+    pointing = load_person_embeddings(engine, list_near_frontal_images(), max_people)
+    first, second = ([p.select_faces(create_pose_filter(n)) for p in pointing] for n in (1, 2))
+    add_task("Pointing'04, from nine", first, second, as_sets=False)
+    add_task("Pointing'04, sets of nine", first, second, as_sets=True)
+    return format_table(["Task", "Gallery", *OPEN_SET_COLUMNS], rows)
 
 
-def benchmark_shared_conditions(max_people: int | None) -> str:
+def benchmark_same_room(max_people: int | None = None) -> str:
     """Count matches among people recorded with the same camera and background."""
     engine_file = datasets.get_engine_reference()
     known = {
@@ -368,74 +337,12 @@ def benchmark_shared_conditions(max_people: int | None) -> str:
     )
 
 
-def benchmark_pooling(max_people: int | None) -> str:
-    """Compare the rank-1 accuracy of the default template score with common alternatives."""
-    engine_file = datasets.get_engine_reference()
-    cfp = load_person_embeddings(engine_file, datasets.list_dataset("cfp"), max_people)
-    pointing_people = load_person_embeddings(
-        engine_file, datasets.list_dataset("pointing04"), max_people and 2
-    )
-
-    def has_large_yaw(file: Path) -> bool:
-        series, _, pan = datasets.parse_pose(file)
-        return series == 2 and abs(pan) >= 60
-
-    profiles, sweeps = (
-        [[p.select_faces(is_profile)] for p in cfp],
-        [split_into_templates(p.select_faces(has_large_yaw), 3) for p in pointing_people],
-    )
-    tasks = {
-        "CFP, four profiles against ten frontal": (
-            [p.select_faces(is_frontal) for p in cfp],
-            profiles,
-        ),
-        "CFP, four profiles against one": (
-            [p.select_faces(is_frontal)[:1] for p in cfp],
-            profiles,
-        ),
-        "Pointing'04, three frames against nine": (
-            [p.select_faces(create_pose_filter(1)) for p in pointing_people],
-            sweeps,
-        ),
-        "Pointing'04, three frames against one": (
-            [p.select_faces(create_pose_filter(1, 0, 0)) for p in pointing_people],
-            sweeps,
-        ),
-    }
-    scoring_model, table_rows = load_default_scoring_model(engine_file), []
-    mean_pooling_model = replace(scoring_model, subspace_weight=0)
-    for task, (enrolled, probes) in tasks.items():
-        y_true = np.array(
-            [person for person, person_items in enumerate(probes) for _ in person_items]
-        )
-        templates = get_embeddings([faces for person_items in probes for faces in person_items])
-        enrolled = get_embeddings(enrolled)
-        frames = [
-            mean_pooling_model.compute_scores(split_into_templates(embeddings), enrolled)
-            for embeddings in templates
-        ]
-        best = np.array([scores.max(axis=0) for scores in frames])
-        votes = np.array([np.bincount(f.argmax(axis=1), minlength=len(enrolled)) for f in frames])
-        score_matrices = (
-            best,
-            votes + best / 10,
-            mean_pooling_model.compute_scores(templates, enrolled),
-            scoring_model.compute_scores(templates, enrolled),
-        )
-        table_rows.append(
-            [task, *(100 * np.mean(scores.argmax(axis=1) == y_true) for scores in score_matrices)]
-        )
-    return format_table(["Sets", "Best frame", "Voting", "Mean pooling", "Default"], table_rows)
-
-
-def main(small: bool = False) -> None:
-    max_people, probe_count = (6, 100) if small else (None, 20_000)
-    sizes = (1, 20) if small else (1, 2, 5, 10, 100, 1000, 3000)
-    print(benchmark_lfw(sizes, max_people and 40, probe_count), end="\n\n", flush=True)
-    print(benchmark_other_datasets(max_people, probe_count // 2), end="\n\n", flush=True)
-    print(benchmark_shared_conditions(max_people and 1), end="\n\n", flush=True)
-    print(benchmark_pooling(max_people))
-
-
 if __name__ == "__main__":
-    main()
+    parts = {
+        "verification": benchmark_verification,
+        "lfw": benchmark_lfw,
+        "datasets": benchmark_other_datasets,
+        "room": benchmark_same_room,
+    }
+    for part in sys.argv[1:] or parts:
+        print(parts[part](), end="\n\n", flush=True)
