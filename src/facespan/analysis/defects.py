@@ -40,21 +40,9 @@ _FINE, _COARSE = (cv2.GaussianBlur(np.eye(_SIDE, dtype=np.float32), (1, 0), s) f
 def measure_defects(
     image: RGBImage, face: FaceDetection, aligned: RGBImage | None = None
 ) -> dict[str, float]:
-    """Measure blur, occlusion, shadow, underexposure, compression, noise, pose and roll ambiguity.
+    """Return a value for each key of `SEVERITY_RAMPS`.
 
-    Parameters
-    ----------
-    image : ndarray of shape (height, width, 3)
-        8-bit RGB pixels.
-    face : FaceDetection
-        A detection in `image`.
-    aligned : ndarray, optional
-        The input of the embedder, which saves a warp if it has the reference size of 112 pixels.
-
-    Returns
-    -------
-    dict of str to float
-        A value for each key of `SEVERITY_RAMPS`.
+    `aligned` is the input of the embedder, which saves a warp if it has 112 pixels per side.
     """
     transform = estimate_similarity_transform(face.landmarks, REFERENCE_LANDMARKS)
     if aligned is None or aligned.shape != (2 * _SIDE, 2 * _SIDE, 3):
@@ -89,18 +77,7 @@ def measure_defects(
 
 
 def compute_severities(measures: dict[str, float]) -> list[float]:
-    """Convert measures to severities, which are 0 for nearly all ordinary photos.
-
-    Parameters
-    ----------
-    measures : dict of str to float
-        The result of `measure_defects`.
-
-    Returns
-    -------
-    list of float
-        One severity in [0, 1] for each measure.
-    """
+    """Convert measures to severities in [0, 1], which are 0 for nearly all ordinary photos."""
     return [
         max_severity * min(max((measures[name] - start) / (end - start), 0), 1)
         for name, (start, end, max_severity) in SEVERITY_RAMPS.items()

@@ -18,13 +18,7 @@ MATCH_REASON_CODE = "matches_other_person"
 
 
 class EmbeddingBuffer:
-    """A preallocated matrix of embeddings that grows by rows.
-
-    Parameters
-    ----------
-    capacity, dimensions : int
-        The maximum number of rows, and their length.
-    """
+    """A preallocated matrix of embeddings that grows by rows."""
 
     def __init__(self, capacity: int, dimensions: int) -> None:
         self._rows, self._row_count = np.empty((capacity, dimensions), np.float32), 0
@@ -44,17 +38,8 @@ class ConflictFinder:
     """Finds the templates of one write transaction that belong to another person.
 
     Create it before the first write, because the cached matcher must hold committed data only.
-
-    Parameters
-    ----------
-    resources : GalleryResources
-        The gallery.
-    engine : Engine
-        The engine that produced the templates.
-    checked : sequence of (str, ScoredTemplate)
-        The stored name and the hashable template of every later `find_conflict` call.
-    capacity : int
-        The total number of embeddings that `add_person` may receive.
+    `checked` has the stored name and the hashable template of every later `find_conflict` call,
+    and `capacity` is the total number of embeddings that `add_person` may receive.
     """
 
     def __init__(
@@ -89,20 +74,7 @@ class ConflictFinder:
         self._added_matcher = None
 
     def find_conflict(self, name: str, template: ScoredTemplate) -> DataError | None:
-        """Check one template against the stored people and those added so far.
-
-        Parameters
-        ----------
-        name : str
-            The stored name of the person who is being enrolled.
-        template : ScoredTemplate
-            One of the constructor's `checked` templates.
-
-        Returns
-        -------
-        DataError or None
-            An error that names the other person; None if there is no conflict.
-        """
+        """Return an error that names the stored or added person whom `template` shows, if any."""
         if error := self._stored_conflicts.get(template):
             return error
         row = self._added_rows.find_nearest_row(template.embeddings, self._thresholds.duplicate)
@@ -117,7 +89,8 @@ class ConflictFinder:
         [decision] = self._get_added_matcher().match_probes(
             [template.embeddings], CONFLICT_STRANGER_RATE, [template.quality]
         )
-        other_name = self._added_people[decision.nearest or 0][0]
+        assert decision.nearest is not None
+        other_name = self._added_people[decision.nearest][0]
         is_conflict = other_name != name and self._is_confident(decision, name)
         return _create_match_error(other_name) if is_conflict else None
 
@@ -153,7 +126,8 @@ class ConflictFinder:
 
     def _is_confident(self, decision: MatchDecision, name: str) -> bool:
         """Return whether rank 1 matches. A tie counts, unless it may be a tie with `name`."""
-        reaches_threshold = (decision.score or 0) >= (decision.threshold or 1)
+        score, threshold = decision.score, decision.threshold
+        reaches_threshold = score is not None and threshold is not None and score >= threshold
         return decision.matched or (
             reaches_threshold and self._resources.store.find_person_id(name) is None
         )

@@ -45,12 +45,7 @@ class _PendingTemplate:
 class EnrollmentRequest:
     """The templates to enroll for one person, and the inputs rejected so far.
 
-    Parameters
-    ----------
-    name : str
-        The normalized name of the person.
-    force : bool
-        Whether to skip the checks of quality, of identity consistency and against other people.
+    `force` skips the checks of quality, of identity consistency and against other people.
     """
 
     name: str
@@ -72,21 +67,7 @@ class EnrollmentRequest:
         digest: bytes,
         selection: SelectedFace | None = None,
     ) -> None:
-        """Add the observations that pass the quality check, or a failure if none does.
-
-        Parameters
-        ----------
-        template : FaceTemplate
-            A face or track of the person.
-        file : str or None
-            The path of the input.
-        input_index : int
-            The position of the input, which orders the failures.
-        digest : bytes
-            The content digest of the input.
-        selection : SelectedFace, optional
-            Which face of the input `template` is, for the result.
-        """
+        """Add the observations that pass the quality check, or a failure if none does."""
         accepted = [
             observation
             for observation in template.observations
@@ -115,17 +96,8 @@ class EnrollmentRequest:
 class Enroller:
     """Checks enrollment requests against a gallery, and stores the templates that pass.
 
-    Parameters
-    ----------
-    resources : GalleryResources
-        The gallery to modify.
-    engine : Engine
-        The engine that produced the templates.
-    cropped : bool
-        Whether each image was treated as a face crop.
-    skip_enrolled_files : bool
-        Whether a file that the person already has counts as enrolled. Use False for explicitly
-        selected faces, since one file can contribute several.
+    With `skip_enrolled_files`, a file that the person already has counts as enrolled. Use False
+    for explicitly selected faces, since one file can contribute several.
     """
 
     resources: GalleryResources
@@ -134,23 +106,7 @@ class Enroller:
     skip_enrolled_files: bool
 
     def commit_requests(self, requests: Sequence[EnrollmentRequest]) -> list[EnrollmentResult]:
-        """Check and store `requests` in one transaction.
-
-        Parameters
-        ----------
-        requests : sequence of EnrollmentRequest
-            One request per person.
-
-        Returns
-        -------
-        list of EnrollmentResult
-            One result per request.
-
-        Raises
-        ------
-        ConflictError
-            If the gallery has embeddings of another engine.
-        """
+        """Check and store `requests` in one transaction."""
         templates = [template for request in requests for template in request.pending]
         if not templates:
             return [

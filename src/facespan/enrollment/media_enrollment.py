@@ -30,27 +30,7 @@ def enroll_person(
     face_number: int | None,
     progress: ProgressCallback | None,
 ) -> EnrollmentResult:
-    """Enroll `inputs` as samples of `name`.
-
-    Parameters
-    ----------
-    resources : GalleryResources
-        The components of the gallery.
-    name, inputs, cropped, include_crops, force, face_number, progress
-        As the corresponding arguments of `Gallery.enroll`.
-
-    Returns
-    -------
-    EnrollmentResult
-        The new samples, and the inputs that were repeated or refused.
-
-    Raises
-    ------
-    DataError
-        If `inputs` is empty, or is a single input that is refused.
-    MediaError
-        If a single input is unreadable.
-    """
+    """Implement `Gallery.enroll`. A single input that is refused or unreadable raises."""
     name, source_list = normalize_name(name), SourceList.from_inputs(inputs)
     name = resources.store.resolve_name(name)
     if not source_list.sources:
@@ -81,29 +61,7 @@ def enroll_people(
     ray_address: str | None = None,
     progress: ProgressCallback | None = None,
 ) -> list[EnrollmentResult]:
-    """Enroll each person of `sources_by_name` atomically.
-
-    Parameters
-    ----------
-    resources : GalleryResources
-        The components of the gallery.
-    sources_by_name : Mapping[str, SourceList]
-        The inputs of each person.
-    ray_address : str | None
-        The Ray cluster that extracts the templates, if any.
-    cropped, include_crops, force, face_number, progress
-        As the corresponding arguments of `Gallery.enroll`.
-
-    Returns
-    -------
-    list[EnrollmentResult]
-        One result per person.
-
-    Raises
-    ------
-    MediaError
-        If a single input is unreadable.
-    """
+    """Enroll each person of `sources_by_name` atomically."""
     executor = create_ray_executor(ray_address)
     engine = resources.engine_resolver.resolve_engine()
     extractor = TemplateExtractor(

@@ -8,18 +8,7 @@ MIN_SHARPNESS = 0.5  # below it, a face scores under about 0.6 against its unblu
 
 
 def check_quality(quality: FaceQuality) -> DataError | None:
-    """Check that a face is large and sharp enough to enroll.
-
-    Parameters
-    ----------
-    quality : FaceQuality
-        The measurements of the face.
-
-    Returns
-    -------
-    DataError or None
-        An error with the reason code `face_too_small` or `face_blurred`; None if the face passes.
-    """
+    """Return the error for a face that is too small or too blurred to enroll, if it is."""
     if quality.size < MIN_FACE_SIZE_PIXELS:
         return DataError(
             f"the face is too small: {quality.size} pixels across,"

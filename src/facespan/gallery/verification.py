@@ -81,25 +81,7 @@ def compare_inputs(
     exclude: Globs,
     channel_order: ChannelOrder,
 ) -> VerificationResult:
-    """Compare two inputs with a loaded engine.
-
-    Parameters
-    ----------
-    engine : Engine
-        The engine that detects and embeds the faces.
-    a, b, cropped, exclude, channel_order
-        As in `verify`.
-
-    Returns
-    -------
-    VerificationResult
-        The decision.
-
-    Raises
-    ------
-    MediaError
-        If an input is unreadable.
-    """
+    """Compare two inputs with a loaded engine."""
     extractor = TemplateExtractor(FaceAnalyzer(engine, cropped), face_selection="primary")
     sides, undecided_reasons = [], []
     for side_label, inputs in (("the first input", a), ("the second input", b)):
@@ -137,20 +119,7 @@ def _shows_several_people(engine: Engine, templates: Sequence[FaceTemplate]) -> 
 def compare_observations(
     engine: Engine, a: Sequence[FaceObservation], b: Sequence[FaceObservation]
 ) -> VerificationResult:
-    """Decide whether two sets of observations show the same person.
-
-    Parameters
-    ----------
-    engine : Engine
-        The engine that produced them.
-    a, b : sequence of FaceObservation
-        The two sides.
-
-    Returns
-    -------
-    VerificationResult
-        `undecided` if both sides have low quality, or if low quality may explain the score.
-    """
+    """Compare two sides. The result is `undecided` if low quality may explain the score."""
     model = create_default_scoring_model(engine)
     pair = [np.stack([observation.embedding for observation in side]) for side in (a, b)]
     shared = compute_shared_condition(compute_mean_utility(a), compute_mean_utility(b))

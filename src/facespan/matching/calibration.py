@@ -16,12 +16,8 @@ import numpy as np
 
 from facespan.array_types import FloatArray, IntArray
 from facespan.matching.mean_embeddings import MIN_SQUARED_NORM, MeanEmbeddings
-from facespan.matching.shared_condition import (
-    raise_threshold,
-)
-from facespan.matching.tail_statistics import (
-    compute_tail_quantile,
-)
+from facespan.matching.shared_condition import raise_threshold
+from facespan.matching.tail_statistics import compute_tail_quantile
 
 REFERENCE_FMR = 1e-3  # the false match rate of an engine's threshold
 AVERAGING_EXPONENT = 0.2  # averaged embeddings span fewer directions, so scores vary more
@@ -29,18 +25,11 @@ SAME_SCENE_MARGIN = 0.45  # fraction of (1 - threshold) added for two homogeneou
 
 
 class NonMatedScoreModel(NamedTuple):
-    """The distribution of the cosine of non-mated pairs.
+    """The distribution of the cosine of non-mated pairs, with one element for each pair.
 
         cosine = center + scale * tanh(scale_factor * normalized_score)
 
-    Attributes
-    ----------
-    center : FloatArray
-        The expected cosine of each pair.
-    scale : FloatArray
-        The magnitude of the residual component.
-    scale_factor : FloatArray
-        The increase in standard deviation due to averaging; 1 for two single images.
+    `scale_factor` is the increase in standard deviation due to averaging; 1 for two images.
     """
 
     center: FloatArray
@@ -56,22 +45,7 @@ class NonMatedScoreModel(NamedTuple):
         cohort_mean_a: FloatArray | float,
         cohort_mean_b: FloatArray | float,
     ) -> NonMatedScoreModel:
-        """Build the model for pairs of templates.
-
-        Parameters
-        ----------
-        a, b : MeanEmbeddings
-            The two sides, which broadcast against each other.
-        mean_non_mated_score : float
-            The mean cosine over all non-mated pairs.
-        cohort_mean_a, cohort_mean_b : FloatArray | float
-            The mean non-mated cosine of each side.
-
-        Returns
-        -------
-        NonMatedScoreModel
-            Parameters for each pair.
-        """
+        """Build the model from the mean non-mated cosine of all pairs and of each side."""
         norm_products = np.sqrt(a.squared_norms * b.squared_norms)
         residual_a, residual_b = (
             np.maximum(1 - 2 * mean + mean_non_mated_score, MIN_SQUARED_NORM)
@@ -87,36 +61,13 @@ class NonMatedScoreModel(NamedTuple):
         )
 
     def compute_cosine(self, normalized_score: FloatArray | float) -> FloatArray:
-        """Convert normalized scores to cosines.
-
-        Parameters
-        ----------
-        normalized_score : FloatArray | float
-            Broadcasts against the pairs.
-
-        Returns
-        -------
-        FloatArray
-            The cosine of each pair.
-        """
         cosine: FloatArray = self.center + self.scale * np.tanh(
             self.scale_factor * normalized_score
         )
         return cosine
 
     def normalize_cosine(self, cosine: FloatArray) -> FloatArray:
-        """Invert `compute_cosine`.
-
-        Parameters
-        ----------
-        cosine : FloatArray
-            The cosine of each pair.
-
-        Returns
-        -------
-        FloatArray
-            Normalized scores, finite for any cosine.
-        """
+        """Invert `compute_cosine`. The result is finite for any cosine."""
         correlation = np.clip((cosine - self.center) / self.scale, -0.999, 0.999)
         normalized_score: FloatArray = np.arctanh(correlation) / self.scale_factor
         return normalized_score
@@ -125,16 +76,8 @@ class NonMatedScoreModel(NamedTuple):
 class TailParameters(NamedTuple):
     """The non-mated tail of an adapted model's fused score, measured on held-out identities.
 
-    Each array has shape (4,) and is indexed by `classify_comparison`.
-
-    Attributes
-    ----------
-    centers : FloatArray
-        The center of the fused score.
-    scales : FloatArray
-        Its scale after the Fisher transform.
-    gains : FloatArray
-        The ratio of its upper tail to that of the cosine of means.
+    Each array has shape (4,) and is indexed by `classify_comparison`. `scales` apply after the
+    Fisher transform, and `gains` are the ratios of the upper tail to that of the cosine of means.
     """
 
     centers: FloatArray
@@ -144,22 +87,7 @@ class TailParameters(NamedTuple):
     def compute_threshold(
         self, cosine: FloatArray, a: MeanEmbeddings, b: MeanEmbeddings, fmr: float
     ) -> FloatArray:
-        """Compute the fused-score threshold.
-
-        Parameters
-        ----------
-        cosine : FloatArray
-            The threshold on the cosine of means.
-        a, b : MeanEmbeddings
-            The two sides.
-        fmr : float
-            The target false match rate.
-
-        Returns
-        -------
-        FloatArray
-            The maximum of the held-out threshold and `cosine` times the gain.
-        """
+        """Return the maximum of the held-out threshold and the cosine threshold times the gain."""
         validation_thresholds = self.centers + (1 - self.centers) * np.tanh(
             self.scales * compute_tail_quantile(fmr)
         )
@@ -174,14 +102,8 @@ class TailParameters(NamedTuple):
 class Calibration:
     """Non-mated score statistics that do not depend on a gallery.
 
-    Attributes
-    ----------
-    mean : float
-        The mean cosine of non-mated image pairs.
-    threshold : float
-        The cosine at `REFERENCE_FMR`.
-    tails : TailParameters | None
-        Present only if measured on held-out identities.
+    `mean` is the mean cosine of non-mated images, and `threshold` the cosine at `REFERENCE_FMR`.
+    `tails` is present only if it was measured on held-out identities.
     """
 
     mean: float
@@ -196,37 +118,13 @@ class Calibration:
         )
 
     def build_score_model(self, a: MeanEmbeddings, b: MeanEmbeddings) -> NonMatedScoreModel:
-        """Build the non-mated score model without cohort normalization.
-
-        Parameters
-        ----------
-        a, b : MeanEmbeddings
-            The two sides.
-
-        Returns
-        -------
-        NonMatedScoreModel
-            Parameters for each pair.
-        """
+        """Build the non-mated score model without cohort normalization."""
         return NonMatedScoreModel.from_means(a, b, self.mean, self.mean, self.mean)
 
     def compute_cosine_threshold(
         self, a: MeanEmbeddings, b: MeanEmbeddings, fmr: float = REFERENCE_FMR
     ) -> FloatArray:
-        """Compute the cosine of means that a fraction `fmr` of non-mated pairs exceed.
-
-        Parameters
-        ----------
-        a, b : MeanEmbeddings
-            The two sides.
-        fmr : float
-            The target false match rate.
-
-        Returns
-        -------
-        FloatArray
-            The threshold of each pair.
-        """
+        """Compute the cosine of means that a fraction `fmr` of non-mated pairs exceed."""
         return self.build_score_model(a, b).compute_cosine(self.scale * compute_tail_quantile(fmr))
 
     def compute_min_threshold(
@@ -236,18 +134,6 @@ class Calibration:
 
         The bound is higher for two homogeneous templates, such as video tracks. Averaging frames
         removes noise but retains the camera and scene, which different people may share.
-
-        Parameters
-        ----------
-        a, b : MeanEmbeddings
-            The two sides.
-        fmr : float
-            The target false match rate. Only an adapted model uses it.
-
-        Returns
-        -------
-        FloatArray
-            The bound for each pair.
         """
         homogeneity = self.compute_homogeneity(a) * self.compute_homogeneity(b)
         min_threshold: FloatArray = (
@@ -268,24 +154,7 @@ class Calibration:
         shared: FloatArray | float,
         fmr: float = REFERENCE_FMR,
     ) -> FloatArray:
-        """Raise a cosine threshold for pairs that share a condition.
-
-        Parameters
-        ----------
-        threshold : FloatArray
-            The threshold of each pair, without regard to quality.
-        a, b : MeanEmbeddings
-            The two sides.
-        shared : FloatArray | float
-            The result of `compute_shared_condition` for each pair.
-        fmr : float
-            The target false match rate.
-
-        Returns
-        -------
-        FloatArray
-            At least `threshold`.
-        """
+        """Raise each pair's cosine threshold by its `compute_shared_condition`, `shared`."""
         # A threshold above the prior one already reflects a condition that the cohort shares.
         clean_threshold = np.minimum(threshold, self.compute_cosine_threshold(a, b, fmr))
         # Averaging shortens a mean and leaves the shared component as it is.
@@ -294,35 +163,13 @@ class Calibration:
         return raised
 
     def compute_homogeneity(self, means: MeanEmbeddings) -> FloatArray:
-        """Measure how much of a template's content is common to all of its embeddings.
-
-        Parameters
-        ----------
-        means : MeanEmbeddings
-            The templates.
-
-        Returns
-        -------
-        FloatArray
-            0 for one image or unrelated faces, and nearly 1 for many similar frames.
-        """
+        """Return 0 for one image or unrelated faces, and nearly 1 for many similar frames."""
         excess_similarity = (means.squared_norms - self.mean) / (1 - self.mean) - 1 / means.sizes
         homogeneity: FloatArray = np.maximum(excess_similarity, 0)
         return homogeneity
 
 
 def classify_comparison(a: IntArray, b: IntArray) -> IntArray:
-    """Classify comparisons by template size.
-
-    Parameters
-    ----------
-    a, b : IntArray
-        Embeddings per template on each side.
-
-    Returns
-    -------
-    IntArray
-        0 for image-image, 1 for image-set, 2 for set-image and 3 for set-set.
-    """
+    """Map template sizes to 0 (image-image), 1 (image-set), 2 (set-image) or 3 (set-set)."""
     comparison_types: IntArray = 2 * (a > 1) + (b > 1)
     return comparison_types

@@ -38,17 +38,7 @@ _BLOCK_PAIR_COUNT = 1 << 14  # the temporary arrays stay in the CPU cache and ca
 
 
 class Cohort:
-    """A sample of a gallery, selected by content hash and so independent of enrollment order.
-
-    Parameters
-    ----------
-    scoring_model : ScoringModel
-        Supplies the transform and the prior calibration.
-    means : MeanEmbeddings
-        The mean embedding of each person.
-    templates : Sequence[FloatArray]
-        The embeddings of each person, shape (n_i, d).
-    """
+    """A sample of a gallery, selected by content hash and so independent of enrollment order."""
 
     def __init__(
         self, scoring_model: ScoringModel, means: MeanEmbeddings, templates: Sequence[FloatArray]
@@ -87,37 +77,13 @@ class Cohort:
             self._median_density = compute_quantiles(densities, np.array([0.5])).item()
 
     def remap_indices(self, indices: IntArray) -> Cohort:
-        """Return this cohort for another list of people.
-
-        Parameters
-        ----------
-        indices : IntArray
-            Each person's index in this cohort's gallery, or -1 if absent.
-
-        Returns
-        -------
-        Cohort
-            A copy with the same statistics.
-        """
+        """Return a copy for other people, given the index of each in this gallery, or -1."""
         result = copy.copy(self)
         result._columns = np.where(indices >= 0, self._columns[indices], -1)
         return result
 
     def reuse_if_unchanged(self, means: MeanEmbeddings, indices: IntArray) -> Cohort | None:
-        """Reuse this cohort for a modified gallery if the same people would be sampled.
-
-        Parameters
-        ----------
-        means : MeanEmbeddings
-            The mean embeddings of the modified gallery.
-        indices : IntArray
-            As in `remap_indices`.
-
-        Returns
-        -------
-        Cohort | None
-            None if the cohort must be rebuilt.
-        """
+        """Return `remap_indices` if the modified gallery samples the same people, or else None."""
         result = self.remap_indices(indices)
         result._sampled_indices = _sample_indices(means.vectors, MAX_COHORT_SIZE)
         return (
@@ -133,21 +99,9 @@ class Cohort:
         indices: IntArray,
         dot_products: FloatArray,
     ) -> NonMatedScoreModel:
-        """Build the cohort-normalized score model, excluding each candidate from the cohort.
+        """Build the score model of n probe-candidate pairs, without the candidate in the cohort.
 
-        Parameters
-        ----------
-        probes, references : MeanEmbeddings
-            Pairs of a probe and its candidate, leading shape (n,).
-        indices : IntArray
-            The gallery indices of the candidates, shape (n,).
-        dot_products : FloatArray
-            Between the means of each pair, shape (n,).
-
-        Returns
-        -------
-        NonMatedScoreModel
-            Parameters of shape (n,).
+        `indices` are the gallery indices of the candidates, and `dot_products` those of the means.
         """
         in_cohort = self._columns[indices] >= 0
         other_count = self._size - in_cohort
@@ -167,18 +121,7 @@ class Cohort:
         )
 
     def compute_normalized_threshold(self, fmr: float) -> float:
-        """Compute the threshold on normalized scores.
-
-        Parameters
-        ----------
-        fmr : float
-            The target false match rate.
-
-        Returns
-        -------
-        float
-            The normalized score that a fraction `fmr` of non-mated comparisons exceed.
-        """
+        """Return the normalized score that a fraction `fmr` of non-mated comparisons exceed."""
         return (
             self.scale
             * compute_tail_quantile(fmr)
@@ -192,18 +135,6 @@ class Cohort:
 
         People of a group that the network separates poorly, such as children, have several close
         neighbors in the cohort, and so do non-mated probes of that group.
-
-        Parameters
-        ----------
-        probes, references : MeanEmbeddings
-            Pairs of a probe and its candidate, leading shape (n,).
-        indices : IntArray
-            The gallery indices of the candidates, shape (n,).
-
-        Returns
-        -------
-        FloatArray
-            Offsets of shape (n,).
         """
         if self._median_density is None:
             return np.zeros(len(indices))
@@ -287,18 +218,7 @@ class Cohort:
 
 
 def compute_sampling_keys(rows: FloatArray) -> FloatArray:
-    """Hash embeddings for bottom-k sampling. Galleries store the keys, so they must not change.
-
-    Parameters
-    ----------
-    rows : FloatArray
-        Embeddings, shape (n, d).
-
-    Returns
-    -------
-    FloatArray
-        Keys in [0, 1), shape (n,).
-    """
+    """Hash rows to [0, 1) for bottom-k sampling. Galleries store the keys: never change them."""
     hashes: FloatArray = np.sin(1e3 * rows[:, :8].sum(axis=1, dtype=np.float64)) * 1e3 % 1
     return hashes
 

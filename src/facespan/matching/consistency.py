@@ -30,30 +30,14 @@ class ScoredTemplate(Protocol):
 
 
 class EmbeddingSet(NamedTuple):
-    """A `ScoredTemplate` without observations, such as a stored sample.
-
-    Attributes
-    ----------
-    embeddings : ndarray of shape (n, dimensions)
-        The unit-length embeddings.
-    quality : float
-        Their mean quality. The default of 1 makes a check disregard shared conditions.
-    """
+    """A `ScoredTemplate` without observations. Quality 1 disregards shared conditions."""
 
     embeddings: FloatArray
     quality: float = 1.0
 
 
 class _TemplateMeans(NamedTuple):
-    """The mean embeddings and the qualities of n templates.
-
-    Attributes
-    ----------
-    means : MeanEmbeddings
-        With the leading shape (n,).
-    qualities : ndarray of shape (n,)
-        The mean quality of each template.
-    """
+    """The mean embeddings and the qualities of n templates."""
 
     means: MeanEmbeddings
     qualities: FloatArray
@@ -96,27 +80,14 @@ def find_inliers(
     enrolled: Sequence[ScoredTemplate],
     candidates: Sequence[ScoredTemplate],
 ) -> BoolArray:
-    """Find the candidates that show the same person as the references.
+    """Mark the candidates that show the same person as `enrolled`.
 
-    A candidate is compared with the mean of the references, so that other people are not accepted
-    by a chain of chance matches. Only a very strong match becomes a reference itself, which
-    lets a batch follow gradual changes of pose and age. The remaining candidates are decided by the
+    If `enrolled` is empty, the first candidate with the most matches is the reference. A candidate
+    is compared with the mean of the references, so that other people are not accepted by a chain
+    of chance matches. Only a very strong match becomes a reference itself, which lets a batch
+    follow gradual changes of pose and age. The remaining candidates are decided by the
     Benjamini-Hochberg procedure: once most of a batch fails, the false match rate that the rest
     must meet falls in proportion.
-
-    Parameters
-    ----------
-    calibration : Calibration
-        The non-mated score statistics.
-    enrolled : sequence of ScoredTemplate
-        The references. If it is empty, the first candidate with the most matches is the reference.
-    candidates : sequence of ScoredTemplate
-        The templates to check.
-
-    Returns
-    -------
-    ndarray of bool, of shape (len(candidates),)
-        True for each inlier.
     """
     if not candidates or len(enrolled) + len(candidates) == 1:
         return np.ones(len(candidates), bool)

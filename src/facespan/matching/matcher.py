@@ -39,18 +39,8 @@ Ranking = list[tuple[int, float]]
 class MatchDecision:
     """The decision for one probe. The first three fields are None for an empty gallery.
 
-    Attributes
-    ----------
-    nearest : int | None
-        The id of the rank-1 candidate.
-    score : float | None
-        Its comparison score.
-    threshold : float | None
-        The decision threshold for this pair.
-    matched : bool
-        Whether the score reaches the threshold and exceeds rank 2 by the required margin.
-    candidates : tuple[Candidate, ...]
-        The best-scoring people, if they were requested.
+    `nearest` is the id of the rank-1 candidate. It is `matched` if its score reaches the threshold
+    and exceeds rank 2 by a margin. `candidates` is filled only on request.
     """
 
     nearest: int | None
@@ -78,18 +68,7 @@ class _CandidateScores(NamedTuple):
 
 
 def validate_stranger_rate(stranger_rate: float) -> None:
-    """Validate a target false positive identification rate (FPIR).
-
-    Parameters
-    ----------
-    stranger_rate : float
-        The target FPIR.
-
-    Raises
-    ------
-    UsageError
-        If it is not in the open interval (0, 1).
-    """
+    """Raise `UsageError` unless the target FPIR is in the open interval (0, 1)."""
     if not 0 < stranger_rate < 1:
         raise UsageError(f"stranger_rate must be between 0 and 1, got {stranger_rate}")
 
@@ -101,18 +80,7 @@ def validate_top_k(top_k: int | None) -> None:
 
 
 def get_candidate_count(scoring_model: ScoringModel) -> int:
-    """Return the number of candidates per probe that get the fused score.
-
-    Parameters
-    ----------
-    scoring_model : ScoringModel
-        The model in use.
-
-    Returns
-    -------
-    int
-        The count, which is larger if the subspace score is constrained or dominant.
-    """
+    """Return the number of candidates per probe that get the fused score."""
     return (
         CANDIDATE_COUNT
         if scoring_model.constraint is None and scoring_model.subspace_weight <= 0.5
@@ -121,16 +89,9 @@ def get_candidate_count(scoring_model: ScoringModel) -> int:
 
 
 class Matcher:
-    """An immutable, thread-safe gallery of templates.
+    """An immutable, thread-safe gallery: unit-norm embeddings of shape (n_i, d) by person id.
 
-    Parameters
-    ----------
-    scoring_model : ScoringModel
-        Computes scores and thresholds.
-    people : Mapping[int, FloatArray]
-        Unit-norm embeddings of shape (n_i, d), by person id.
-    qualities : Mapping[int, float], optional
-        The mean quality of each person's samples. A person who is absent has quality 1.
+    `qualities` has the mean quality of each person's samples; an absent person has quality 1.
     """
 
     def __init__(
@@ -155,22 +116,7 @@ class Matcher:
         removed: Collection[int] = (),
         qualities: Mapping[int, float] | None = None,
     ) -> Matcher:
-        """Return an updated matcher, reusing the means of unchanged people.
-
-        Parameters
-        ----------
-        changed : Mapping[int, FloatArray]
-            Embeddings to add or replace, by person id.
-        removed : Collection[int]
-            Person ids to remove. They take precedence over `changed`.
-        qualities : Mapping[int, float], optional
-            The qualities of the people in `changed`.
-
-        Returns
-        -------
-        Matcher
-            A new matcher.
-        """
+        """Return an updated matcher that reuses unchanged means. `removed` overrides `changed`."""
         added = Matcher(
             self.scoring_model,
             {i: rows for i, rows in changed.items() if i not in removed},
@@ -198,21 +144,9 @@ class Matcher:
         gallery_size: int,
         qualities: Mapping[int, float] | None = None,
     ) -> Matcher:
-        """Return a matcher for a candidate list. This matcher must hold the gallery's cohort.
+        """Return a matcher for a candidate list, with the thresholds of the full gallery.
 
-        Parameters
-        ----------
-        candidates : Mapping[int, FloatArray]
-            Embeddings by person id.
-        gallery_size : int
-            The number of people in the full gallery.
-        qualities : Mapping[int, float], optional
-            The qualities of the candidates.
-
-        Returns
-        -------
-        Matcher
-            A matcher with the thresholds of the full gallery.
+        This matcher must hold the gallery's cohort.
         """
         result = Matcher(self.scoring_model, candidates, qualities)
         result._gallery_size = gallery_size
@@ -227,28 +161,9 @@ class Matcher:
         stranger_rate: float = 0.01,
         qualities: Sequence[float] | None = None,
     ) -> list[MatchDecision]:
-        """Identify each probe.
+        """Decide each probe at the target false positive identification rate `stranger_rate`.
 
-        Parameters
-        ----------
-        templates : Sequence[FloatArray]
-            Unit-norm probe embeddings, each of shape (n_i, d).
-        stranger_rate : float
-            The target false positive identification rate (FPIR).
-        qualities : Sequence[float], optional
-            The quality of each probe; 1 by default.
-
-        Returns
-        -------
-        list[MatchDecision]
-            One decision per probe.
-
-        Raises
-        ------
-        UsageError
-            If `stranger_rate` is not in (0, 1).
-        DataError
-            If a template is empty, is not finite or has the wrong dimension.
+        Raises `DataError` if a template is empty, is not finite or has the wrong dimension.
         """
         validate_stranger_rate(stranger_rate)
         if self._means is None or not len(templates):
@@ -267,18 +182,7 @@ class Matcher:
         return decisions
 
     def find_nearest_people(self, templates: Sequence[FloatArray]) -> list[int | None]:
-        """Find the rank-1 candidates, without the cost of building a cohort.
-
-        Parameters
-        ----------
-        templates : Sequence[FloatArray]
-            Unit-norm probe embeddings, each of shape (n_i, d).
-
-        Returns
-        -------
-        list[int | None]
-            One person id per probe, or None for an empty gallery.
-        """
+        """Return the id of each rank-1 candidate, without the cost of building a cohort."""
         if self._means is None or not len(templates):
             return [None] * len(templates)
         return [
@@ -288,20 +192,7 @@ class Matcher:
         ]
 
     def rank_people(self, templates: Sequence[FloatArray], top_k: int) -> list[Ranking]:
-        """Rank the best-scoring people for each probe, without a decision.
-
-        Parameters
-        ----------
-        templates : Sequence[FloatArray]
-            Unit-norm probe embeddings, each of shape (n_i, d).
-        top_k : int
-            The maximum length of a ranking.
-
-        Returns
-        -------
-        list[Ranking]
-            One ranking per probe.
-        """
+        """Rank the best-scoring people for each probe, without a decision."""
         if self._means is None or not len(templates):
             return [[] for _ in templates]
         return [

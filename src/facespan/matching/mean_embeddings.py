@@ -12,16 +12,10 @@ MIN_SQUARED_NORM = 1e-3  # opposite embeddings can average to zero
 
 
 class MeanEmbeddings(NamedTuple):
-    """Unnormalized mean embeddings of templates. The leading axes broadcast.
+    """Unnormalized mean embeddings of templates, shape (..., d). The leading axes broadcast.
 
-    Attributes
-    ----------
-    vectors : FloatArray
-        Shape (..., d).
-    squared_norms : FloatArray
-        Shape (...). It is 1 for one image, and decreases with the variance of a template.
-    sizes : IntArray
-        Embeddings per template, shape (...).
+    A squared norm is 1 for one image, and decreases with the variance of a template. `sizes`
+    counts the embeddings of each template.
     """
 
     vectors: FloatArray
@@ -30,36 +24,11 @@ class MeanEmbeddings(NamedTuple):
 
     @classmethod
     def from_vectors(cls, vectors: FloatArray, sizes: IntArray) -> MeanEmbeddings:
-        """Build an instance, computing the squared norms.
-
-        Parameters
-        ----------
-        vectors : FloatArray
-            Mean embeddings, shape (n, d).
-        sizes : IntArray
-            Embeddings per template, shape (n,).
-
-        Returns
-        -------
-        MeanEmbeddings
-            Its squared norms are at least `MIN_SQUARED_NORM`.
-        """
         squared_norms = np.einsum("nd,nd->n", vectors, vectors, dtype=np.float64)
         return cls(vectors, np.maximum(squared_norms, MIN_SQUARED_NORM), sizes)
 
     def select_rows(self, indices: IntArray | tuple[IntArray, ...]) -> MeanEmbeddings:
-        """Select templates, in float64 so that results do not depend on the batch.
-
-        Parameters
-        ----------
-        indices : IntArray | tuple[IntArray, ...]
-            Row indices of any shape, or one index array for each leading axis.
-
-        Returns
-        -------
-        MeanEmbeddings
-            Its leading axes have the shape of `indices`.
-        """
+        """Select templates, in float64 so that results do not depend on the batch."""
         vectors = self.vectors[indices].astype(np.float64)
         return MeanEmbeddings(vectors, self.squared_norms[indices], self.sizes[indices])
 

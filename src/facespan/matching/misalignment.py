@@ -15,10 +15,10 @@ THRESHOLD_GAIN = 3.0  # per unit of penalty, because the search also raises non-
 def realign_templates(
     templates: Sequence[FloatArray], references: FloatArray, warper: EmbeddingWarper
 ) -> tuple[list[FloatArray], FloatArray]:
-    """Apply to each template the warp under which it is most similar to some reference.
+    """Apply to each probe the warp under which it is most similar to some reference.
 
-    `references` has one unit-norm embedding per person. Returns the templates and the
-    amount by which to raise the threshold of each, which is 0 without a warp.
+    `references` come from ``warper.prepare_references``. The second result is the amount by which
+    to raise each probe's threshold, which is 0 if it is not warped.
     """
     probes = normalize_rows(np.stack([rows.mean(axis=0) for rows in templates]))
     cosines = probes @ references.T

@@ -33,28 +33,10 @@ class ScoringModel:
 
         score = (1 - w) * cosine of the means + w * cosine of the smallest canonical angle
 
-    Parameters
-    ----------
-    method : str
-        The adaptation method, or "none".
-    calibration : Calibration
-        Non-mated score statistics.
-    subspace_weight : float
-        The weight w, in [0, 1].
-    mapping : EmbeddingTransform | None
-        Applied to embeddings before averaging.
-    constraint : FloatArray | None
-        The directions that CMSM removes, shape (k, d). If given, subspaces are computed from
-        untransformed embeddings.
-    variants : EmbeddingWarper | None
-        The engine's warps, over which `Matcher` searches. They are not serialized.
-    uses_density_offsets : bool
-        Whether thresholds follow the density of the cohort. It is not serialized.
-
-    Raises
-    ------
-    DataError
-        If `calibration` or `subspace_weight` is out of range.
+    The weight w is `subspace_weight`, and `method` is the adaptation method or "none". `mapping`
+    applies to embeddings before averaging. `constraint` holds the (k, d) directions that CMSM
+    removes; with it, subspaces come from untransformed embeddings. The fields after it belong to
+    the engine and are not serialized.
     """
 
     method: str
@@ -87,37 +69,11 @@ class ScoringModel:
     def create_default(
         cls, threshold: float, impostor_mean: float = 0.0, subspace_weight: float = 0.0
     ) -> ScoringModel:
-        """Create an unadapted model, in which two single images score their cosine.
-
-        Parameters
-        ----------
-        threshold : float
-            The cosine at `REFERENCE_FMR`.
-        impostor_mean : float
-            The mean non-mated cosine.
-        subspace_weight : float
-            The weight of the subspace score.
-
-        Returns
-        -------
-        ScoringModel
-            A model with the method "none".
-        """
+        """Create an unadapted model, in which two single images score their cosine."""
         return cls("none", Calibration(impostor_mean, threshold), subspace_weight)
 
     def with_engine_settings(self, source: EngineCalibration | ScoringModel) -> ScoringModel:
-        """Copy the fields that belong to the engine and are not serialized.
-
-        Parameters
-        ----------
-        source : EngineCalibration | ScoringModel
-            An engine, or another model of that engine.
-
-        Returns
-        -------
-        ScoringModel
-            This model with the `variants` and `uses_density_offsets` of `source`.
-        """
+        """Copy the fields that belong to the engine and are not serialized."""
         return replace(
             self, variants=source.variants, uses_density_offsets=source.uses_density_offsets
         )
@@ -125,18 +81,7 @@ class ScoringModel:
     def compute_scores(
         self, probe_templates: Sequence[FloatArray], gallery_templates: Sequence[FloatArray]
     ) -> FloatArray:
-        """Score every probe against every gallery template.
-
-        Parameters
-        ----------
-        probe_templates, gallery_templates : Sequence[FloatArray]
-            n and m templates.
-
-        Returns
-        -------
-        FloatArray
-            Similarities of at most 1, shape (n, m).
-        """
+        """Return similarities of at most 1, with shape (probes, gallery templates)."""
         if not len(probe_templates) or not len(gallery_templates):
             return np.zeros((len(probe_templates), len(gallery_templates)), np.float32)
         a, b = self.compute_means(probe_templates), self.compute_means(gallery_templates)
@@ -149,36 +94,12 @@ class ScoringModel:
         return self.fuse_scores(cosines, similarities, a.as_column(), b)
 
     def verify_pair(self, a: FloatArray, b: FloatArray, shared: float = 0.0) -> tuple[float, float]:
-        """Compare two templates one to one.
-
-        Parameters
-        ----------
-        a, b : FloatArray
-            Embeddings, shapes (n, d) and (m, d).
-        shared : float
-            The result of `compute_shared_condition` for their qualities.
-
-        Returns
-        -------
-        tuple[float, float]
-            The score, and the threshold at `REFERENCE_FMR`.
-        """
+        """Return the score and the threshold at `REFERENCE_FMR`, for a `shared` condition."""
         score = round(self.compute_scores([a], [b]).item(), SCORE_DECIMALS)
         return score, self.compute_pair_threshold(a, b, shared)
 
     def compute_pair_threshold(self, a: FloatArray, b: FloatArray, shared: float = 0.0) -> float:
-        """Compute the threshold of `verify_pair` without scoring the templates.
-
-        Parameters
-        ----------
-        a, b, shared
-            As in `verify_pair`.
-
-        Returns
-        -------
-        float
-            The threshold at `REFERENCE_FMR`.
-        """
+        """Compute the threshold of `verify_pair` without scoring the templates."""
         pair = self.compute_means([a]), self.compute_means([b])
         cosine = np.maximum(
             self.calibration.compute_cosine_threshold(*pair),
@@ -189,23 +110,7 @@ class ScoringModel:
         return round(threshold, SCORE_DECIMALS)
 
     def compute_means(self, templates: Sequence[FloatArray]) -> MeanEmbeddings:
-        """Average the transformed embeddings of each template.
-
-        Parameters
-        ----------
-        templates : Sequence[FloatArray]
-            At least one template.
-
-        Returns
-        -------
-        MeanEmbeddings
-            One float32 row per template.
-
-        Raises
-        ------
-        DataError
-            If a template is empty, is not finite or has the wrong dimension.
-        """
+        """Average the transformed embeddings of each of at least one template, in float32."""
         sizes = _count_rows(templates)
         if not sizes.all():
             raise DataError(f"template {sizes.argmin()} must have at least one embedding, got 0")
@@ -223,18 +128,7 @@ class ScoringModel:
         return means
 
     def compute_bases(self, templates: Sequence[FloatArray]) -> FloatArray:
-        """Compute an orthonormal basis for each template.
-
-        Parameters
-        ----------
-        templates : Sequence[FloatArray]
-            n templates.
-
-        Returns
-        -------
-        FloatArray
-            Shape (n, r, k) with r at most `SUBSPACE_RANK`, padded with zero rows.
-        """
+        """Return orthonormal bases of shape (n, at most `SUBSPACE_RANK`, k), padded with zeros."""
         if self.constraint is not None:
             bases = apply_constraint(
                 compute_set_bases(templates, SUBSPACE_RANK).astype(np.float64), self.constraint
@@ -250,40 +144,14 @@ class ScoringModel:
         return compute_set_bases(templates, SUBSPACE_RANK).astype(np.float32, copy=False)
 
     def needs_subspaces(self, a: MeanEmbeddings, b: MeanEmbeddings) -> bool:
-        """Determine whether scores have a subspace term.
-
-        Parameters
-        ----------
-        a, b : MeanEmbeddings
-            The two sides.
-
-        Returns
-        -------
-        bool
-            False if every score equals the cosine of means.
-        """
+        """Return False if every score equals the cosine of means."""
         single_images = a.sizes.max() == b.sizes.max() == 1
         return self.subspace_weight > 0 and not (single_images and self.constraint is None)
 
     def fuse_scores(
         self, cosines: FloatArray, similarities: FloatArray, a: MeanEmbeddings, b: MeanEmbeddings
     ) -> FloatArray:
-        """Combine the mean and subspace scores.
-
-        Parameters
-        ----------
-        cosines : FloatArray
-            Cosines of the means.
-        similarities : FloatArray
-            Squared cosines of the smallest canonical angles.
-        a, b : MeanEmbeddings
-            The two sides.
-
-        Returns
-        -------
-        FloatArray
-            The fused scores.
-        """
+        """Combine the cosines of means and the squared cosines of the smallest canonical angles."""
         angle_cosines = np.sqrt(similarities)
         # Subspaces are unsigned, but single embeddings are not. Without a constraint, reuse
         # their exact cosine, so that the score does not depend on the rest of the batch.
@@ -296,22 +164,7 @@ class ScoringModel:
     def compute_threshold(
         self, cosine: FloatArray, a: MeanEmbeddings, b: MeanEmbeddings, fmr: float = REFERENCE_FMR
     ) -> FloatArray:
-        """Convert a threshold on the cosine of means to one on the fused score.
-
-        Parameters
-        ----------
-        cosine : FloatArray
-            The cosine threshold of each pair.
-        a, b : MeanEmbeddings
-            The two sides.
-        fmr : float
-            The false match rate of `cosine`.
-
-        Returns
-        -------
-        FloatArray
-            Thresholds with the same false match rate.
-        """
+        """Convert a threshold on the cosine of means to one on the fused score."""
         if self.calibration.tails is not None:
             return self.calibration.tails.compute_threshold(cosine, a, b, fmr)
         if not self.needs_subspaces(a, b):
@@ -332,18 +185,7 @@ class ScoringModel:
 
 
 def create_default_scoring_model(engine: EngineCalibration) -> ScoringModel:
-    """Create the scoring model of an engine before any adaptation.
-
-    Parameters
-    ----------
-    engine : EngineCalibration
-        The engine's score statistics.
-
-    Returns
-    -------
-    ScoringModel
-        A model with the method "none".
-    """
+    """Create the scoring model of an engine before any adaptation."""
     model = ScoringModel.create_default(engine.threshold, engine.impostor_mean, engine.set_weight)
     model = replace(model, identification_threshold=engine.identification_threshold)
     return model.with_engine_settings(engine)

@@ -40,23 +40,7 @@ def serialize_scoring_model(model: ScoringModel) -> bytes:
 
 
 def deserialize_scoring_model(data: bytes) -> ScoringModel:
-    """Deserialize and validate a model.
-
-    Parameters
-    ----------
-    data : bytes
-        The output of `serialize_scoring_model`.
-
-    Returns
-    -------
-    ScoringModel
-        The stored model.
-
-    Raises
-    ------
-    DataError
-        If `data` is corrupt, too large or of an unsupported format.
-    """
+    """Read a model, or raise `DataError` if `data` is corrupt, too large or of another format."""
     from zipfile import BadZipFile  # slow to import, and only adapted galleries need it
 
     try:

@@ -11,35 +11,14 @@ TAIL_PAIR_COUNT = 60  # identity pairs above the quantile that estimates the sca
 
 
 def compute_tail_quantile(fmr: float) -> float:
-    """Compute the normalized score, at unit scale, that a fraction `fmr` of pairs exceed.
-
-    Parameters
-    ----------
-    fmr : float
-        The false match rate, in (0, 0.5].
-
-    Returns
-    -------
-    float
-        The upper normal quantile raised to `TAIL_EXPONENT`.
-    """
+    """Compute the normalized score, at unit scale, that a fraction `fmr` of pairs exceed."""
     return float((-NormalDist().inv_cdf(fmr)) ** TAIL_EXPONENT)
 
 
 def estimate_tail_scale(normalized_scores: FloatArray, pair_count: float) -> float:
     """Estimate the scale from upper quantiles, which are robust to a few label errors.
 
-    Parameters
-    ----------
-    normalized_scores : FloatArray
-        Non-mated scores, shape (n,).
-    pair_count : float
-        The number of distinct identity pairs. More pairs allow more extreme quantiles.
-
-    Returns
-    -------
-    float
-        The ratio of the observed quantiles to those of `compute_tail_quantile`.
+    A higher count of distinct identity pairs, `pair_count`, allows more extreme quantiles.
     """
     tail_fraction = min(max(TAIL_PAIR_COUNT / pair_count, 5e-4), 0.1)
     fractions = tail_fraction * np.array([0.25, 0.5, 1])
@@ -49,38 +28,12 @@ def estimate_tail_scale(normalized_scores: FloatArray, pair_count: float) -> flo
 
 
 def compute_quantiles(values: FloatArray, fractions: FloatArray) -> FloatArray:
-    """Compute quantiles without `np.quantile`, whose import costs 4% of a cold `identify`.
-
-    Parameters
-    ----------
-    values : FloatArray
-        Shape (n,).
-    fractions : FloatArray
-        Probabilities in [0, 1].
-
-    Returns
-    -------
-    FloatArray
-        Linearly interpolated quantiles, in the shape of `fractions`.
-    """
+    """Compute quantiles without `np.quantile`, whose import costs 4% of a cold `identify`."""
     indices = fractions * (len(values) - 1)
     quantiles: FloatArray = np.interp(indices, np.arange(len(values)), np.sort(values))
     return quantiles
 
 
 def compute_small_sample_factor(fmr: float, pair_count: float) -> float:
-    """Compute the Student's t correction for a scale estimated from few pairs.
-
-    Parameters
-    ----------
-    fmr : float
-        The false match rate, whose normal quantile is z.
-    pair_count : float
-        The degrees of freedom.
-
-    Returns
-    -------
-    float
-        ``1 + (1 + z**2) / (4 * pair_count)``.
-    """
+    """Compute the Student's t correction for a scale estimated from few pairs."""
     return 1 + (1 + NormalDist().inv_cdf(fmr) ** 2) / (4 * pair_count)

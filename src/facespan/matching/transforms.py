@@ -16,15 +16,6 @@ class ResidualWhitening(NamedTuple):
 
     Few training identities span few directions. A projection would discard the complement, and
     with it much of what discriminates unseen identities.
-
-    Attributes
-    ----------
-    center : FloatArray
-        Subtracted first, shape (d,).
-    axes : FloatArray
-        Orthonormal rows, shape (k, d).
-    scales : FloatArray
-        Factors in (0, 1], shape (k,).
     """
 
     center: FloatArray
@@ -33,35 +24,13 @@ class ResidualWhitening(NamedTuple):
 
     @classmethod
     def from_linear_map(cls, linear_map: LinearMap) -> ResidualWhitening:
-        """Extend a projection to the full space.
-
-        Parameters
-        ----------
-        linear_map : LinearMap
-            Its columns must be orthogonal.
-
-        Returns
-        -------
-        ResidualWhitening
-            The complement has the weight of the projection's longest column.
-        """
+        """Extend orthogonal columns to the full space, with the weight of the longest column."""
         columns = linear_map.matrix.T.astype(np.float64)
         weights = np.linalg.norm(columns, axis=1)
         return cls(linear_map.center, columns / weights[:, None], weights / weights.max())
 
     def transform(self, rows: FloatArray) -> FloatArray:
-        """Center and whiten embeddings.
-
-        Parameters
-        ----------
-        rows : FloatArray
-            Shape (n, d).
-
-        Returns
-        -------
-        FloatArray
-            Shape (n, d), not normalized.
-        """
+        """Center and whiten rows, without normalizing them."""
         rows = rows - self.center
         whitened: FloatArray = rows + (rows @ self.axes.T * (self.scales - 1)) @ self.axes
         return whitened
@@ -71,16 +40,5 @@ EmbeddingTransform = LinearMap | ResidualWhitening | KernelMap
 
 
 def get_input_dimensions(transform: EmbeddingTransform) -> int:
-    """Return the embedding dimension that a transform accepts.
-
-    Parameters
-    ----------
-    transform : EmbeddingTransform
-        A fitted transform.
-
-    Returns
-    -------
-    int
-        The dimension d.
-    """
+    """Return the embedding dimension that a transform accepts."""
     return len(transform.landmarks[0] if isinstance(transform, KernelMap) else transform.center)
