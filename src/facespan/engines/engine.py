@@ -41,6 +41,8 @@ class Engine:
         The execution provider that the engine was loaded with.
     identification_threshold : float, optional
         Replaces a lower `threshold` in searches of a gallery, which often holds relatives.
+    condition_weight : float
+        Scales the increase of a threshold for two faces of low quality.
     """
 
     name: str
@@ -54,6 +56,7 @@ class Engine:
     models: Path | None = None
     provider: str | None = None
     identification_threshold: float | None = None
+    condition_weight: float = 1.0
 
     @property
     def runs_on_cpu(self) -> bool:

@@ -43,6 +43,7 @@ class EngineConfig:
     identification_threshold: float | None
     impostor_mean: float | None
     set_weight: float
+    condition_weight: float
 
 
 def read_engine_file(path: Path) -> EngineConfig:
@@ -93,6 +94,7 @@ def _parse_engine(document: dict[str, Any], path: Path) -> EngineConfig:
         threshold=threshold,
         identification_threshold=table.get("identification_threshold"),
         impostor_mean=impostor_mean if "impostor_mean" in table else None,
+        condition_weight=float(table.get("condition_weight", 1)),
         set_weight=float(table.get("set_weight", EMBEDDER_KINDS[embedder.kind].default_set_weight)),
     )
 

@@ -96,5 +96,6 @@ SCORE_SCHEMA = {
     "impostor_mean": KeyRule(
         "a cosine, a number between -1 and 1", _match_range(-1, 1), required=False
     ),
+    "condition_weight": KeyRule("a number from 0 to 1", _match_range(0, 1), required=False),
     "set_weight": KeyRule("a number from 0 to 1", _match_range(0, 1), required=False),
 }

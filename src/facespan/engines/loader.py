@@ -82,6 +82,7 @@ def load_engine(
         identification_threshold=config.identification_threshold,
         impostor_mean=impostor_mean,
         set_weight=config.set_weight,
+        condition_weight=config.condition_weight,
         models=models_directory,
         provider=provider,
     )

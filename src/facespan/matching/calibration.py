@@ -103,12 +103,14 @@ class Calibration:
     """Non-mated score statistics that do not depend on a gallery.
 
     `mean` is the mean cosine of non-mated images, and `threshold` the cosine at `REFERENCE_FMR`.
-    `tails` is present only if it was measured on held-out identities.
+    `tails` is present only if it was measured on held-out identities. `condition_weight` is the
+    fraction of a shared condition that the network turns into similarity; it is not serialized.
     """
 
     mean: float
     threshold: float
     tails: TailParameters | None = None
+    condition_weight: float = 1.0
 
     @property
     def scale(self) -> float:
@@ -158,7 +160,7 @@ class Calibration:
         # A threshold above the prior one already reflects a condition that the cohort shares.
         clean_threshold = np.minimum(threshold, self.compute_cosine_threshold(a, b, fmr))
         # Averaging shortens a mean and leaves the shared component as it is.
-        shared_cosine = shared / np.sqrt(a.squared_norms * b.squared_norms)
+        shared_cosine = self.condition_weight * shared / np.sqrt(a.squared_norms * b.squared_norms)
         raised: FloatArray = np.maximum(threshold, raise_threshold(clean_threshold, shared_cosine))
         return raised
 

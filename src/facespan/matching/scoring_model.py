@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import Protocol
 
 import numpy as np
 
@@ -13,7 +14,6 @@ from facespan.embedding.base import EmbeddingWarper
 from facespan.errors import DataError
 from facespan.matching.calibration import REFERENCE_FMR, Calibration
 from facespan.matching.mean_embeddings import MeanEmbeddings
-from facespan.matching.thresholds import EngineCalibration
 from facespan.matching.transforms import EmbeddingTransform, get_input_dimensions
 from facespan.methods.fusion import fuse_scores
 from facespan.methods.linalg import iterate_blocks, normalize_rows
@@ -25,6 +25,25 @@ from facespan.methods.subspace import (
 
 SUBSPACE_RANK = 3  # maximum dimension of a template's subspace
 SCORE_DECIMALS = 6  # further digits depend on the order of floating-point operations
+
+
+class EngineCalibration(Protocol):
+    """The attributes of `Engine` that matching reads."""
+
+    @property
+    def threshold(self) -> float: ...
+    @property
+    def identification_threshold(self) -> float | None: ...
+    @property
+    def impostor_mean(self) -> float: ...
+    @property
+    def set_weight(self) -> float: ...
+    @property
+    def condition_weight(self) -> float: ...
+    @property
+    def variants(self) -> EmbeddingWarper | None: ...
+    @property
+    def uses_density_offsets(self) -> bool: ...
 
 
 @dataclass(frozen=True, eq=False)
@@ -186,9 +205,12 @@ class ScoringModel:
 
 def create_default_scoring_model(engine: EngineCalibration) -> ScoringModel:
     """Create the scoring model of an engine before any adaptation."""
-    model = ScoringModel.create_default(engine.threshold, engine.impostor_mean, engine.set_weight)
-    model = replace(model, identification_threshold=engine.identification_threshold)
-    return model.with_engine_settings(engine)
+    return ScoringModel(
+        "none",
+        Calibration(engine.impostor_mean, engine.threshold, None, engine.condition_weight),
+        engine.set_weight,
+        identification_threshold=engine.identification_threshold,
+    ).with_engine_settings(engine)
 
 
 def _count_rows(templates: Sequence[FloatArray] | FloatArray) -> IntArray:
