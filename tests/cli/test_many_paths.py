@@ -2,6 +2,7 @@
 
 import shutil
 import sys
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -45,9 +46,12 @@ def test_calls_are_linear_in_the_paths(
         gallery.index_files(paths[0])  # the copies are then recognized by their digest
         gallery.index_files(paths)
     assert run_cli(*command, *paths).code == 0
-    first, second, third = (
-        count_calls(lambda count=count: run_cli(*command, *paths[:count]))
-        for count in (40, 80, 120)
-    )
-    # Comparing pairs of paths changes the second difference by a multiple of 40**2.
-    assert abs((third - second) - (second - first)) < 40**2
+
+    def measure_second_difference():
+        first, second, third = (
+            count_calls(partial(run_cli, *command, *paths[:count])) for count in (40, 80, 120)
+        )
+        return abs((third - second) - (second - first))
+
+    # Comparing pairs of paths adds a multiple of 40**2 to each attempt, unlike a one-time cost.
+    assert any(measure_second_difference() < 40**2 for _ in range(3))
