@@ -1,7 +1,8 @@
 """The output path of each input of a redaction."""
 
 import os
-from collections.abc import Iterable, Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from itertools import chain, count
 from pathlib import Path
@@ -59,12 +60,14 @@ def _convert_names(paths: dict[Source, Path]) -> dict[Source, Path]:
     """Give each path the suffix of its output format, and resolve the resulting collisions."""
     suffixes = {source: _choose_suffix(source, path) for source, path in paths.items()}
     used_keys: set[str] = set()
+    counters: dict[str, Iterator[int]] = defaultdict(lambda: count(2))
     converted = {}
     # A file that keeps its suffix takes precedence in a collision.
     for source in sorted(paths, key=lambda source: suffixes[source] != paths[source].suffix):
         path, suffix = paths[source], suffixes[source]
         stems: Sequence[str] = [path.stem] if suffix == path.suffix else [path.stem, path.name]
-        for stem in chain(stems, (f"{path.stem}-{number}" for number in count(2))):
+        numbers = counters[compute_path_key(str(path.with_suffix(suffix)))]
+        for stem in chain(stems, (f"{path.stem}-{number}" for number in numbers)):
             converted[source] = path.with_name(stem + suffix)
             key = compute_path_key(str(converted[source]))
             if key not in used_keys:
