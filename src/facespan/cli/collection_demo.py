@@ -20,19 +20,9 @@ _CELL_WIDTH, _PHOTO_HEIGHT, _MARGIN = 132, 152, 20
 def run_collection_demo(
     directory: Path, people: Mapping[str, Sequence[Path]]
 ) -> list[tuple[str, list[Tile]]]:
-    """Index group photos, label one face each of two people, and print the search results.
+    """Index group photos, label two people and search; return a contact sheet row for each.
 
-    Parameters
-    ----------
-    directory : Path
-        An empty directory for the photos and the gallery.
-    people : mapping of str to sequence of Path
-        At least three people, with ten ORL images each.
-
-    Returns
-    -------
-    list of (str, list of Tile)
-        One contact sheet row for each labeled person.
+    `directory` must be empty, and `people` has at least three people with ten ORL images each.
     """
     true_names = _write_group_photos(directory / "photos", people)
 

@@ -116,15 +116,7 @@ def report_slow_erasure() -> Iterator[None]:
 
 
 class ProgressReporter:
-    """A progress callback that draws a bar on a terminal, or else prints a line every 10 s.
-
-    Parameters
-    ----------
-    title : str
-        The label of the task.
-    enabled : bool
-        Whether to show any progress.
-    """
+    """A progress callback that draws a bar on a terminal, or else prints a line every 10 s."""
 
     def __init__(self, title: str, *, enabled: bool = True) -> None:
         self._title = escape_control_characters(title)

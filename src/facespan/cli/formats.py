@@ -8,17 +8,7 @@ from facespan.output.row_formats import Row, escape_control_characters, format_c
 
 
 def print_rows(rows: Sequence[Row], fields: Sequence[str], output_format: str) -> None:
-    """Print rows to standard output.
-
-    Parameters
-    ----------
-    rows : sequence of mapping
-        The rows, with keys in the order of `fields`.
-    fields : sequence of str
-        The column names.
-    output_format : {"table", "csv", "jsonl"}
-        The format.
-    """
+    """Print `rows`, whose keys are in the order of `fields`, to standard output."""
     print_output(format_rows(rows, fields, output_format, sys.stdout.isatty()), end="")
 
 

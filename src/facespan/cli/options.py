@@ -169,18 +169,7 @@ def open_gallery(
     *,
     create: bool = False,
 ) -> facespan.Gallery:
-    """Open a gallery, showing the progress of model downloads.
-
-    Parameters
-    ----------
-    location, engine, models, provider, create
-        As in `Gallery`.
-
-    Returns
-    -------
-    facespan.Gallery
-        The open gallery.
-    """
+    """Open a gallery, showing the progress of model downloads."""
     return facespan.Gallery(
         location,
         engine,

@@ -7,22 +7,7 @@ import click
 
 
 def check_repeated_options(group: click.Group, context: click.Context, args: list[str]) -> None:
-    """Reject different values for one option, before or after the command name.
-
-    Parameters
-    ----------
-    group : click.Group
-        The root command.
-    context : click.Context
-        Its context.
-    args : list of str
-        All command-line arguments.
-
-    Raises
-    ------
-    click.UsageError
-        If an option that takes one value has several.
-    """
+    """Reject different values for one option, before or after the command name."""
     values_by_option: dict[str, set[object]] = defaultdict(set)
     remaining_args = _collect_option_values(group, context, args, values_by_option)
     if remaining_args and (command := group.get_command(context, remaining_args[0])):

@@ -15,25 +15,10 @@ _FIRST_CSV_CELL = re.compile(r'(?:"[^"]*")+|[^,]*')
 
 
 def read_result_rows(path: Path, output_format: str) -> Iterator[tuple[str, bool, str]]:
-    """Read the complete rows of a results file, ignoring a truncated last row.
+    """Yield the `file` field, the error flag and the text of each complete row of a results file.
 
-    Parameters
-    ----------
-    path : Path
-        The results file.
-    output_format : {"csv", "jsonl"}
-        Its format.
-
-    Yields
-    ------
-    tuple of (str, bool, str)
-        The `file` field, whether the status is `error`, and the text of the row. CSV rows of an
-        earlier release are padded to the current columns.
-
-    Raises
-    ------
-    DataError
-        If `identify` did not write the file in `output_format`.
+    CSV rows of an earlier release are padded to the current columns. A file that `identify` did
+    not write in `output_format` raises `DataError`.
     """
     is_csv = output_format == "csv"
     text, start_line, padding = "", 1, ""

@@ -96,26 +96,7 @@ def write_timeline(
 
 
 def select_output_format(requested_format: str | None, output: Path | None) -> str:
-    """Select the format of the results.
-
-    Parameters
-    ----------
-    requested_format : str or None
-        The value of --format, which is the only way to use a suffix that implies no format.
-    output : Path or None
-        The value of --output.
-
-    Returns
-    -------
-    str
-        The format. Without --format, it is "table" for standard output and "jsonl" for a file
-        without a suffix.
-
-    Raises
-    ------
-    UsageError
-        If the suffix of `output` belongs to no supported format and there is no --format.
-    """
+    """Select the format from --format, or else from the suffix of --output."""
     if requested_format or not output:
         return requested_format or "table"
     if not output.suffix:

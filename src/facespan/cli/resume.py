@@ -22,24 +22,7 @@ from facespan.storage.resume_store import InputState, ResumeStore, open_resume_s
 def open_resume_state(output: Path, settings_digest: str) -> Iterator["ResumeState"]:
     """Lock the results file `output`, and open its state, the SQLite file `.NAME.resume`.
 
-    Parameters
-    ----------
-    output : Path
-        The results file, which need not exist.
-    settings_digest : str
-        A digest of everything except the input file that determines a row.
-
-    Yields
-    ------
-    ResumeState
-        The state. The lock is released when the context exits or the process dies.
-
-    Raises
-    ------
-    ConflictError
-        If another run holds the lock.
-    FacespanError
-        If the state cannot be read or written.
+    `settings_digest` covers everything except the input file that determines a row.
     """
     output = output.resolve()
     with open_resume_store(output) as store:
@@ -51,15 +34,6 @@ class ResumeState:
 
     A version consists of the settings digest and the file's size and timestamps. It is recorded
     before the file is read, so a file that changes during a run is processed again by the next.
-
-    Parameters
-    ----------
-    output : Path
-        The results file.
-    store : ResumeStore
-        The locked store.
-    settings_digest : str
-        See `open_resume_state`.
     """
 
     def __init__(self, output: Path, store: ResumeStore, settings_digest: str) -> None:
@@ -92,25 +66,8 @@ class ResumeState:
     ) -> list[Source]:
         """Remove the outdated rows from the results file, and return the sources to process.
 
-        Parameters
-        ----------
-        output_format : {"csv", "jsonl"}
-            The format of the results file.
-        sources : sequence of Source
-            The inputs of this run.
-        input_paths : sequence of str
-            The arguments that `sources` were expanded from. The rows of files that were deleted
-            from these directories are removed.
-
-        Returns
-        -------
-        list of Source
-            The `sources` that have no current rows, then the other files with outdated rows.
-
-        Raises
-        ------
-        DataError
-            If the results file was not written by `identify` in `output_format`.
+        Those are the `sources` without current rows, then the other files with outdated rows.
+        `input_paths` are the arguments that `sources` were expanded from.
         """
         if not self._output.exists():
             return list(sources)
