@@ -36,11 +36,11 @@ from facespan import Box
 from facespan.media.video.reader import get_video_duration, read_video
 
 _MAX_FAMILY_FACES = 4
-_VIDEO_PROGRAMS = (
-    FACESPAN,
-    FACESPAN_INT8,
-    *(Program(f"OpenCV, frame step {step}", "opencv", ("--step", step)) for step in "15"),
-)
+
+
+def _list_video_programs(frame_steps):
+    opencv = (Program(f"OpenCV, frame step {n}", "opencv", ("--step", str(n))) for n in frame_steps)
+    return FACESPAN, FACESPAN_INT8, *opencv
 
 
 def _create_detection_scorer(labels, min_height=0):
@@ -196,7 +196,7 @@ def _save_middle_frame(video_path, directory):
     return path
 
 
-def benchmark_videos(comparison, person_count=None):
+def benchmark_videos(comparison, person_count=None, frame_steps=(1, 5)):
     videos_by_person = dict(list(datasets.list_dataset("clips").items())[:person_count])
     stills = {
         name: [_save_middle_frame(paths[0], comparison.directory)]
@@ -208,12 +208,12 @@ def benchmark_videos(comparison, person_count=None):
         f"{count} webcam clips",
         "identify",
         comparison.copy_dataset("clips", videos_by_person),
-        _VIDEO_PROGRAMS,
+        _list_video_programs(frame_steps),
         create_accuracy_scorer(count),
     )
 
 
-def benchmark_hd_video(comparison, seconds=60):
+def benchmark_hd_video(comparison, seconds=60, frame_steps=(1, 5)):
     (comparison.directory / "hd").mkdir()
     actors = scenes.write_1080p(comparison.directory / "hd" / "clip.mp4", seconds)
     comparison.enroll_people("actors", {actor.name: [actor.portrait] for actor in actors})
@@ -225,7 +225,7 @@ def benchmark_hd_video(comparison, seconds=60):
         f"{seconds} s of 1080p",
         "identify",
         comparison.directory / "hd",
-        _VIDEO_PROGRAMS,
+        _list_video_programs(frame_steps),
         score_output,
     )
 

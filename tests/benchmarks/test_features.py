@@ -5,6 +5,8 @@ import pytest
 from benchmarks.speed import features
 from benchmarks.speed.feature_workloads import WORKLOADS
 
+pytestmark = pytest.mark.usefixtures("use_mobilefacenet")
+
 
 def test_workload_is_measured_through_every_interface(data_directory):
     costs = features.measure_workload("gallery", 20)

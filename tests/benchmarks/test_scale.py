@@ -1,5 +1,9 @@
+import pytest
+
 from benchmarks.speed.scale import LfwEmbeddings, ScaleBenchmark, get_cpu_seconds
 from facespan.storage import ann_index_store
+
+pytestmark = pytest.mark.usefixtures("use_mobilefacenet")
 
 
 def test_scale_benchmark_agrees_with_flat_index_on_small_gallery(

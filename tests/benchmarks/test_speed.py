@@ -8,20 +8,24 @@ from benchmarks.speed import cores
 from benchmarks.speed import peers as speed
 
 
+@pytest.fixture(autouse=True)
+def _share_generated_photos(tmp_path_factory, monkeypatch):
+    monkeypatch.setenv("FACESPAN_BENCHMARK_CACHE", str(tmp_path_factory.getbasetemp() / "camera"))
+
+
 @pytest.mark.parametrize(
     ("benchmark", "size", "accuracy_pattern"),
     [
         (speed.benchmark_camera_photos, (100,), r"[1-9]\d* of \d+ faces, \d false"),
         (speed.benchmark_small_photos, (4, 4), r"100.0% rank 1"),
-        (speed.benchmark_videos, (1,), r"100.0% rank 1"),
-        (speed.benchmark_hd_video, (1,), "5 of 5 people"),
+        (speed.benchmark_videos, (1, [15]), r"100.0% rank 1"),
+        (speed.benchmark_hd_video, (1, [15]), "5 of 5 people"),
     ],
     ids=lambda value: getattr(value, "__name__", ""),
 )
 def test_speed_benchmark_reports_expected_accuracy(
-    data_directory, tmp_path, monkeypatch, benchmark, size, accuracy_pattern
+    data_directory, tmp_path, benchmark, size, accuracy_pattern
 ):
-    monkeypatch.setenv("FACESPAN_BENCHMARK_CACHE", str(tmp_path / "cache"))
     rows = benchmark(speed.SpeedComparison(tmp_path), *size)
     accuracies = {row[1]: row[-1] for row in rows}
     for name in {speed.FACESPAN.name} | ({speed.FACESPAN_INT8.name} & accuracies.keys()):
@@ -29,10 +33,7 @@ def test_speed_benchmark_reports_expected_accuracy(
     assert any(name.startswith("OpenCV") for name in accuracies)
 
 
-def test_scaling_benchmark_restricts_each_program_to_the_core_count(
-    data_directory, tmp_path, monkeypatch
-):
-    monkeypatch.setenv("FACESPAN_BENCHMARK_CACHE", str(tmp_path / "cache"))
+def test_scaling_benchmark_restricts_each_program_to_the_core_count(data_directory, tmp_path):
     rows = list(cores.measure_scaling(speed.SpeedComparison(tmp_path), [1], 1000, 2))
     assert len(rows) == 6
     assert all(0 < busy_core_count < 1.05 for *_, busy_core_count, _ in rows)

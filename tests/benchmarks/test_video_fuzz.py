@@ -1,4 +1,8 @@
+import pytest
+
 from benchmarks.robustness.video_fuzz import fuzz_videos
+
+pytestmark = pytest.mark.usefixtures("use_mobilefacenet")
 
 
 def test_mutated_videos_get_a_row_and_do_not_affect_intact_files(data_directory):
