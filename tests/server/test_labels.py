@@ -49,11 +49,12 @@ def test_request_from_a_stale_view_is_a_conflict(api, unenrolled_images):
     api.post("/v1/labels", json=request).raise_for_status()  # a repetition changes nothing
     api.gallery.label_face([each.id for each in cluster.faces], "V")
     undo = {"labels": change["previous"], "expected": change["current"]}
-    cluster_request = {"ignore": True, "revision": cluster.revision}
+    url, seen = f"/v1/clusters/{cluster.id}", {"revision": cluster.revision}
     for response in (
         api.post("/v1/labels", json=request),
         api.put("/v1/labels", json=undo),
-        api.post(f"/v1/clusters/{cluster.id}/labels", json=cluster_request),
+        api.post(f"{url}/labels", json={"ignore": True, **seen}),
+        api.post(f"{url}/enroll", json={"name": "W", **seen}),
     ):
         assert (response.status_code, response.json()["reason_code"]) == (409, "conflict")
         assert response.json()["error"].endswith("is now named V")

@@ -49,6 +49,9 @@ TopK = Annotated[
 Force = Annotated[
     bool, Query(description="Also enroll small, blurred, duplicate and inconsistent faces.")
 ]
+Revision = Annotated[
+    int | None, Field(strict=True, description="Label only the faces that were listed with it.")
+]
 Files = Annotated[list[UploadFile], Field(min_length=1, description="Images or videos.")]
 
 
@@ -100,3 +103,4 @@ class ClusterNaming(Naming):
     """The name under which to enroll a cluster."""
 
     without: Annotated[list[StrictInt], Field(description="The ids of faces to exclude.")] = []
+    revision: Revision = None

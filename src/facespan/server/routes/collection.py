@@ -61,7 +61,7 @@ def update_clusters(
     "/v1/clusters/{cluster}/enroll",
     operation_id="enroll_cluster",
     response_model=schemas.Enrolment,
-    responses=declare_errors(404),
+    responses=declare_errors(404, 409),
 )
 def enroll_cluster(
     service: ServiceDependency,
@@ -70,9 +70,15 @@ def enroll_cluster(
     force: Force = False,
 ) -> JSONResponse:
     """Label and enroll the faces of a cluster, unless they are refused as another person."""
-    gallery = service.gallery
-    result = gallery.enroll_cluster(body.name, cluster_id, without=body.without, force=force)
-    return JSONResponse(result)
+    change = service.gallery.label_cluster(
+        cluster_id,
+        body.name,
+        without=body.without,
+        revision=body.revision,
+        force=force,
+        check_identity=True,
+    )
+    return JSONResponse(change.enrollments[0])
 
 
 @router.post(

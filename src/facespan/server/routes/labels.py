@@ -29,6 +29,7 @@ from facespan.server.parameters import (
     PersonIds,
     PersonName,
     RequestBody,
+    Revision,
     StrangerRate,
     Unknown,
 )
@@ -54,9 +55,7 @@ class ClusterLabeling(_Action):
     """Exactly one of `name`, `reject`, `ignore` and `clear`, for the faces of a cluster."""
 
     without: Annotated[_FaceIds, Field(default_factory=list, description="The faces to exclude.")]
-    revision: Annotated[
-        int | None, Field(strict=True, description="Label only the faces listed with it.")
-    ] = None
+    revision: Revision = None
 
 
 class NewLabels(RequestBody):
