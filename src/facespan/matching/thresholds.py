@@ -65,8 +65,8 @@ class IdentityThresholds:
 
     @property
     def association(self) -> float:
-        """Minimum to link a detection to a track. A shared scene raises non-mated scores."""
-        return self._interpolate_to_one(0.4)
+        """Minimum to link a detection to a track. It exceeds non-mated scores within one scene."""
+        return self._interpolate_to_one(0.25)
 
     @property
     def resumption(self) -> float:
@@ -86,7 +86,7 @@ class IdentityThresholds:
     @property
     def replacement(self) -> float:
         """Below this, a face at the position of a lost track is another person."""
-        return self.verification
+        return self._interpolate_to_one(0.1)
 
     @property
     def conflict(self) -> float:

@@ -134,7 +134,7 @@ class PersonSelection:
             or (name in self.names) != self.is_exempt
             or (
                 face.embedding is not None
-                and (template.embeddings @ face.embedding).max() >= self.thresholds.association
+                and (template.embeddings @ face.embedding).max() >= self.thresholds.repetition
             )
         ):
             face.name, face.is_labeled = name, True
@@ -178,7 +178,7 @@ class PersonSelection:
         conflicts = self._find_conflicts(track, frames, similarities)
         match_set = set(matches)
         for face in track:
-            threshold = thresholds.association if face.is_reliable else thresholds.replacement
+            threshold = thresholds.repetition if face.is_reliable else thresholds.replacement
             if face not in conflicts and (face in match_set or similarities[face] >= threshold):
                 face.state = "verified"
         verified_indices = [index for index, face in enumerate(track) if face.state == "verified"]
@@ -193,7 +193,7 @@ class PersonSelection:
         self, track: Track, frames: Sequence[ScannedFrame], similarities: dict[ScannedFace, float]
     ) -> set[ScannedFace]:
         """Return the faces of an exempt person's track that may show another person."""
-        threshold = self.thresholds.verification
+        thresholds = self.thresholds
         others = [
             face
             for face in track
@@ -201,13 +201,14 @@ class PersonSelection:
             and (
                 face.name
                 or face.is_labeled
-                or (face.is_reliable and similarities[face] < threshold)
+                or (face.is_reliable and similarities[face] < thresholds.replacement)
             )
         ]
         # In a dissolve or an occlusion, a frame that still matches can also show the other person.
         references = sorted(others, key=similarities.__getitem__)[:_REFERENCE_COUNT]
         other_similarities = _compute_max_similarities(track, references)
-        conflicts = {*others, *(face for face in track if other_similarities[face] >= threshold)}
+        conflicts = {face for face in track if other_similarities[face] >= thresholds.verification}
+        conflicts.update(others)
         other_frames = [frames[face.frame_index] for face in others]
         other_seconds = sum(frame.end_time - frame.time for frame in other_frames)
         if other_seconds < _MIN_IDENTITY_SWITCH_SECONDS:
