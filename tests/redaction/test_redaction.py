@@ -18,7 +18,7 @@ from facespan.redaction import Redactor
 from facespan.redaction.association import associate_faces
 from facespan.redaction.masks import plan_masks
 from facespan.redaction.named_people import create_redactor
-from facespan.redaction.scanning import ScannedFace, ScannedFrame, split_shots
+from facespan.redaction.scanning import ScannedFace, ScannedFrame
 from facespan.redaction.selection import PersonSelection
 from facespan.templates import FaceObservation, FaceQuality
 
@@ -287,8 +287,3 @@ def test_masks_are_held_in_both_directions_and_interpolated():
     masks = plan_masks(associate_faces(frames, thresholds), frames, range(70))
     masked_indices = [index for index, each in enumerate(masks) if each.certain or each.uncertain]
     assert masked_indices == list(range(10, 56))
-
-
-def test_cut_splits_shots_and_flash_does_not():
-    assert split_shots([0, 2, 2, 60, 2, 2]) == [range(3), range(3, 6)]
-    assert split_shots([0, 2, 60, 60, 2, 2]) == [range(6)]

@@ -4,11 +4,10 @@ import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field, replace
-from itertools import groupby
+from itertools import groupby, pairwise
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, get_args
 
-import cv2
 from PIL import Image, TiffImagePlugin
 
 from facespan.analysis.analyzer import FaceAnalyzer
@@ -31,7 +30,7 @@ from facespan.redaction.association import associate_faces
 from facespan.redaction.masks import FrameMasks, plan_masks
 from facespan.redaction.records import RedactionResult, ReviewItem
 from facespan.redaction.review import find_review_items, merge_review_items
-from facespan.redaction.scanning import ScannedFrame, scan_image, split_shots
+from facespan.redaction.scanning import ScannedFrame, scan_image
 from facespan.redaction.selection import Label, PersonSelection
 from facespan.redaction.styles import Style, draw_masks
 from facespan.redaction.targets import IMAGE_FORMATS_BY_SUFFIX, plan_targets
@@ -45,6 +44,7 @@ _ENCODER_OPTIONS: dict[str, dict[str, Any]] = {
     "PNG": {"compress_level": 3},
     "TIFF": {"compression": "tiff_adobe_deflate"},
 }
+_CUT_MARGIN = 10.0  # in gray levels; high, because a false cut would end the masks held across it
 _SCAN_FRACTION = 0.8  # of the work for a video
 
 
@@ -123,24 +123,27 @@ class Redactor:
         self, source: Source, progress: Callable[[float], None] = lambda _: None
     ) -> RedactionPlan:
         """Compute the masks of every frame of a video. `progress` receives the scanned fraction."""
+        from facespan.media.video.cuts import find_cuts, measure_differences
         from facespan.media.video.reader import get_video_duration, read_video
 
-        def scan_frame(item: tuple[int, "Frame"]) -> tuple[ScannedFrame, RGBImage]:
-            index, frame = item
+        def scan_frame(item: tuple[int, tuple["Frame", float]]) -> tuple[ScannedFrame, float]:
+            index, (frame, difference) = item
             faces = scan_image(self.analyzer, frame.pixels, index, embed=self.selection is not None)
             size = frame.pixels.shape[1::-1]
-            return ScannedFrame(faces, size, frame.time, frame.end_time), frame.thumbnail
+            return ScannedFrame(faces, size, frame.time, frame.end_time), difference
 
         assert isinstance(source.content, Path | bytes)
         duration = get_video_duration(source.content)
-        frames, differences, previous = [], [], None
+        frames, differences = [], []
         with closing(read_video(source.content, decode_all_frames=True)) as decoded_frames:
-            for frame, thumbnail in parallel_map(scan_frame, enumerate(decoded_frames)):
+            items = enumerate(measure_differences(decoded_frames))
+            for frame, difference in parallel_map(scan_frame, items):
                 frames.append(frame)
-                reference, previous = thumbnail if previous is None else previous, thumbnail
-                differences.append(cv2.norm(reference, thumbnail, cv2.NORM_L1) / thumbnail.size)
+                differences.append(difference)
                 progress(min(frame.time / duration, 1) if duration else 0)
-        return self._plan_frames(frames, split_shots(differences), self._find_labels(source))
+        bounds = 0, *find_cuts(differences, _CUT_MARGIN), len(frames)
+        shots = [range(*pair) for pair in pairwise(bounds)]
+        return self._plan_frames(frames, shots, self._find_labels(source))
 
     def _find_labels(self, source: Source) -> list[Label]:
         return self.selection.find_labels(source) if self.selection else []

@@ -1,6 +1,5 @@
-"""Exhaustive detection in images and video frames, and detection of hard cuts."""
+"""Exhaustive detection in images and video frames."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
@@ -19,7 +18,6 @@ CONFIDENT_SCORE = 0.6
 _MIN_EMBEDDING_SCORE, _MIN_EMBEDDING_SIZE = 0.5, 12
 _MIN_REFINED_IOU = 0.4  # a refined box with less overlap may be a neighbor's face
 _MIN_RELIABLE_QUALITY, _MIN_FRONTAL_EYE_RATIO = 0.5, 0.65
-_CUT_CONTEXT_FRAMES, _MIN_CUT_RATIO, _MIN_CUT_DIFFERENCE = 5, 2.0, 10.0
 
 
 @dataclass(eq=False, slots=True)
@@ -108,22 +106,6 @@ def _scan_pixels(
             _is_frontal(detection) and observation.quality.utility >= _MIN_RELIABLE_QUALITY
         )
     return faces
-
-
-def split_shots(differences: Sequence[float]) -> list[range]:
-    """Split a video at its hard cuts.
-
-    A false cut would end the masks that are held across it, so a change must be isolated. A flash
-    changes two nearby frames and is not a cut.
-    """
-
-    def is_cut(index: int) -> bool:
-        before = differences[max(index - _CUT_CONTEXT_FRAMES, 0) : index]
-        after = differences[index + 1 : index + 1 + _CUT_CONTEXT_FRAMES]
-        return differences[index] > _MIN_CUT_RATIO * max(*before, *after, 0) + _MIN_CUT_DIFFERENCE
-
-    starts = [0, *filter(is_cut, range(1, len(differences)))]
-    return list(map(range, starts, [*starts[1:], len(differences)]))
 
 
 def _is_frontal(face: FaceDetection) -> bool:

@@ -383,17 +383,14 @@ class TrackAssociator:
 
     def _is_replacement(self, new_track: Track, lost_track: Track, now: float) -> bool:
         """Return whether `new_track` counts as another person who replaced `lost_track`."""
-        # One face that vanishes as another appears indicates a cut, which also moves the position.
-        is_cut = (
-            not self._is_live
-            and abs(new_track.start - lost_track.end) <= self._config.max_missed_seconds
-            and self._passes_motion_gate(lost_track, new_track.first_box, new_track.start)
-        )
         if not (
             new_track.start > lost_track.last_detection.time
             and new_track.is_confirmed(inf)
             and not new_track.predecessor
-            and (is_cut or self._boxes_coincide(new_track.first_box, lost_track.last_detection.box))
+            and (
+                new_track.follows_cut
+                or self._boxes_coincide(new_track.first_box, lost_track.last_detection.box)
+            )
         ):
             return False
         if new_track.last_detection.time < now:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from math import log
@@ -43,20 +43,11 @@ class TimedFrame(Protocol):
         """The upright 8-bit RGB pixels."""
 
 
-class Window:
-    """A detection frame, and the frames since the previous one."""
+class Window(NamedTuple):
+    """A detection frame, and the frames since the previous one, for local search."""
 
-    def __init__(
-        self, detection_frame: TimedFrame, earlier_frames: Iterable[TimedFrame] = ()
-    ) -> None:
-        self.detection_frame = detection_frame
-        self._pending_frames = iter(earlier_frames)
-        self._frames: list[TimedFrame] = []
-
-    def load_earlier_frames(self) -> Sequence[TimedFrame]:
-        """Return the frames for local search, decoding deferred ones on the first call."""
-        self._frames += self._pending_frames
-        return self._frames
+    detection_frame: TimedFrame
+    earlier_frames: Sequence[TimedFrame] = ()
 
 
 class _Reference(NamedTuple):

@@ -5,19 +5,16 @@ from __future__ import annotations
 from collections import deque
 from collections.abc import Generator, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from itertools import pairwise
 from math import inf, sqrt
-from typing import TYPE_CHECKING
 
 import cv2
 
 from facespan.concurrency import count_available_cores, prefetch_in_order
 from facespan.errors import MediaError
+from facespan.media.video.cuts import mark_cuts
+from facespan.media.video.frames import Frame
 from facespan.tracking.config import TrackerConfig
 from facespan.tracking.frame_analyzer import FrameAnalyzer, FrameDetection, TimedFrame, Window
-
-if TYPE_CHECKING:
-    from facespan.media.video.frames import Frame
 
 _Detections = Future[list[FrameDetection]]
 _LAYOUT_SIZE = 8, 8
@@ -30,7 +27,7 @@ def split_into_windows(
     buffer = _FrameBuffer(config)
     detection_frame: Frame | None = None
     try:
-        for frame in frames:
+        for frame in mark_cuts(frames):
             buffer.append_frame(frame)
             if not detection_frame or _is_detection_due(detection_frame, frame, config, live):
                 yield buffer.create_window()
@@ -61,22 +58,21 @@ class _FrameBuffer:
             self.frames.append(frame)
             self._interval_start = frame.time
 
-    def _generate_frames(self) -> Iterator[Frame]:
-        for previous, frame in pairwise(self.frames):
-            frame.follows_cut = _has_scene_changed(previous, frame, self._config)
-            yield previous
-
     def create_window(self) -> Window:
-        return Window(self.frames[-1], self._generate_frames())
+        return Window(self.frames[-1], self.frames[:-1])
 
 
 def _is_detection_due(last: Frame, frame: Frame, config: TrackerConfig, live: bool) -> bool:
     """Return whether `frame` must be a detection frame, given the `last` one."""
     # Measure to the end of the frame, where the next frame would exceed the interval.
     interval = frame.end_time - last.time
-    return interval > config.static_interval_seconds or (
-        interval > config.motion_interval_seconds
-        and (live or _has_scene_changed(last, frame, config))
+    return (
+        frame.follows_cut
+        or interval > config.static_interval_seconds
+        or (
+            interval > config.motion_interval_seconds
+            and (live or _has_scene_changed(last, frame, config))
+        )
     )
 
 

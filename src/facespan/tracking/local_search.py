@@ -29,21 +29,17 @@ class LocalSearch:
         self, track: Track, window: Window, *, may_skip: bool
     ) -> list[FrameDetection]:
         """Trace a face to its last frame, after extending `track` directly to a cut if possible."""
-        frames = [*window.load_earlier_frames(), window.detection_frame]
-        cut_index = next((index for index, frame in enumerate(frames) if frame.follows_cut), 0)
-        # Most faces stay until the cut, and one search there replaces those on the way.
+        frames = [*window.earlier_frames, window.detection_frame]
+        # Most faces stay until a cut, and one search there replaces those on the way.
         if (
-            cut_index > 1
+            window.detection_frame.follows_cut
+            and len(frames) > 2
             and may_skip
-            and (
-                last := self._frame_analyzer.follow_face(
-                    track.last_detection, frames[cut_index - 1]
-                )
-            )
+            and (last := self._frame_analyzer.follow_face(track.last_detection, frames[-2]))
         ):
             self.sample_trajectory(track, last, window)
             track.add_detections([last])
-            frames = frames[cut_index:]
+            frames = frames[-1:]
         return self.trace_face(track.last_detection, frames)
 
     def trace_backward(
@@ -52,7 +48,7 @@ class LocalSearch:
         """Trace a face back to its first frame, stopping where another track overlaps it."""
         lost = [track for track in tracks if track.last_detection.time < detection.time]
         tracklet = [detection]
-        for earlier_detection in self.trace_face(detection, reversed(window.load_earlier_frames())):
+        for earlier_detection in self.trace_face(detection, reversed(window.earlier_frames)):
             if any(
                 earlier_detection.time < track.end
                 and boxes_coincide(
@@ -70,7 +66,7 @@ class LocalSearch:
             return
         before = track.last_detection
         entries, search_time = [(before.time, before.box)], before.time
-        for frame in window.load_earlier_frames():
+        for frame in window.earlier_frames:
             if search_time + self._config.trajectory_step_seconds <= frame.time < after.time:
                 (time, box), search_time = entries[-1], frame.time
                 expected = interpolate_box(

@@ -30,6 +30,7 @@ class Track:
             tracklet[-1],
         )
         self.end = self.start
+        self.follows_cut = tracklet[0].frame.follows_cut
         self.number: int | None = None
         self.has_provisional_result = False
         self.replaced_by: Track | None = None
@@ -162,6 +163,7 @@ class Track:
             first.box,
             reassigned,
         )
+        new_track.follows_cut = False
         new_track._snapshots |= self._snapshots
         new_track.companions.update(self.companions)
         self.end = new_track.start

@@ -115,7 +115,7 @@ class Frame:
 
     The last `skipped_seconds` of that interval belong to frames that were not decoded. Interlaced
     video has `preceding_frame` and `following_frame`, in which the deinterlacer detects motion.
-    `received_at` is the Unix time at which the frame of a live source was decoded.
+    `received_at` is the Unix time at which the frame of a live source was decoded. `follows_cut` is set by `mark_cuts`.
     """
 
     time: float
@@ -161,7 +161,7 @@ class Frame:
 
     @cached_property
     def thumbnail(self) -> RGBImage:
-        """A 32x32 gray subsample of the stored frame, for scene change detection."""
+        """A 32x32 gray subsample of the stored frame, for cut detection."""
         with translate_decoder_errors():
             thumbnail = reformatters.reformat_thumbnail(
                 self.decoded_frame, *_THUMBNAIL_SIZE, "gray", interpolation="POINT", threads=1

@@ -6,7 +6,7 @@ from itertools import groupby
 from pathlib import Path
 
 from facespan.errors import DataError, MediaError, UsageError, create_missing_extra_error
-from facespan.media.video.shot_cuts import extend_to_cuts
+from facespan.media.video.cuts import extend_to_cuts
 from facespan.media.video.timing import VideoTiming, read_video_timing
 from facespan.output.appearances import list_appearances
 from facespan.output.timeline.layout import arrange_clips

@@ -1,0 +1,97 @@
+"""Detection of hard cuts, for tracking, redaction and timelines."""
+
+from bisect import bisect_left, bisect_right
+from collections import deque
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+from math import inf
+from pathlib import Path
+
+import av
+import cv2
+
+from facespan.media.video.container import open_video, select_video_stream
+from facespan.media.video.frames import Frame
+
+_NEIGHBOR_COUNT, _MIN_NEIGHBOR_RATIO = 5, 2.0
+_SEARCH_SECONDS = 0.25  # exceeds the distance between the frames that tracking examines
+_DECODED_SECONDS = 0.5  # on each side of a time: the search interval and its neighbors
+_MIN_SEEK_SECONDS = 2.0  # decoding through a shorter gap is faster than seeking to a key frame
+_ROUNDING_SECONDS = 0.002
+
+
+def measure_differences(frames: Iterable[Frame]) -> Iterator[tuple[Frame, float]]:
+    """Yield each frame with its mean absolute difference from the previous one, in gray levels."""
+    previous = None
+    for frame in frames:
+        thumbnail = frame.thumbnail
+        total = 0.0 if previous is None else cv2.norm(previous, thumbnail, cv2.NORM_L1)
+        yield frame, total / thumbnail.size
+        previous = thumbnail
+
+
+def find_cuts(differences: Sequence[float], margin: float = 1.0) -> list[int]:
+    """Return the index of each frame that follows a cut.
+
+    Its difference is more than `margin` above twice that of every neighbor. Motion, a dissolve and
+    a flash change several nearby frames, and so are not cuts.
+    """
+    return [index for index in range(1, len(differences)) if _is_cut(differences, index, margin)]
+
+
+def mark_cuts(frames: Iterable[Frame]) -> Iterator[Frame]:
+    """Set `follows_cut` without delay, and so from the earlier neighbors alone."""
+    recent = deque([inf], maxlen=_NEIGHBOR_COUNT + 1)
+    for frame, difference in measure_differences(frames):
+        recent.append(difference)
+        frame.follows_cut = _is_cut([*recent], len(recent) - 1)
+        yield frame
+
+
+def extend_to_cuts(path: Path, spans: Sequence[tuple[float, float]]) -> list[tuple[float, float]]:
+    """Move the ends of spans, in seconds, outward to a cut within a quarter of a second.
+
+    Tracking skips frames, so a track can start a few frames after its shot and end a few before it.
+    """
+    with open_video(path) as container:
+        # The first frame after a gap can pass for a cut, but is outside every search interval.
+        frames = _decode_near(container, sorted({time for span in spans for time in span}))
+        differences = {frame.time: difference for frame, difference in measure_differences(frames)}
+    frame_times = list(differences)
+    cut_times = sorted(frame_times[index] for index in find_cuts([*differences.values()]))
+
+    def find_nearest_cut(time: float, offset: float) -> float:
+        first = bisect_left(cut_times, min(time, time + offset) - _ROUNDING_SECONDS)
+        stop = bisect_right(cut_times, max(time, time + offset) + _ROUNDING_SECONDS)
+        return min(cut_times[first:stop], key=lambda cut: abs(cut - time), default=time)
+
+    return [
+        (find_nearest_cut(start, -_SEARCH_SECONDS), find_nearest_cut(end, _SEARCH_SECONDS))
+        for start, end in spans
+    ]
+
+
+def _is_cut(differences: Sequence[float], index: int, margin: float = 1.0) -> bool:
+    before = differences[max(index - _NEIGHBOR_COUNT, 0) : index]
+    after = differences[index + 1 : index + 1 + _NEIGHBOR_COUNT]
+    return differences[index] > _MIN_NEIGHBOR_RATIO * max(*before, *after, 0) + margin
+
+
+def _decode_near(container: av.container.InputContainer, times: Iterable[float]) -> Iterator[Frame]:
+    """Yield the frames around each of the sorted `times`, seeking across long gaps."""
+    stream = select_video_stream(container)
+    origin = (container.start_time or 0) / av.time_base
+    can_seek = container.format.name not in ("mpegts", "mpeg")  # these seek past key frames
+    frames, position = container.decode(stream), 0.0
+    for time in times:
+        start = time - _DECODED_SECONDS
+        with suppress(av.FFmpegError):  # the analysis has reported the damage
+            if can_seek and start > position + _MIN_SEEK_SECONDS:
+                container.seek(round((origin + start) * av.time_base))
+                frames = container.decode(stream)
+            while position < time + _DECODED_SECONDS:
+                decoded = next(frames, None)
+                if decoded is None or decoded.time is None:  # a raw stream has no timestamps
+                    return
+                if (position := decoded.time - origin) >= start:
+                    yield Frame(position, position, decoded)
