@@ -66,7 +66,7 @@ class IdentityThresholds:
     @property
     def association(self) -> float:
         """Minimum to link a detection to a track. It exceeds non-mated scores within one scene."""
-        return self._interpolate_to_one(0.25)
+        return self._interpolate_to_one(0.3)
 
     @property
     def resumption(self) -> float:
