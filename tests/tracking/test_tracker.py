@@ -171,8 +171,7 @@ def test_track_does_not_resume_across_ended_track_at_its_position(
         create_static_appearance(subject, *span)
         for subject, span in zip((first, second, first), pairwise(times), strict=True)
     ]
-    config = TrackerConfig(motion_threshold=np.inf)  # detection frames at 0, 0.5 and 1 s
-    tracks = track_faces(FaceAnalyzer(engine), render_frames(*appearances), config)
+    tracks = track_faces(FaceAnalyzer(engine), render_frames(*appearances))
     assert sorted(get_time_spans(tracks)) == list(pairwise(times))
 
 

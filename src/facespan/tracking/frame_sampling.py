@@ -7,8 +7,6 @@ from collections.abc import Generator, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from math import inf, sqrt
 
-import cv2
-
 from facespan.concurrency import count_available_cores, prefetch_in_order
 from facespan.errors import MediaError
 from facespan.media.video.cuts import mark_cuts
@@ -17,7 +15,6 @@ from facespan.tracking.config import TrackerConfig
 from facespan.tracking.frame_analyzer import FrameAnalyzer, FrameDetection, TimedFrame, Window
 
 _Detections = Future[list[FrameDetection]]
-_LAYOUT_SIZE = 8, 8
 
 
 def split_into_windows(
@@ -63,17 +60,9 @@ class _FrameBuffer:
 
 
 def _is_detection_due(last: Frame, frame: Frame, config: TrackerConfig, live: bool) -> bool:
-    """Return whether `frame` must be a detection frame, given the `last` one."""
+    interval = config.motion_interval_seconds if live else config.static_interval_seconds
     # Measure to the end of the frame, where the next frame would exceed the interval.
-    interval = frame.end_time - last.time
-    return (
-        frame.follows_cut
-        or interval > config.static_interval_seconds
-        or (
-            interval > config.motion_interval_seconds
-            and (live or _has_scene_changed(last, frame, config))
-        )
-    )
+    return frame.follows_cut or frame.end_time - last.time > interval
 
 
 def prefetch_detections(
@@ -102,12 +91,3 @@ def prefetch_detections(
     with ThreadPoolExecutor(worker_count, "facespan-detection") as pool:
         # One queued task keeps all workers busy while the tracker processes a window.
         yield from prefetch_in_order(submit_windows(pool), collect_window, lambda: worker_count + 1)
-
-
-def _has_scene_changed(before: Frame, after: Frame, config: TrackerConfig) -> bool:
-    """Compare coarse layouts, which a cut or fast motion changes and a slow pan does not."""
-    layout_a, layout_b = (
-        cv2.resize(frame.thumbnail, _LAYOUT_SIZE, interpolation=cv2.INTER_AREA)
-        for frame in (before, after)
-    )
-    return cv2.norm(layout_a, layout_b, cv2.NORM_L1) > config.motion_threshold * layout_a.size
