@@ -75,7 +75,6 @@ class TrackAssociator:
             if min_time <= track.last_detection.time < self._detection_time
             and not track.replaced_by
         ]
-        last_detections = {track: track.last_detection for track in self._tracks}
         assignments = self._associate_detections(detections)
         for track, detection in assignments.items():
             if track in visible:
@@ -124,10 +123,6 @@ class TrackAssociator:
         if self._is_live:
             self._resolve_tentative_tracks()
             self._close_superseded_tracks()
-        else:
-            for track in self.visible_tracks:
-                if track in last_detections:
-                    self._discard_fragments(track, last_detections[track])
 
     def number_visible_tracks(self) -> None:
         """Number the visible tracks that are not tentative, to report them in this frame."""
@@ -241,26 +236,6 @@ class TrackAssociator:
             (
                 self._closed if now - track.end > self._config.max_lost_seconds else self._tracks
             ).append(track)
-
-    def _discard_fragments(self, track: Track, gap_start: FrameDetection) -> None:
-        """Discard the brief tracks that the face of `track` had between `gap_start` and now."""
-        boxes = gap_start.box, track.last_detection.box
-        for other in [*self._tracks]:
-            if (
-                gap_start.time < other.start
-                and other.last_detection.time < self._detection_time
-                and any(self._boxes_coincide(other.first_box, box) for box in boxes)
-                and self._is_fragment(other, track)
-            ):
-                self._tracks.remove(other)
-
-    def _is_fragment(self, ended_track: Track, track: Track) -> bool:
-        """Return whether `ended_track` is short and similar enough to be the face of `track`."""
-        return (
-            ended_track.end - ended_track.start < self._config.max_fragment_seconds
-            and max(map(track.compute_similarity, ended_track.observations))
-            >= self._frame_analyzer.thresholds.replacement
-        )
 
     def _update_drift(self, track: Track, now: float) -> bool:
         """Return whether `track` has drifted for long enough to be another person."""
@@ -395,7 +370,7 @@ class TrackAssociator:
             return False
         if new_track.last_detection.time < now:
             # It ended without a merge. Resuming across it would give its face a second name.
-            return not self._is_fragment(new_track, lost_track)
+            return True
         observation = self._frame_analyzer.get_observation(new_track.last_detection)
         similarity = lost_track.compute_similarity(observation)
         return similarity < self._frame_analyzer.thresholds.replacement
