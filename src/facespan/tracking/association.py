@@ -203,8 +203,7 @@ class TrackAssociator:
                     similarity = track.compute_similarity(observation)
                     if similarity >= self._get_association_threshold(track, observation):
                         distance = compute_center_distance(track.last_detection.box, detection.box)
-                        lost = track.last_detection.time != self._detection_time
-                        cost = self._config.distance_weight * (distance + lost) - similarity
+                        cost = self._config.distance_weight * distance - similarity
                         pairs.append((cost, track, detection))
         pairs.sort(key=lambda pair: pair[0])
         return assign_greedily((track, detection) for _, track, detection in pairs)
