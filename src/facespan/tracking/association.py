@@ -84,7 +84,7 @@ class TrackAssociator:
         assigned = list(assignments.values())
         for track in visible + recently_missed:
             if track not in assignments and (
-                tracklet := self._trace_forward(track, window, detections)
+                tracklet := self._local_search.trace_forward(track, window)
             ):
                 if tracklet[-1].frame is detection_frame:
                     if self._list_coinciding(assigned, tracklet[-1].box):
@@ -373,15 +373,6 @@ class TrackAssociator:
         observation = self._frame_analyzer.get_observation(new_track.last_detection)
         similarity = lost_track.compute_similarity(observation)
         return similarity < self._frame_analyzer.thresholds.replacement
-
-    def _trace_forward(
-        self, track: Track, window: Window, detections: Sequence[FrameDetection]
-    ) -> list[FrameDetection]:
-        # Skipped observations matter only if a face at this position may be the same person.
-        last = track.last_detection
-        is_visible = last.time == self._detection_time
-        may_skip = is_visible and not self._list_coinciding(detections, last.box)
-        return self._local_search.trace_forward(track, window, may_skip=may_skip)
 
     def _passes_motion_gate(self, track: Track, box: Box, time: float) -> bool:
         max_distance = 1 + self._config.max_speed * (time - track.last_detection.time)

@@ -25,16 +25,13 @@ class LocalSearch:
                 break
         return tracklet[1:]
 
-    def trace_forward(
-        self, track: Track, window: Window, *, may_skip: bool
-    ) -> list[FrameDetection]:
+    def trace_forward(self, track: Track, window: Window) -> list[FrameDetection]:
         """Trace a face to its last frame, after extending `track` directly to a cut if possible."""
         frames = [*window.earlier_frames, window.detection_frame]
         # Most faces stay until a cut, and one search there replaces those on the way.
         if (
             window.detection_frame.follows_cut
             and len(frames) > 2
-            and may_skip
             and (last := self._frame_analyzer.follow_face(track.last_detection, frames[-2]))
         ):
             self.sample_trajectory(track, last, window)
