@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from math import log
 from typing import NamedTuple, Protocol
 
 import cv2
@@ -25,8 +24,6 @@ from facespan.tracking.trajectory import compute_center_distance
 
 _PATCH_SIZE = 32
 _MAX_SHIFT = 3  # pixels of misalignment tolerated between two patches
-_MAX_REUSE_DISTANCE = 2.0  # in face sizes
-_MAX_REUSE_LOG_SCALE = 0.15
 
 
 class TimedFrame(Protocol):
@@ -192,12 +189,9 @@ class FrameAnalyzer:
 
     def _is_unchanged(self, reference: _Reference, detection: FrameDetection) -> bool:
         embedded = reference.observation
-        return (
-            detection.time - (embedded.time or 0) <= self.config.max_reuse_seconds
-            and compute_center_distance(embedded.box, detection.box) <= _MAX_REUSE_DISTANCE
-            and abs(log(embedded.box.height / detection.box.height)) <= _MAX_REUSE_LOG_SCALE
-            and self._patches_match(reference.patch, detection.patch)
-        )
+        return detection.time - (
+            embedded.time or 0
+        ) <= self.config.max_reuse_seconds and self._patches_match(reference.patch, detection.patch)
 
     def _patches_match(self, patch_a: cv2.typing.MatLike, patch_b: cv2.typing.MatLike) -> bool:
         center = patch_a[_MAX_SHIFT:-_MAX_SHIFT, _MAX_SHIFT:-_MAX_SHIFT]
