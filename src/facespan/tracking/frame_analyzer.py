@@ -19,7 +19,7 @@ from facespan.matching.thresholds import IdentityThresholds
 from facespan.records import Box, FaceDetection
 from facespan.templates import FaceObservation
 from facespan.tracking.config import TrackerConfig
-from facespan.tracking.patch_following import follow_upper_face
+from facespan.tracking.patch_following import locate_upper_face
 from facespan.tracking.trajectory import compute_center_distance
 
 _PATCH_SIZE = 32
@@ -58,15 +58,13 @@ class _Reference(NamedTuple):
 class FrameDetection:
     """One face in one video frame, with its `observation` once that is computed.
 
-    `reference` is the earlier face whose embedding is reused. `undetected_seconds` is the time for
-    which the face has been followed by its pixels alone.
+    `reference` is the earlier face whose embedding is reused.
     """
 
     frame: TimedFrame
     face: FaceDetection
     observation: FaceObservation | None = None
     reference: _Reference | None = None
-    undetected_seconds: float = 0.0
 
     @property
     def time(self) -> float:
@@ -152,25 +150,17 @@ class FrameAnalyzer:
     def follow_face(self, previous: FrameDetection, frame: TimedFrame) -> FrameDetection | None:
         """Find a face in an adjacent frame, or return None if it is absent or another person.
 
-        For a pose-sensitive embedder, matching pixels suffice, and they bridge detector misses.
+        For a pose-sensitive embedder, matching pixels suffice.
         """
         detection = self.detect_near_box(frame, previous.box, previous)
         if detection and self.is_same_face(previous, detection):
             return detection
-        if not self.is_pose_sensitive:
+        if not (detection and self.is_pose_sensitive):
             return None
-        config = self.config
-        face = follow_upper_face(
-            previous.frame.pixels, previous.face, frame.pixels, config.min_upper_face_correlation
+        box = locate_upper_face(previous.frame.pixels, previous.box, frame.pixels)
+        return (
+            detection if box and box.overlap(detection.box) > self.config.coincidence_iou else None
         )
-        if face is None:
-            return None
-        if detection and detection.box.overlap(face.box) > config.coincidence_iou:
-            return detection
-        seconds = previous.undetected_seconds + abs(frame.time - previous.time)
-        if seconds > config.max_lost_seconds:
-            return None
-        return FrameDetection(frame, face, undetected_seconds=seconds)
 
     def get_observation(self, detection: FrameDetection) -> FaceObservation:
         """Return the observation of a detection, computing it on first use."""
