@@ -1,7 +1,5 @@
 """Selection of detection frames, and detection ahead of the tracker."""
 
-from __future__ import annotations
-
 from collections import deque
 from collections.abc import Generator, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -11,83 +9,62 @@ from facespan.concurrency import count_available_cores, prefetch_in_order
 from facespan.errors import MediaError
 from facespan.media.video.cuts import mark_cuts
 from facespan.media.video.frames import Frame
-from facespan.tracking.config import TrackerConfig
-from facespan.tracking.frame_analyzer import FrameAnalyzer, FrameDetection, TimedFrame, Window
+from facespan.tracking.frame_analyzer import FrameAnalyzer, FrameDetection, Window
 
-_Detections = Future[list[FrameDetection]]
+AnalyzedWindow = tuple[Window, list[FrameDetection]]
+
+# These bound memory. Larger frames are buffered at proportionally longer intervals.
+_BUFFER_INTERVAL_SECONDS, _BUFFER_REFERENCE_PIXELS = 0.03, 500_000
+_MAX_WORKERS = 3
 
 
-def split_into_windows(
-    frames: Iterable[Frame], config: TrackerConfig, *, live: bool
-) -> Iterator[Window]:
-    """Group frames into windows that each end with a detection frame."""
-    buffer = _FrameBuffer(config)
-    detection_frame: Frame | None = None
+def split_into_windows(frames: Iterable[Frame], max_interval_seconds: float) -> Iterator[Window]:
+    """Group frames into windows that each end with a detection frame.
+
+    The first frame, the last frame and each frame that follows a cut are detection frames. A
+    `MediaError` of `frames` is raised after the incomplete window.
+    """
+    buffer: list[Frame] = []
+    detection_time = interval_start = -inf
     try:
         for frame in mark_cuts(frames):
-            buffer.append_frame(frame)
-            if not detection_frame or _is_detection_due(detection_frame, frame, config, live):
-                yield buffer.create_window()
-                buffer, detection_frame = _FrameBuffer(config), frame
+            if buffer and frame.time - interval_start < _compute_buffer_interval(frame):
+                buffer[-1] = frame
+            else:
+                buffer.append(frame)
+                interval_start = frame.time
+            # Measure to the end of the frame, where the next frame would exceed the interval.
+            if frame.follows_cut or frame.end_time - detection_time > max_interval_seconds:
+                yield Window(frame, buffer[:-1])
+                buffer, detection_time = [], frame.time
     except MediaError:
-        if buffer.frames:
-            yield buffer.create_window()
+        if buffer:
+            yield Window(buffer[-1], buffer[:-1])
         raise
-    if buffer.frames:
-        yield buffer.create_window()
-
-
-class _FrameBuffer:
-    """The frames of one window, of which only the last in each short interval is kept."""
-
-    def __init__(self, config: TrackerConfig) -> None:
-        self._config, self._interval_start = config, -inf
-        self.frames: list[Frame] = []
-
-    def append_frame(self, frame: Frame) -> None:
-        pixel_count = frame.decoded_frame.width * frame.decoded_frame.height
-        spacing = self._config.buffer_interval_seconds * max(
-            sqrt(pixel_count / self._config.buffer_reference_pixels), 1
-        )
-        if frame.time - self._interval_start < spacing:
-            self.frames[-1] = frame
-        else:
-            self.frames.append(frame)
-            self._interval_start = frame.time
-
-    def create_window(self) -> Window:
-        return Window(self.frames[-1], self.frames[:-1])
-
-
-def _is_detection_due(last: Frame, frame: Frame, config: TrackerConfig, live: bool) -> bool:
-    interval = config.motion_interval_seconds if live else config.static_interval_seconds
-    # Measure to the end of the frame, where the next frame would exceed the interval.
-    return frame.follows_cut or frame.end_time - last.time > interval
+    if buffer:
+        yield Window(buffer[-1], buffer[:-1])
 
 
 def prefetch_detections(
     frame_analyzer: FrameAnalyzer, windows: Iterable[Window]
-) -> Generator[tuple[Window, list[FrameDetection]], None, None]:
+) -> Generator[AnalyzedWindow, None, None]:
     """Detect and embed in worker threads while the calling thread decodes and tracks."""
-    worker_count = min(count_available_cores(), frame_analyzer.config.max_prefetch_windows)
+    worker_count = min(count_available_cores(), _MAX_WORKERS)
 
-    def analyze_frame(frame: TimedFrame, previous: _Detections | None) -> list[FrameDetection]:
-        detections = frame_analyzer.detect_faces(frame)
-        # Tasks start in order, so the previous one is running or done.
-        frame_analyzer.embed_detections(detections, previous.result() if previous else ())
-        return detections
+    def analyze_window(window: Window) -> AnalyzedWindow:
+        detections = frame_analyzer.detect_faces(window.detection_frame)
+        frame_analyzer.embed_detections(detections)
+        return window, detections
 
-    def submit_windows(pool: ThreadPoolExecutor) -> Iterator[tuple[Window, _Detections]]:
-        future = None
-        for window in windows:
-            yield window, (future := pool.submit(analyze_frame, window.detection_frame, future))
-
-    def collect_window(
-        pending: deque[tuple[Window, _Detections]],
-    ) -> tuple[Window, list[FrameDetection]]:
-        window, future = pending.popleft()
-        return window, future.result()
+    def collect_window(pending: deque[Future[AnalyzedWindow]]) -> AnalyzedWindow:
+        return pending.popleft().result()
 
     with ThreadPoolExecutor(worker_count, "facespan-detection") as pool:
+        futures = (pool.submit(analyze_window, window) for window in windows)
         # One queued task keeps all workers busy while the tracker processes a window.
-        yield from prefetch_in_order(submit_windows(pool), collect_window, lambda: worker_count + 1)
+        yield from prefetch_in_order(futures, collect_window, lambda: worker_count + 1)
+
+
+def _compute_buffer_interval(frame: Frame) -> float:
+    pixel_count = frame.decoded_frame.width * frame.decoded_frame.height
+    return _BUFFER_INTERVAL_SECONDS * max(sqrt(pixel_count / _BUFFER_REFERENCE_PIXELS), 1)

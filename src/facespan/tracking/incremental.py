@@ -4,19 +4,26 @@ Full detection runs on a few frames per second, and on any frame in which a face
 changes. In the other frames, each face is found by local search.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from math import inf
+from typing import NamedTuple
+
+from cv2.typing import MatLike
 
 from facespan.analysis.analyzer import FaceAnalyzer
 from facespan.array_types import RGBImage
-from facespan.templates import FaceTemplate
-from facespan.tracking.association import TrackAssociator
-from facespan.tracking.config import TrackerConfig
-from facespan.tracking.frame_analyzer import FrameAnalyzer, Window
+from facespan.templates import FaceObservation, FaceTemplate
+from facespan.tracking.config import LIVE_INTERVAL_SECONDS, TrackerConfig
+from facespan.tracking.frame_analyzer import FrameAnalyzer, FrameDetection, Window
+from facespan.tracking.live_association import LiveAssociator
+from facespan.tracking.patches import patches_match
 
 _DEFAULT_FRAME_SECONDS = 1 / 30
 _MIN_STEP_SECONDS = 0.001
 _MAX_FRAME_SECONDS = 0.2  # a longer step is a pause, not the display time of a frame
+_SEARCH_INTERVAL_SECONDS = 0.06  # between detections while a track is lost or there is none
+_MAX_FOLLOWED_FRAMES = 15  # between detections, whatever the timestamps
+_MAX_REUSE_SECONDS = 1.1
 
 
 @dataclass(eq=False)
@@ -27,6 +34,12 @@ class _ArrayFrame:
     skipped_seconds: float = 0.0
     follows_cut: bool = False
     received_at: float | None = None
+
+
+class _EmbeddedFace(NamedTuple):
+    time: float
+    observation: FaceObservation
+    patch: MatLike
 
 
 class FrameClock:
@@ -58,10 +71,10 @@ class FrameClock:
 class IncrementalTracker:
     """Update tracks with each pushed frame. A visible track has a number or a predecessor."""
 
-    def __init__(self, analyzer: FaceAnalyzer, config: TrackerConfig | None = None) -> None:
-        config = config or TrackerConfig(max_reuse_seconds=1.1)  # every frame is analyzed
-        self._frame_analyzer = FrameAnalyzer(analyzer, config)
-        self.associator = TrackAssociator(self._frame_analyzer, live=True)
+    def __init__(self, analyzer: FaceAnalyzer) -> None:
+        self._frame_analyzer = FrameAnalyzer(analyzer)
+        self.associator = LiveAssociator(self._frame_analyzer, TrackerConfig())
+        self._embedded_faces: list[_EmbeddedFace] = []
         self._clock = FrameClock()
         self._detection_time, self._followed_count = -inf, 0
 
@@ -71,20 +84,32 @@ class IncrementalTracker:
         if not self._is_detection_due(frame) and self.associator.follow_tracks(frame):
             self._followed_count += 1
             return False
-        self.associator.update_tracks(Window(frame), self._frame_analyzer.detect_faces(frame))
+        detections = self._frame_analyzer.detect_faces(frame)
+        self._embedded_faces = [self._embed_face(detection) for detection in detections]
+        self.associator.update_tracks(Window(frame), detections)
         self.associator.number_visible_tracks()
         self._detection_time, self._followed_count = frame.time, 0
         return True
 
     def flush_tracks(self) -> list[FaceTemplate]:
         """Close all tracks. The next frame starts a new sequence, with any timestamp."""
-        self._clock, self._detection_time = FrameClock(), -inf
+        self._clock, self._detection_time, self._embedded_faces = FrameClock(), -inf, []
         return list(self.associator.flush_open_tracks())
 
     def _is_detection_due(self, frame: _ArrayFrame) -> bool:
-        config = self._frame_analyzer.config
-        if self._followed_count >= config.max_followed_frames:
+        if self._followed_count >= _MAX_FOLLOWED_FRAMES:
             return True
-        if self.associator.has_lost_track or not self.associator.visible_tracks:
-            return frame.time - self._detection_time >= config.search_interval_seconds
-        return frame.end_time - self._detection_time > config.motion_interval_seconds
+        if self.associator.lost_tracks or not self.associator.visible_tracks:
+            return frame.time - self._detection_time >= _SEARCH_INTERVAL_SECONDS
+        return frame.end_time - self._detection_time > LIVE_INTERVAL_SECONDS
+
+    def _embed_face(self, detection: FrameDetection) -> _EmbeddedFace:
+        """Give `detection` an observation, reusing the recent embedding of an unchanged face."""
+        for face in self._embedded_faces:
+            is_recent = detection.time - face.time <= _MAX_REUSE_SECONDS
+            if is_recent and patches_match(face.patch, detection.patch):
+                observation = replace(face.observation, box=detection.box, time=detection.time)
+                detection.observation, detection.is_reused = observation, True
+                return face
+        observation = self._frame_analyzer.get_observation(detection)
+        return _EmbeddedFace(detection.time, observation, detection.patch)

@@ -2,28 +2,25 @@
 
 from collections.abc import Iterable
 
+from facespan.tracking.config import MAX_MISSED_SECONDS
 from facespan.tracking.frame_analyzer import FrameAnalyzer, FrameDetection, TimedFrame, Window
+from facespan.tracking.geometry import boxes_coincide, interpolate_box
+from facespan.tracking.patches import locate_upper_face, patches_match
 from facespan.tracking.track import Track
-from facespan.tracking.trajectory import boxes_coincide, interpolate_box
+
+_TRAJECTORY_STEP_SECONDS = 0.09
 
 
 class LocalSearch:
-    """Searches frames only near the last position of a face."""
+    """Search frames only near the last position of a face."""
 
     def __init__(self, frame_analyzer: FrameAnalyzer) -> None:
-        self._frame_analyzer, self._config = frame_analyzer, frame_analyzer.config
+        self._frame_analyzer = frame_analyzer
 
-    def trace_face(
-        self, origin: FrameDetection, frames: Iterable[TimedFrame]
-    ) -> list[FrameDetection]:
-        """Follow a face through `frames`, nearest first, until it disappears or changes."""
-        tracklet = [origin]
-        for frame in frames:
-            if detection := self._frame_analyzer.follow_face(tracklet[-1], frame):
-                tracklet.append(detection)
-            elif abs(frame.time - tracklet[-1].time) > self._config.max_missed_seconds:
-                break
-        return tracklet[1:]
+    def follow_face(self, previous: FrameDetection, frame: TimedFrame) -> FrameDetection | None:
+        """Find a face in an adjacent frame, or return None if it is absent or another person."""
+        detection = self._frame_analyzer.detect_near_box(frame, previous.box, previous)
+        return detection if detection and self._is_same_face(previous, detection) else None
 
     def trace_forward(self, track: Track, window: Window) -> list[FrameDetection]:
         """Trace a face to its last frame, after extending `track` directly to a cut if possible."""
@@ -32,43 +29,63 @@ class LocalSearch:
         if (
             window.detection_frame.follows_cut
             and len(frames) > 2
-            and (last := self._frame_analyzer.follow_face(track.last_detection, frames[-2]))
+            and (last := self.follow_face(track.last_detection, frames[-2]))
         ):
-            self.sample_trajectory(track, last, window)
-            track.add_detections([last])
+            self.extend_track(track, last, window)
             frames = frames[-1:]
-        return self.trace_face(track.last_detection, frames)
+        return self._trace_face(track.last_detection, frames)
 
     def trace_backward(
         self, detection: FrameDetection, window: Window, tracks: Iterable[Track]
     ) -> list[FrameDetection]:
-        """Trace a face back to its first frame, stopping where another track overlaps it."""
+        """Trace a face back to its first frame, or to one of `tracks`. Return it in time order."""
         lost = [track for track in tracks if track.last_detection.time < detection.time]
         tracklet = [detection]
-        for earlier_detection in self.trace_face(detection, reversed(window.earlier_frames)):
+        for earlier in self._trace_face(detection, reversed(window.earlier_frames)):
             if any(
-                earlier_detection.time < track.end
-                and boxes_coincide(
-                    earlier_detection.box, track.last_detection.box, self._config.coincidence_iou
-                )
+                earlier.time < track.end and boxes_coincide(earlier.box, track.last_detection.box)
                 for track in lost
             ):
                 break
-            tracklet.insert(0, earlier_detection)
+            tracklet.insert(0, earlier)
         return tracklet
 
-    def sample_trajectory(self, track: Track, after: FrameDetection, window: Window) -> None:
-        """Record the boxes in `window` between the end of `track` and `after`, for fast motion."""
-        if track.trajectory is None:
-            return
-        before = track.last_detection
-        entries, search_time = [(before.time, before.box)], before.time
-        for frame in window.earlier_frames:
-            if search_time + self._config.trajectory_step_seconds <= frame.time < after.time:
-                (time, box), search_time = entries[-1], frame.time
-                expected = interpolate_box(
-                    box, after.box, (search_time - time) / (after.time - time)
-                )
-                if detection := self._frame_analyzer.detect_near_box(frame, expected, before):
-                    entries.append((search_time, detection.box))
-        track.trajectory += entries[1:]
+    def extend_track(self, track: Track, detection: FrameDetection, window: Window) -> None:
+        """Append `detection`. A trajectory also gets the boxes on the way, for fast motion."""
+        if track.trajectory is not None:
+            before = track.last_detection
+            time, box, search_time = before.time, before.box, before.time
+            for frame in window.earlier_frames:
+                if search_time + _TRAJECTORY_STEP_SECONDS <= frame.time < detection.time:
+                    search_time = frame.time
+                    fraction = (search_time - time) / (detection.time - time)
+                    expected = interpolate_box(box, detection.box, fraction)
+                    if found := self._frame_analyzer.detect_near_box(frame, expected, before):
+                        time, box = search_time, found.box
+                        track.trajectory.append((time, box))
+        track.add_detections([detection])
+
+    def _trace_face(
+        self, origin: FrameDetection, frames: Iterable[TimedFrame]
+    ) -> list[FrameDetection]:
+        """Follow a face through `frames`, nearest first, until it disappears or changes."""
+        tracklet = [origin]
+        for frame in frames:
+            if detection := self.follow_face(tracklet[-1], frame):
+                tracklet.append(detection)
+            elif abs(frame.time - tracklet[-1].time) > MAX_MISSED_SECONDS:
+                break
+        return tracklet[1:]
+
+    def _is_same_face(self, previous: FrameDetection, current: FrameDetection) -> bool:
+        if patches_match(previous.patch, current.patch):
+            return True
+        analyzer = self._frame_analyzer
+        a, b = analyzer.get_observation(previous), analyzer.get_observation(current)
+        # Continuity is evidence too. An allowance for quality would end a dark track in each frame.
+        if float(a.embedding @ b.embedding) >= analyzer.thresholds.association:
+            return True
+        if not analyzer.is_pose_sensitive:
+            return False
+        box = locate_upper_face(previous.frame.pixels, previous.box, current.frame.pixels)
+        return box is not None and boxes_coincide(box, current.box)

@@ -5,25 +5,25 @@ from collections.abc import Iterable
 import numpy as np
 
 from facespan.templates import FaceObservation
-from facespan.tracking.config import TrackerConfig
+
+MAX_OBSERVATIONS = 16
+_MIN_SCORE_RATIO = 0.4  # to the highest selection score
 
 
-def select_observations(
-    observations: Iterable[FaceObservation], config: TrackerConfig
-) -> list[FaceObservation]:
-    """Select a bounded, diverse subset of high-quality observations.
+def select_observations(observations: Iterable[FaceObservation]) -> list[FaceObservation]:
+    """Select a bounded, diverse subset of high-quality observations, best first.
 
     Low-scoring observations are dropped. Then the lower-scoring member of the most similar pair is
-    dropped repeatedly, until at most `config.max_observations` remain.
+    dropped repeatedly, until at most `MAX_OBSERVATIONS` remain.
     """
     ranked = sorted(observations, key=lambda observation: -observation.quality.selection_score)
     selected = [
         observation
         for observation in ranked
         if observation.quality.selection_score
-        >= config.min_selection_score_ratio * ranked[0].quality.selection_score
+        >= _MIN_SCORE_RATIO * ranked[0].quality.selection_score
     ]
-    while len(selected) > config.max_observations:
+    while len(selected) > MAX_OBSERVATIONS:
         embeddings = np.stack([observation.embedding for observation in selected])
         similarities = embeddings @ embeddings.T
         worse, better = np.tril_indices(len(selected), -1)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from bisect import bisect_left
 from collections.abc import Iterable, Sequence
+from math import inf
 from operator import itemgetter
 from weakref import WeakSet
 
@@ -13,10 +14,17 @@ from facespan.array_types import RGBImage
 from facespan.matching.thresholds import IdentityThresholds
 from facespan.records import Box
 from facespan.templates import FaceObservation, FaceTemplate
-from facespan.tracking.config import TrackerConfig
+from facespan.tracking.config import MAX_GAP_SECONDS, TrackerConfig
 from facespan.tracking.frame_analyzer import FrameDetection
+from facespan.tracking.geometry import boxes_coincide, compute_center_distance
 from facespan.tracking.observation_selection import select_observations
 from facespan.tracking.trajectory import HIDDEN_BOX
+
+_MIN_SECONDS, _MIN_SINGLE_FRAME_SECONDS = 0.15, 0.5  # the latter as in a slide show
+_MAX_SPEED = 5.0  # face sizes per second
+_RECENT_SECONDS = 2.5  # the age up to which a split can move an observation to a new track
+_MIN_POSE_SCORE_RATIO = 0.7  # below it, the drift threshold falls toward the non-mated mean
+_MAX_INTERPOLATED_GAP_SECONDS = 0.2
 
 
 class Track:
@@ -24,11 +32,8 @@ class Track:
 
     def __init__(self, tracklet: Sequence[FrameDetection], config: TrackerConfig) -> None:
         self._config = config
-        self.start, self.first_box, self.last_detection = (
-            tracklet[0].time,
-            tracklet[0].box,
-            tracklet[-1],
-        )
+        self.start, self.first_box = tracklet[0].time, tracklet[0].box
+        self.last_detection = tracklet[-1]
         self.end = self.start
         self.follows_cut = tracklet[0].frame.follows_cut
         self.number: int | None = None
@@ -55,52 +60,63 @@ class Track:
 
     def commit_observations(self) -> None:
         """Make all observations so far the reference against which drift is measured."""
-        self._committed, self._recent = select_observations(self.observations, self._config), []
+        self._committed, self._recent = select_observations(self.observations), []
 
     @property
     def observations(self) -> list[FaceObservation]:
-        """The committed observations, followed by those within the drift window."""
+        """The committed observations, followed by the recent ones."""
         return [*self._committed, *self._recent]
 
-    def is_confirmed(self, video_duration: float) -> bool:
+    def is_confirmed(self, video_duration: float = inf) -> bool:
         """Return whether the track is numbered, or too long to be a false detection.
 
         `video_duration` caps the required duration, so that a very short video can have a track.
         """
-        min_duration = (
-            self._config.min_track_seconds
-            if self.last_detection.time > self.start
-            else self._config.min_single_frame_seconds
-        )
-        return bool(self.number) or self.end - self.start >= min(min_duration, video_duration)
+        has_one_frame = self.last_detection.time <= self.start
+        min_seconds = _MIN_SINGLE_FRAME_SECONDS if has_one_frame else _MIN_SECONDS
+        return bool(self.number) or self.end - self.start >= min(min_seconds, video_duration)
+
+    @property
+    def is_established(self) -> bool:
+        """Whether the track is confirmed and not tentative."""
+        return self.is_confirmed() and not self.predecessor
+
+    def is_at(self, box: Box) -> bool:
+        """Return whether `box` is the last position of the face."""
+        return boxes_coincide(self.last_detection.box, box)
+
+    def can_reach(self, box: Box, time: float) -> bool:
+        """Apply the motion gate to a face at `box` at a later `time`."""
+        max_distance = 1 + _MAX_SPEED * (time - self.last_detection.time)
+        return compute_center_distance(self.last_detection.box, box) <= max_distance
+
+    def can_resume_as(self, later_track: Track) -> bool:
+        """Return whether time and position allow `later_track` to follow an occlusion."""
+        is_in_time = self.last_detection.time < later_track.start <= self.end + MAX_GAP_SECONDS
+        return is_in_time and self.can_reach(later_track.first_box, later_track.start)
 
     def compute_similarity(self, observation: FaceObservation) -> float:
         """Return the maximum cosine similarity of `observation` to those of the track."""
         return _compute_max_similarity(self.observations, observation)
 
     def add_detections(self, tracklet: Iterable[FrameDetection]) -> None:
-        """Append detections, and commit the observations that leave the drift window."""
+        """Append detections, and commit the observations that are no longer recent."""
         for detection in tracklet:
-            self.last_detection, self.end = (
-                detection,
-                detection.frame.end_time - detection.frame.skipped_seconds,
-            )
+            self.last_detection = detection
+            self.end = detection.frame.end_time - detection.frame.skipped_seconds
             self._salience_totals += detection.salience, 1
             if self.trajectory is not None:
                 self.trajectory.append((detection.time, detection.box))
             # A reused embedding adds nothing to a track that has an observation already.
-            if detection.observation and not (detection.reference and self.observations):
+            if detection.observation and not (detection.is_reused and self.observations):
                 self._recent.append(detection.observation)
                 if self._config.record_snapshots:
                     self._snapshots[detection.observation] = detection.frame.pixels
         while (
             self._recent
-            and self.last_detection.time - _get_timestamp(self._recent[0])
-            > self._config.drift_window_seconds
+            and self.last_detection.time - _get_timestamp(self._recent[0]) > _RECENT_SECONDS
         ):
-            self._committed = select_observations(
-                [*self._committed, self._recent.pop(0)], self._config
-            )
+            self._committed = select_observations([*self._committed, self._recent.pop(0)])
             # Only the best committed observation can still become the best of the track.
             candidates = self._committed[0], *self._recent
             self._snapshots = {
@@ -111,7 +127,7 @@ class Track:
         """Mark the face as hidden in the trajectory from the end of the track until `time`."""
         if (
             self.trajectory is not None
-            and time - self.end > self._config.max_interpolated_gap_seconds
+            and time - self.end > _MAX_INTERPOLATED_GAP_SECONDS
             and not self.has_overlapping_track
         ):
             self.trajectory.append((self.end, HIDDEN_BOX))
@@ -120,15 +136,10 @@ class Track:
     def merge_track(self, later_track: Track) -> None:
         """Append another track of the same person."""
         self.record_gap(later_track.start)
-        self.last_detection, self.end, self.replaced_by = (
-            later_track.last_detection,
-            later_track.end,
-            None,
-        )
-        self._committed, self._recent = (
-            select_observations([*self.observations, *later_track._committed], self._config),
-            later_track._recent,
-        )
+        self.last_detection, self.end = later_track.last_detection, later_track.end
+        self.replaced_by = None
+        self._committed = select_observations([*self.observations, *later_track._committed])
+        self._recent = later_track._recent
         self._snapshots |= later_track._snapshots
         self._salience_totals += later_track._salience_totals
         if self.trajectory is not None:
@@ -141,7 +152,7 @@ class Track:
         newest = self._recent[-1]
         ratio = max(_compute_pose_score_ratio(each, newest) for each in self._committed)
         # A pose change lowers mated scores, but seldom to the level of non-mated ones.
-        weight = min(ratio / self._config.min_pose_score_ratio, 1) ** 2
+        weight = min(ratio / _MIN_POSE_SCORE_RATIO, 1) ** 2
         threshold = weight * thresholds.drift + (1 - weight) * thresholds.non_mated_mean
         return _compute_max_similarity(self._committed, newest) < threshold
 
@@ -158,12 +169,8 @@ class Track:
         new_track = Track([self.last_detection], self._config)
         self._recent, reassigned = candidates[:split_index], candidates[split_index:]
         first = [*reassigned, newest][0]
-        new_track.start, new_track.first_box, new_track._recent = (
-            _get_timestamp(first),
-            first.box,
-            reassigned,
-        )
-        new_track.follows_cut = False
+        new_track.start, new_track.first_box = _get_timestamp(first), first.box
+        new_track._recent, new_track.follows_cut = reassigned, False
         new_track._snapshots |= self._snapshots
         new_track.companions.update(self.companions)
         self.end = new_track.start
@@ -177,7 +184,7 @@ class Track:
         trajectory = (*self.trajectory, (self.end, HIDDEN_BOX)) if self.trajectory else ()
         total, count = self._salience_totals.tolist()
         salience = total / count * (self.end - self.start)
-        observations = tuple(select_observations(self.observations, self._config))
+        observations = tuple(select_observations(self.observations))
         return FaceTemplate(
             observations,
             salience,
@@ -207,4 +214,5 @@ def _compute_pose_score_ratio(a: FaceObservation, b: FaceObservation) -> float:
 
 
 def _get_timestamp(observation: FaceObservation) -> float:
-    return observation.time or 0.0
+    assert observation.time is not None
+    return observation.time

@@ -1,6 +1,5 @@
 """Merging of the separate tracks of one person in a video."""
 
-from bisect import bisect
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
@@ -8,9 +7,10 @@ import numpy as np
 
 from facespan.array_types import FloatArray
 from facespan.engines.engine import Engine
+from facespan.matching.cooccurrence import find_distinct_groups
+from facespan.matching.scoring_model import create_default_scoring_model
 from facespan.matching.thresholds import IdentityThresholds
 from facespan.templates import FaceTemplate
-from facespan.tracking.config import TrackerConfig
 from facespan.tracking.observation_selection import select_observations
 
 _MAX_MERGED_OBSERVATIONS = 48  # bounds the cost of `select_observations`, which is cubic
@@ -18,41 +18,44 @@ _MAX_CANDIDATES = 64  # groups whose observations are compared with those of one
 
 
 def merge_tracks_by_identity(
-    engine: Engine, tracks: Iterable[FaceTemplate], config: TrackerConfig | None = None
+    engine: Engine, tracks: Iterable[FaceTemplate]
 ) -> tuple[FaceTemplate, ...]:
-    """Merge the similar tracks of one video that do not overlap in time, summing their salience."""
+    """Merge the tracks of each person in one video, summing their salience."""
     ranked = sorted(tracks, key=lambda track: -track.salience)
     if not ranked:
         return ()
     thresholds = IdentityThresholds.from_engine(engine)
+    other_people: list[set[int]] = [set() for _ in ranked]
+    for indices in find_distinct_groups(create_default_scoring_model(engine), ranked):
+        for index in indices:
+            other_people[index].update(indices.tolist())
     # A track is compared with the first track of each group only, so chaining cannot merge people.
+    groups: list[dict[int, FaceTemplate]] = []  # by index in `ranked`
     leaders: list[FaceTemplate] = []
-    groups: list[list[FaceTemplate]] = []  # each in chronological order
     leader_embeddings: list[FloatArray] = []
     leader_means = np.empty((len(ranked), len(ranked[0].observations[0].embedding)), np.float32)
-    for track in ranked:
+    for index, track in enumerate(ranked):
         embeddings = track.embeddings
         mean = embeddings.mean(axis=0)
-        for index, similarity in _find_similar_leaders(
+        for group_index, similarity in _find_similar_leaders(
             embeddings,
             leader_means[: len(leaders)] @ mean,
             leader_embeddings,
             thresholds.association,
         ):
             threshold = thresholds.allow_for_quality(
-                thresholds.association, leaders[index].quality, track.quality
+                thresholds.association, leaders[group_index].quality, track.quality
             )
-            if similarity >= threshold and _insert_if_disjoint(groups[index], track):
+            group = groups[group_index]
+            if similarity >= threshold and group.keys().isdisjoint(other_people[index]):
+                group[index] = track
                 break
         else:
             leader_means[len(leaders)] = mean
             leader_embeddings.append(embeddings)
             leaders.append(track)
-            groups.append([track])
-    return tuple(
-        _merge_group(leader, group, config or TrackerConfig())
-        for leader, group in zip(leaders, groups, strict=True)
-    )
+            groups.append({index: track})
+    return tuple(_merge_group([*group.values()]) for group in groups)
 
 
 def _find_similar_leaders(
@@ -74,25 +77,12 @@ def _find_similar_leaders(
     return [*zip(indices[is_similar].tolist(), similarities[is_similar].tolist(), strict=True)]
 
 
-def _insert_if_disjoint(group: list[FaceTemplate], track: FaceTemplate) -> bool:
-    """Insert `track` into the chronological `group`, unless it overlaps a member in time."""
-    index = bisect(group, track.start or 0, key=lambda member: member.start or 0)
-    if any(map(track.overlaps_in_time, group[max(index - 1, 0) : index + 1])):
-        return False
-    group.insert(index, track)
-    return True
-
-
-def _merge_group(
-    leader: FaceTemplate, group: Sequence[FaceTemplate], config: TrackerConfig
-) -> FaceTemplate:
+def _merge_group(group: Sequence[FaceTemplate]) -> FaceTemplate:
     # The best observation of every track precedes the second best of any, for diversity.
     entries = sorted(
         (entry for track in group for entry in enumerate(track.observations)),
         key=lambda entry: (entry[0], -entry[1].quality.selection_score),
     )
-    limit = max(_MAX_MERGED_OBSERVATIONS, config.max_observations)
-    observations = select_observations((observation for _, observation in entries[:limit]), config)
-    return replace(
-        leader, observations=tuple(observations), salience=sum(track.salience for track in group)
-    )
+    observations = select_observations(each for _, each in entries[:_MAX_MERGED_OBSERVATIONS])
+    salience = sum(track.salience for track in group)
+    return replace(group[0], observations=tuple(observations), salience=salience)

@@ -5,22 +5,18 @@ embedding similarity and position. The frames in between are searched only near 
 where a track starts or ends and to distinguish a gradual pose change from a cut.
 """
 
-from __future__ import annotations
-
 from collections.abc import Generator, Iterable
 from contextlib import closing
-from typing import TYPE_CHECKING
 
 from facespan.analysis.analyzer import FaceAnalyzer
 from facespan.errors import MediaError
+from facespan.media.video.frames import Frame
 from facespan.templates import FaceTemplate
 from facespan.tracking.association import TrackAssociator
-from facespan.tracking.config import TrackerConfig
+from facespan.tracking.config import FILE_INTERVAL_SECONDS, LIVE_INTERVAL_SECONDS, TrackerConfig
 from facespan.tracking.frame_analyzer import FrameAnalyzer
 from facespan.tracking.frame_sampling import prefetch_detections, split_into_windows
-
-if TYPE_CHECKING:
-    from facespan.media.video.frames import Frame
+from facespan.tracking.live_association import LiveAssociator
 
 
 def track_faces(
@@ -34,10 +30,11 @@ def track_faces(
 
     With `live`, a provisional template is also yielded soon after each track starts.
     """
-    config = config or TrackerConfig()
-    frame_analyzer = FrameAnalyzer(analyzer, config)
-    tracker = TrackAssociator(frame_analyzer, live=live)
-    windows = split_into_windows(frames, config, live=live)
+    frame_analyzer = FrameAnalyzer(analyzer)
+    tracker = (LiveAssociator if live else TrackAssociator)(
+        frame_analyzer, config or TrackerConfig()
+    )
+    windows = split_into_windows(frames, LIVE_INTERVAL_SECONDS if live else FILE_INTERVAL_SECONDS)
     # Prefetching would delay a live result until later frames arrive.
     analyzed_windows = (
         ((window, frame_analyzer.detect_faces(window.detection_frame)) for window in windows)
@@ -50,7 +47,7 @@ def track_faces(
             for window, detections in analyzed_windows:
                 tracker.update_tracks(window, detections)
                 yield from tracker.pop_closed_templates()
-                if live:
+                if isinstance(tracker, LiveAssociator):
                     yield from tracker.emit_provisional_templates()
     except MediaError:
         yield from tracker.flush_open_tracks()

@@ -1,8 +1,7 @@
-"""Box geometry and trajectory smoothing."""
+"""The box of a track at any time."""
 
 from bisect import bisect_right
 from collections.abc import Sequence
-from math import hypot, sqrt
 from operator import itemgetter
 
 import numpy as np
@@ -13,32 +12,7 @@ HIDDEN_BOX = Box(0, 0, 0, 0)
 """Marks the face as hidden until the next trajectory entry. Every trajectory ends with one."""
 
 _SMOOTHING_SECONDS = 0.1, 0.1, 0.4, 0.4  # for center x, center y, width and height
-_WINDOW_SECONDS = 0.6
-_NESTED_FRACTION = 0.8  # of the smaller box
-
-
-def compute_center_distance(box_a: Box, box_b: Box) -> float:
-    """Return the distance between two box centers, in sides of the larger box."""
-    x_offset = box_a.x - box_b.x + (box_a.width - box_b.width) / 2
-    y_offset = box_a.y - box_b.y + (box_a.height - box_b.height) / 2
-    return hypot(x_offset, y_offset) / sqrt(
-        max(box_a.width * box_a.height, box_b.width * box_b.height, 1)
-    )
-
-
-def boxes_coincide(box_a: Box, box_b: Box, iou_threshold: float) -> bool:
-    """Test whether two boxes overlap too much to be two visible faces."""
-    iou = box_a.overlap(box_b)
-    areas = box_a.width * box_a.height, box_b.width * box_b.height
-    intersection = sum(areas) * iou / (1 + iou)
-    return iou > iou_threshold or intersection > _NESTED_FRACTION * min(areas)
-
-
-def interpolate_box(box_a: Box, box_b: Box, fraction: float) -> Box:
-    """Interpolate linearly between two boxes."""
-    return Box(
-        *(round(start + fraction * (end - start)) for start, end in zip(box_a, box_b, strict=True))
-    )
+_RADIUS_SECONDS = 0.6
 
 
 def get_box_at_time(trajectory: Sequence[tuple[float, Box]], time: float) -> Box | None:
@@ -49,13 +23,13 @@ def get_box_at_time(trajectory: Sequence[tuple[float, Box]], time: float) -> Box
     while (
         first
         and trajectory[first - 1][1] != HIDDEN_BOX
-        and trajectory[first][0] > time - _WINDOW_SECONDS
+        and trajectory[first][0] > time - _RADIUS_SECONDS
     ):
         first -= 1
     while (
         last + 1 < len(trajectory)
         and trajectory[last + 1][1] != HIDDEN_BOX
-        and trajectory[last][0] < time + _WINDOW_SECONDS
+        and trajectory[last][0] < time + _RADIUS_SECONDS
     ):
         last += 1
     neighbors = trajectory[first : last + 1]
