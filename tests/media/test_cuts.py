@@ -8,10 +8,15 @@ from facespan.media.video.frames import Frame
 from facespan.media.video.reader import read_video
 
 
-def test_isolated_change_is_cut_and_flash_is_not():
-    assert find_cuts([0, 2, 2, 60, 2, 2]) == [3]
-    assert find_cuts([0, 2, 60, 60, 2, 2]) == []
-    assert find_cuts([0, 2, 2, 12, 2, 2], margin=10) == []
+def test_strict_cut_is_large_and_isolated_unlike_flash():
+    assert find_cuts([0, 2, 2, 60, 2, 2], strict=True) == [3]
+    assert find_cuts([0, 2, 60, 60, 2, 2], strict=True) == []
+    assert find_cuts([0, 2, 2, 12, 2, 2], strict=True) == []
+
+
+def test_cut_beside_jerk_is_found_and_sustained_motion_is_not():
+    assert 5 in find_cuts([0, 1, 1, 7, 1, 9, 1, 1, 1])
+    assert find_cuts([0, 1, 1, 9, 9, 9, 9, 1, 1]) == []
 
 
 def test_mark_cuts_ignores_steady_motion_from_first_frame():

@@ -1,4 +1,5 @@
 import numpy as np
+import pytest
 
 from facespan import Box
 from facespan.methods.linalg import normalize_rows
@@ -16,3 +17,19 @@ def test_reappearances_merge_among_more_people_than_the_shortlist_holds(engine):
     merged = merge_tracks_by_identity(engine, tracks)
     people = sorted([each.box.x for each in track.observations] for track in merged)
     assert people == [[person] * 6 for person in range(len(centers))]
+
+
+@pytest.mark.parametrize(
+    ("start", "similarity", "expected_count"), [(1, 0.6, 1), (0.5, 0.6, 2), (0.5, 0.95, 1)]
+)
+def test_simultaneous_tracks_merge_only_as_mirror_images(
+    sface_engine, start, similarity, expected_count
+):
+    embeddings = np.zeros((2, sface_engine.dimensions), np.float32)
+    embeddings[:, :2] = (1, 0), (similarity, np.sqrt(1 - similarity**2))
+    quality = FaceQuality(80, 1, 1, 1, 1)
+    tracks = [
+        FaceTemplate((FaceObservation(Box(0, 0, 9, 9), embedding, quality),), 1, time, time + 1)
+        for embedding, time in zip(embeddings, (0, start), strict=True)
+    ]
+    assert len(merge_tracks_by_identity(sface_engine, tracks)) == expected_count

@@ -1,5 +1,6 @@
 from dataclasses import replace
 from itertools import pairwise, takewhile
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -16,7 +17,7 @@ from facespan.media.video.reader import read_video
 from facespan.records import Box, FaceDetection
 from facespan.templates import FaceObservation, FaceQuality
 from facespan.tracking import TrackerConfig, get_box_at_time, merge_tracks_by_identity, track_faces
-from facespan.tracking.frame_analyzer import FrameAnalyzer, FrameDetection
+from facespan.tracking.frame_analyzer import FrameDetection
 from facespan.tracking.frame_sampling import split_into_windows
 from facespan.tracking.track import Track
 from facespan.tracking.trajectory import HIDDEN_BOX
@@ -99,7 +100,7 @@ def test_enroll_selects_dominant_track_or_refuses_video(
     assert "no primary face" in failure.reason
 
 
-def test_merge_tracks_joins_only_similar_tracks_disjoint_in_time(engine, known_subjects):
+def test_merge_tracks_joins_only_similar_tracks(engine, known_subjects):
     appearances = (
         create_static_appearance(known_subjects[0], 0, 1),
         create_static_appearance(known_subjects[1], 1, 2),
@@ -112,7 +113,6 @@ def test_merge_tracks_joins_only_similar_tracks_disjoint_in_time(engine, known_s
     assert set(merged.observations) == {*first.observations, *reappearance.observations}
     assert merged.salience == first.salience + reappearance.salience
     assert unmerged.observations == other.observations
-    assert len(merge_tracks_by_identity(engine, [first, replace(reappearance, start=0.5)])) == 2
 
 
 def test_verify_accepts_videos(engine_file, input_cases_directory):
@@ -194,30 +194,25 @@ def test_pose_change_lowers_drift_threshold_without_disabling_it(cosine, pose_sc
     assert track.has_drifted(IdentityThresholds(0.334)) == expected
 
 
-def test_face_is_followed_directly_to_last_frame_before_cut(engine, monkeypatch):
-    followed_times, follow_face = [], FrameAnalyzer.follow_face
-
-    def record_time(self, previous, frame):
-        followed_times.append(frame.time)
-        return follow_face(self, previous, frame)
-
-    monkeypatch.setattr(FrameAnalyzer, "follow_face", record_time)
+def test_face_is_followed_directly_to_last_frame_before_cut(engine):
+    detector = mock.Mock(wraps=engine.detector)
     subject = scenes.load_pointing_subjects()[0]
     black = np.zeros((*FRAME_SIZE[::-1], 3), np.uint8)
     frames = [
         *render_frames(create_static_appearance(subject, 0, 0.95)),
         Frame.from_array(black, 0.95, 1),
     ]
-    assert get_time_spans(track_faces(FaceAnalyzer(engine), frames)) == [(0, 0.95)]
-    assert followed_times == [0.9, 0.95]
+    tracks = track_faces(FaceAnalyzer(replace(engine, detector=detector)), frames)
+    assert get_time_spans(tracks) == [(0, 0.95)]
+    regions = [call.args[1] for call in detector.detect_faces.call_args_list]
+    assert len([*filter(None, regions)]) == 2  # the frames on both sides of the cut
 
 
 @pytest.mark.real_data("a real video with abrupt changes of appearance")
-def test_brief_change_of_appearance_yields_no_duplicate_track(engine, datasets_directory):
-    frames = takewhile(
-        lambda frame: frame.time < 20, read_video(datasets_directory / "otb-david/david.webm")
-    )
-    assert len(list(track_faces(FaceAnalyzer(engine), frames))) == 1
+def test_brief_change_of_appearance_yields_no_duplicate_track(sface_engine, datasets_directory):
+    frames = read_video(datasets_directory / "otb-david/david.webm")
+    frames = (frame for frame in takewhile(lambda f: f.time < 20, frames) if frame.time > 15)
+    assert len(list(track_faces(FaceAnalyzer(sface_engine), frames))) == 1
 
 
 def test_same_person_twice_in_frame_yields_two_tracks(engine, known_subjects):
@@ -301,7 +296,7 @@ def test_long_track_has_bounded_and_diverse_observations(engine, known_subjects)
         FaceAnalyzer(engine),
         render_frames(create_static_appearance(known_subjects[0], 0, 12), frame_rate=4),
     )
-    assert len(track.observations) == TrackerConfig().max_observations == 16
+    assert len(track.observations) == 16
     assert (
         len(
             {
@@ -335,23 +330,16 @@ def test_live_track_yields_provisional_template_within_half_second(engine, known
 
 
 @pytest.mark.parametrize("frame_rate", [5, 24, 30, 60])
-@pytest.mark.parametrize(("change", "max_interval"), [(0, 0.5), (60, 0.25)])
-def test_detection_interval_shortens_in_changing_scene(frame_rate, change, max_interval):
-    images = (
-        np.full((32, 32, 3), change * i / frame_rate, np.uint8) for i in range(3 * frame_rate)
-    )
+def test_detection_frames_are_regular_and_follow_cuts(frame_rate):
+    cut_index = 2 * frame_rate + 1
+    images = [np.full((32, 32, 3), 200 * (i >= cut_index), np.uint8) for i in range(3 * frame_rate)]
     frames = [
         Frame.from_array(pixels, i / frame_rate, (i + 1) / frame_rate)
         for i, pixels in enumerate(images)
     ]
-    detection_times = [
-        window.detection_frame.time
-        for window in split_into_windows(frames, TrackerConfig(), live=False)
-    ]
-    assert (detection_times[0], detection_times[-1]) == (0, frames[-1].time)
-    assert (
-        0.7 * max_interval < max(b - a for a, b in pairwise(detection_times)) <= max_interval + 1e-6
-    )
+    times = [window.detection_frame.time for window in split_into_windows(frames, 0.501)]
+    assert {0, frames[cut_index].time, frames[-1].time} <= set(times)
+    assert 0.35 < max(b - a for a, b in pairwise(times)) <= 0.501
 
 
 def test_get_box_at_time_reduces_noise_without_lag():

@@ -44,7 +44,6 @@ _ENCODER_OPTIONS: dict[str, dict[str, Any]] = {
     "PNG": {"compress_level": 3},
     "TIFF": {"compression": "tiff_adobe_deflate"},
 }
-_CUT_MARGIN = 10.0  # in gray levels; high, because a false cut would end the masks held across it
 _SCAN_FRACTION = 0.8  # of the work for a video
 
 
@@ -141,7 +140,8 @@ class Redactor:
                 frames.append(frame)
                 differences.append(difference)
                 progress(min(frame.time / duration, 1) if duration else 0)
-        bounds = 0, *find_cuts(differences, _CUT_MARGIN), len(frames)
+        # A false cut would end the masks that are held across it.
+        bounds = 0, *find_cuts(differences, strict=True), len(frames)
         shots = [range(*pair) for pair in pairwise(bounds)]
         return self._plan_frames(frames, shots, self._find_labels(source))
 

@@ -31,9 +31,8 @@ def track_faces(
     With `live`, a provisional template is also yielded soon after each track starts.
     """
     frame_analyzer = FrameAnalyzer(analyzer)
-    tracker = (LiveAssociator if live else TrackAssociator)(
-        frame_analyzer, config or TrackerConfig()
-    )
+    config = config or TrackerConfig()
+    tracker = (LiveAssociator if live else TrackAssociator)(frame_analyzer, config)
     windows = split_into_windows(frames, LIVE_INTERVAL_SECONDS if live else FILE_INTERVAL_SECONDS)
     # Prefetching would delay a live result until later frames arrive.
     analyzed_windows = (

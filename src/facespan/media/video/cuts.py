@@ -4,6 +4,7 @@ from bisect import bisect_left, bisect_right
 from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
+from heapq import nlargest
 from math import inf
 from pathlib import Path
 
@@ -13,7 +14,8 @@ import cv2
 from facespan.media.video.container import open_video, select_video_stream
 from facespan.media.video.frames import Frame
 
-_NEIGHBOR_COUNT, _MIN_NEIGHBOR_RATIO = 5, 2.0
+_NEIGHBOR_COUNT, _OUTLIER_COUNT, _MIN_NEIGHBOR_RATIO = 5, 2, 2.0
+_MARGIN, _STRICT_MARGIN = 1.0, 10.0  # in gray levels
 _SEARCH_SECONDS = 0.25  # exceeds the distance between the frames that tracking examines
 _DECODED_SECONDS = 0.5  # on each side of a time: the search interval and its neighbors
 _MIN_SEEK_SECONDS = 2.0  # decoding through a shorter gap is faster than seeking to a key frame
@@ -30,21 +32,22 @@ def measure_differences(frames: Iterable[Frame]) -> Iterator[tuple[Frame, float]
         previous = thumbnail
 
 
-def find_cuts(differences: Sequence[float], margin: float = 1.0) -> list[int]:
-    """Return the index of each frame that follows a cut.
+def find_cuts(differences: Sequence[float], *, strict: bool = False) -> list[int]:
+    """Return the index of each frame whose difference far exceeds those of its neighbors.
 
-    Its difference is more than `margin` above twice that of every neighbor. Motion, a dissolve and
-    a flash change several nearby frames, and so are not cuts.
+    By default two neighbors may be as large, as beside a jerk or another cut. With `strict` none
+    may, which rules out a flash, and the change must be large.
     """
-    return [index for index in range(1, len(differences)) if _is_cut(differences, index, margin)]
+    tolerance = (0, _STRICT_MARGIN) if strict else (_OUTLIER_COUNT, _MARGIN)
+    return [i for i in range(1, len(differences)) if _is_cut(differences, i, *tolerance)]
 
 
 def mark_cuts(frames: Iterable[Frame]) -> Iterator[Frame]:
-    """Set `follows_cut` without delay, and so from the earlier neighbors alone."""
+    """Set `follows_cut` without delay, for a difference far above all the preceding ones."""
     recent = deque([inf], maxlen=_NEIGHBOR_COUNT + 1)
     for frame, difference in measure_differences(frames):
         recent.append(difference)
-        frame.follows_cut = _is_cut([*recent], len(recent) - 1)
+        frame.follows_cut = _is_cut([*recent], len(recent) - 1, 0, _MARGIN)
         yield frame
 
 
@@ -60,21 +63,21 @@ def extend_to_cuts(path: Path, spans: Sequence[tuple[float, float]]) -> list[tup
     frame_times = list(differences)
     cut_times = sorted(frame_times[index] for index in find_cuts([*differences.values()]))
 
-    def find_nearest_cut(time: float, offset: float) -> float:
+    def find_cut(time: float, offset: float) -> float:
         first = bisect_left(cut_times, min(time, time + offset) - _ROUNDING_SECONDS)
         stop = bisect_right(cut_times, max(time, time + offset) + _ROUNDING_SECONDS)
-        return min(cut_times[first:stop], key=lambda cut: abs(cut - time), default=time)
+        return max(cut_times[first:stop], key=differences.__getitem__, default=time)
 
     return [
-        (find_nearest_cut(start, -_SEARCH_SECONDS), find_nearest_cut(end, _SEARCH_SECONDS))
-        for start, end in spans
+        (find_cut(start, -_SEARCH_SECONDS), find_cut(end, _SEARCH_SECONDS)) for start, end in spans
     ]
 
 
-def _is_cut(differences: Sequence[float], index: int, margin: float = 1.0) -> bool:
+def _is_cut(differences: Sequence[float], index: int, outlier_count: int, margin: float) -> bool:
     before = differences[max(index - _NEIGHBOR_COUNT, 0) : index]
     after = differences[index + 1 : index + 1 + _NEIGHBOR_COUNT]
-    return differences[index] > _MIN_NEIGHBOR_RATIO * max(*before, *after, 0) + margin
+    usual = min(nlargest(outlier_count + 1, [*before, *after]))
+    return differences[index] > _MIN_NEIGHBOR_RATIO * usual + margin
 
 
 def _decode_near(container: av.container.InputContainer, times: Iterable[float]) -> Iterator[Frame]:
