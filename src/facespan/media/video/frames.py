@@ -115,7 +115,8 @@ class Frame:
 
     The last `skipped_seconds` of that interval belong to frames that were not decoded. Interlaced
     video has `preceding_frame` and `following_frame`, in which the deinterlacer detects motion.
-    `received_at` is the Unix time at which the frame of a live source was decoded. `follows_cut` is set by `mark_cuts`.
+    `received_at` is the Unix time at which the frame of a live source was decoded. `follows_cut`
+    is set by `mark_cuts`.
     """
 
     time: float
