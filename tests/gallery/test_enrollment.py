@@ -103,21 +103,23 @@ def test_identify_returns_unknown_when_two_people_tie(
     assert row.nearest in ("person03", "copy")
 
 
-def test_enroll_rejects_inconsistent_identity_unless_forced(gallery, input_cases_directory):
-    assert "does not match" in get_refusal(
-        gallery, "person03", input_cases_directory / "stranger.jpg"
-    )
-    assert gallery.enroll("person03", input_cases_directory / "stranger.jpg", force=True).taken
+def test_enroll_rejects_inconsistent_identity_unless_forced(
+    sface_gallery_path, input_cases_directory
+):
+    photo = input_cases_directory / "stranger.jpg"
+    with Gallery(sface_gallery_path) as gallery:
+        assert "does not match" in get_refusal(gallery, "person03", photo)
+        assert gallery.enroll("person03", photo, force=True).taken
 
 
 def test_enroll_rejects_outlier_among_images_of_a_new_person(
-    tmp_path, engine_file, datasets_directory, input_cases_directory
+    tmp_path, sface_reference, datasets_directory, input_cases_directory
 ):
     images = [
         input_cases_directory / "stranger.jpg",
         *sorted((datasets_directory / "cfp").glob("*/frontal-*"))[:3],
     ]
-    with Gallery(tmp_path / "new.db", engine_file) as gallery:
+    with Gallery(tmp_path / "new.db", sface_reference) as gallery:
         result = gallery.enroll("new", images)
     assert (len(result.taken), [failure.index for failure in result.refused]) == (3, [0])
 

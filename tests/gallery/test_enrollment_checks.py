@@ -8,8 +8,8 @@ from facespan import DataError, Gallery
 
 
 @pytest.fixture
-def gallery(enrolled_gallery_path):
-    with Gallery(enrolled_gallery_path) as gallery:
+def gallery(sface_gallery_path):
+    with Gallery(sface_gallery_path) as gallery:
         yield gallery
 
 
@@ -37,13 +37,13 @@ def test_face_of_enrolled_person_is_refused_under_another_name(gallery, list_pho
 
 
 def test_directory_cannot_enroll_one_person_under_two_names(
-    tmp_path, engine_file, datasets_directory
+    tmp_path, sface_reference, datasets_directory
 ):
     photos = sorted((datasets_directory / "orl/s1").iterdir())
     for name, photo in zip("ab", photos, strict=False):
         (tmp_path / "people" / name).mkdir(parents=True)
         shutil.copy(photo, tmp_path / "people" / name)
-    with Gallery(tmp_path / "new.db", engine_file) as gallery:
+    with Gallery(tmp_path / "new.db", sface_reference) as gallery:
         first, second = gallery.enroll_folder(tmp_path / "people")
     assert first and not second
     assert second.refused[0].reason_code in ("matches_other_person", "duplicate_sample")
@@ -51,7 +51,7 @@ def test_directory_cannot_enroll_one_person_under_two_names(
 
 @pytest.mark.real_data("the scores of a trained network")
 def test_command_reports_selected_face_and_other_person(
-    run_cli, enrolled_gallery_path, input_cases_directory, list_photos
+    run_cli, sface_gallery_path, input_cases_directory, list_photos
 ):
     group = input_cases_directory / "group.jpg"
     result = run_cli("enroll", "new", group, "--face", "2", "--force")
