@@ -230,7 +230,8 @@ def measure_verification(engine: str, people: datasets.People) -> dict[str, floa
 
 def benchmark_verification() -> str:
     results = measure_verification(datasets.get_engine_reference(), datasets.list_dataset("lfw"))
-    return format_table([*results], [[f"{round(float(v), 5):,}" for v in results.values()]])
+    values = [*results.values()]
+    return format_table([*results], [[f"{value:,.8g}" for value in np.round(values, 5)]])
 
 
 def benchmark_lfw(
