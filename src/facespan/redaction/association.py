@@ -9,11 +9,10 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from facespan.array_types import FloatArray
 from facespan.assignment import assign_greedily
 from facespan.matching.thresholds import IdentityThresholds
-from facespan.records import Box
 from facespan.redaction.scanning import ScannedFace, ScannedFrame
+from facespan.tracking.geometry import compute_ious
 
 Track = list[ScannedFace]
 
@@ -64,7 +63,8 @@ def _assign_faces(
     """Assign greedily, by overlap, embedding similarity and the scores of both detections."""
     if not tracks or not faces:
         return {}
-    overlaps = _compute_ious([track.faces[-1].box for track in tracks], [f.box for f in faces])
+    last_boxes = [track.faces[-1].box for track in tracks]
+    overlaps = compute_ious(last_boxes, [face.box for face in faces], _SEARCH_SCALE)
     pairs = []
     for track_index, face_index in np.argwhere(overlaps >= _MIN_IOU).tolist():
         track, face = tracks[track_index], faces[face_index]
@@ -80,12 +80,3 @@ def _assign_faces(
         pairs.append((affinity, track, face))
     ranked = sorted(pairs, key=lambda pair: -pair[0])
     return assign_greedily((face, track) for _, track, face in ranked)
-
-
-def _compute_ious(row_boxes: Sequence[Box], column_boxes: Sequence[Box]) -> FloatArray:
-    a, b = np.array(row_boxes, float)[:, None], np.array(column_boxes, float)[None]
-    offsets = np.abs(a[..., :2] + a[..., 2:] / 2 - b[..., :2] - b[..., 2:] / 2)
-    a_sizes, b_sizes = _SEARCH_SCALE * a[..., 2:], _SEARCH_SCALE * b[..., 2:]
-    extents = ((a_sizes + b_sizes) / 2 - offsets).clip(0, np.minimum(a_sizes, b_sizes))
-    intersections = extents.prod(axis=2)
-    return np.asarray(intersections / (a_sizes.prod(axis=2) + b_sizes.prod(axis=2) - intersections))

@@ -4,12 +4,10 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import pairwise
 
-import numpy as np
-
-from facespan.array_types import FloatArray
 from facespan.records import Box
 from facespan.redaction.association import Track
 from facespan.redaction.scanning import ScannedFace, ScannedFrame
+from facespan.tracking.geometry import compute_center_offset, interpolate_box
 
 HOLD_SECONDS = 1.0
 """How long the mask of a confident detection outlasts it, in both directions."""
@@ -64,29 +62,23 @@ def _hold_boxes(
         start, end = frames[first.frame_index].time, frames[second.frame_index].time
         for index in range(first.frame_index + 1, second.frame_index):
             weight = (frames[index].time - start) / max(end - start, 1e-6)
-            yield index, _round_box(np.array([1 - weight, weight]) @ [first.box, second.box])
+            yield index, interpolate_box(first.box, second.box, weight)
     for ordered, step, limit in (faces, 1, shot.stop), (faces[::-1], -1, shot.start - 1):
         for position, face in enumerate(ordered):
             stop = ordered[position + 1].frame_index if position + 1 < len(ordered) else limit
             earlier = ordered[max(position - _VELOCITY_SPAN, 0)]
             time = frames[face.frame_index].time
+            span = time - frames[earlier.frame_index].time
+            dx, dy = compute_center_offset(earlier.box, face.box)
+            x, y, width, height = face.box
             for index in range(face.frame_index + step, stop, step):
                 elapsed = frames[index].time - time
                 if abs(elapsed) > seconds:
                     break
                 # The face may have stopped or may have moved on, so both positions are masked.
-                span = time - frames[earlier.frame_index].time
-                shift = (_get_center(face.box) - _get_center(earlier.box)) * elapsed / (span or 1)
+                ratio = elapsed / span if span else 0
                 yield index, face.box
-                yield index, _round_box(np.add(face.box, [*shift, 0, 0]))
-
-
-def _get_center(box: Box) -> FloatArray:
-    return np.array([box.x + box.width / 2, box.y + box.height / 2])
-
-
-def _round_box(values: FloatArray) -> Box:
-    return Box(*map(round, values.tolist()))
+                yield index, Box(round(x + ratio * dx), round(y + ratio * dy), width, height)
 
 
 def _enlarge_box(box: Box) -> Box:

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from facespan.records import Box
 
-REVIEW_MESSAGES = {
+_REASONS = {
     "no_face": "no face was detected",
     "uncertain_face": "faces are hard to detect here; look for a missed one",
     "face_lost": "a hidden face was not detected for a while; check that it stays masked",
@@ -43,7 +43,7 @@ class ReviewItem:
     @property
     def reason(self) -> str:
         """A human-readable form of `reason_code`."""
-        return REVIEW_MESSAGES[self.reason_code]
+        return _REASONS[self.reason_code]
 
 
 @dataclass(frozen=True)

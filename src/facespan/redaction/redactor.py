@@ -28,8 +28,8 @@ from facespan.media.sources.exclusion import Globs
 from facespan.media.sources.source import Source
 from facespan.redaction.association import associate_faces
 from facespan.redaction.masks import FrameMasks, plan_masks
+from facespan.redaction.moments import Moment, find_moments, merge_moments
 from facespan.redaction.records import RedactionResult, ReviewItem
-from facespan.redaction.review import find_review_items, merge_review_items
 from facespan.redaction.scanning import ScannedFrame, scan_image
 from facespan.redaction.selection import Label, PersonSelection
 from facespan.redaction.styles import Style, draw_masks
@@ -52,7 +52,7 @@ class RedactionPlan:
     """The masks of one video or page, and what to report about them."""
 
     masks: list[FrameMasks] = field(default_factory=list)
-    review_items: list[ReviewItem] = field(default_factory=list)
+    moments: list[ReviewItem] = field(default_factory=list)
     hidden_count: int = 0
     visible_count: int = 0
 
@@ -152,6 +152,7 @@ class Redactor:
         self, frames: Sequence[ScannedFrame], shots: Sequence[range], labels: Sequence[Label]
     ) -> RedactionPlan:
         plan, thresholds = RedactionPlan(), IdentityThresholds.from_engine(self.analyzer.engine)
+        moments: list[Moment] = []
         for shot in shots:
             shot_frames = frames[shot.start : shot.stop]
             tracks = associate_faces(shot_frames, thresholds)
@@ -161,16 +162,14 @@ class Redactor:
                     self.selection.decide_track(track, frames)
             plan.masks += plan_masks(tracks, frames, shot)
             for track in tracks:
-                plan.review_items += find_review_items(
-                    track, frames, shot, plan.masks, self.selection
-                )
+                moments += find_moments(track, frames, shot, plan.masks, self.selection)
                 if any(face.is_confident for face in track):
                     is_hidden = all(face.state == "hidden" for face in track)
                     plan.hidden_count += is_hidden
                     plan.visible_count += not is_hidden
-        plan.review_items = merge_review_items(plan.review_items)
+        plan.moments = merge_moments(moments)
         if not plan.hidden_count + plan.visible_count:
-            plan.review_items.insert(0, ReviewItem("no_face"))
+            plan.moments.insert(0, ReviewItem("no_face"))
         return plan
 
     def _redact_image(self, source: Source, target: Path) -> list[RedactionPlan]:
@@ -183,8 +182,8 @@ class Redactor:
             for number, decode_page in enumerate(pages, 1):
                 page, pixels = number if len(pages) > 1 else None, decode_page().copy()
                 plan = self.plan_image(pixels, [each for each in labels if each[0].page == page])
-                items = [replace(i, start=None, end=None, page=page) for i in plan.review_items]
-                plans.append(replace(plan, review_items=items))
+                items = [replace(i, start=None, end=None, page=page) for i in plan.moments]
+                plans.append(replace(plan, moments=items))
                 yield Image.fromarray(draw_masks(pixels, plan.masks[0], self.style))
 
         image_format = IMAGE_FORMATS_BY_SUFFIX[target.suffix.lower()]
@@ -232,7 +231,7 @@ class Redactor:
         with open_video(source.content) as container:
             streams = container.streams
             if len(streams.video) > 1 or len(streams) > 1 + bool(streams.audio):
-                plan.review_items.insert(0, ReviewItem("streams_dropped"))
+                plan.moments.insert(0, ReviewItem("streams_dropped"))
         _create_parent_directory(target)
         with atomic_write(target) as temporary_path:
             transcode_video(source.content, temporary_path, draw_frame)
@@ -243,7 +242,7 @@ class Redactor:
     def _create_result(
         self, source: Source, target: Path, plans: Sequence[RedactionPlan]
     ) -> RedactionResult:
-        items = [item for plan in plans for item in plan.review_items]
+        items = [item for plan in plans for item in plan.moments]
         if isinstance(self.analyzer.engine.detector, HaarCascadeDetector):
             items.insert(0, ReviewItem("weak_detector"))
         return RedactionResult(

@@ -11,12 +11,12 @@ from facespan.array_types import FloatArray, RGBImage
 from facespan.media.image.reduced_image import ReducedImage
 from facespan.records import Box, FaceDetection
 from facespan.templates import FaceObservation
+from facespan.tracking.geometry import SAME_FACE_IOU
 
 CONFIDENT_SCORE = 0.6
 """The detection score from which a response is rarely anything but a face."""
 
 _MIN_EMBEDDING_SCORE, _MIN_EMBEDDING_SIZE = 0.5, 12
-_MIN_REFINED_IOU = 0.4  # a refined box with less overlap may be a neighbor's face
 _MIN_RELIABLE_QUALITY, _MIN_FRONTAL_EYE_RATIO = 0.5, 0.65
 
 
@@ -97,7 +97,7 @@ def _scan_pixels(
         and face.confidence >= _MIN_EMBEDDING_SCORE
         and min(face.box[2:]) >= _MIN_EMBEDDING_SIZE
         for detection in detector.detect_faces(image, face.box)
-        if detection.box.overlap(face.box) >= _MIN_REFINED_IOU
+        if detection.box.overlap(face.box) >= SAME_FACE_IOU
     }
     observations = analyzer.embed_faces([(image, detection) for detection in refined.values()])
     for (face, detection), observation in zip(refined.items(), observations, strict=True):

@@ -14,6 +14,8 @@ from facespan.records import Sighting
 from facespan.redaction.association import Track
 from facespan.redaction.scanning import ScannedFace, ScannedFrame
 from facespan.templates import FaceTemplate
+from facespan.tracking.geometry import SAME_FACE_IOU
+from facespan.tracking.trajectory import get_box_at_time
 
 Label = tuple[FaceTemplate, str | None]
 """A labeled face or track, and its person; None if it was rejected or ignored."""
@@ -25,7 +27,6 @@ _MAX_BRIDGE_SECONDS = 4.0
 _MIN_IDENTITY_SWITCH_SECONDS = 0.3
 _FADE_SECONDS = 0.6  # for which a person who fades in or out is too faint to change the embedding
 _REFERENCE_COUNT = 16
-_MIN_LABEL_IOU = 0.4
 _MIN_UNVERIFIED_SCORE = 0.5
 
 
@@ -33,20 +34,8 @@ _MIN_UNVERIFIED_SCORE = 0.5
 class PersonSelection:
     """The named people of a redaction, and access to their gallery.
 
-    Attributes
-    ----------
-    names : frozenset of str
-        Their stored names.
-    is_exempt : bool
-        True if only they stay visible, and False if only they are hidden.
-    samples : ndarray of shape (n, dimensions)
-        Their enrolled embeddings.
-    thresholds : IdentityThresholds
-        The thresholds of the engine.
-    identify_probes : callable
-        `Identifier.identify_probes`.
-    find_labels : callable
-        Returns the labels of a file. Tracks have trajectories.
+    With `is_exempt` only they stay visible, and otherwise only they are hidden. `samples` are their
+    enrolled embeddings. The tracks that `find_labels` returns have trajectories.
     """
 
     names: frozenset[str]
@@ -57,15 +46,7 @@ class PersonSelection:
     find_labels: Callable[[Source], list[Label]]
 
     def name_faces(self, frames: Sequence[ScannedFrame], labels: Sequence[Label]) -> None:
-        """Set the `name` of each face from its own frame, and then from `labels`.
-
-        Parameters
-        ----------
-        frames : sequence of ScannedFrame
-            The frames of one shot, or one image.
-        labels : sequence of Label
-            The labels of that video or page.
-        """
+        """Set the `name` of each face from its own frame, and then from `labels`."""
         embedded = {f: f.observation for frame in frames for f in frame.faces if f.observation}
         if embedded:
             origins = {face.frame_index: Origin() for face in embedded}
@@ -76,21 +57,14 @@ class PersonSelection:
                 ]
             )
             for face, sighting in zip(embedded, sightings, strict=True):
-                face.name, face.score = sighting.name, sighting.score or 0
+                if sighting.score is not None:
+                    face.name, face.score = sighting.name, sighting.score
         for template, name in labels:
             for frame in frames:
                 self._apply_label(frame, template, name)
 
     def decide_track(self, track: Track, frames: Sequence[ScannedFrame]) -> None:
-        """Set the `state` of the faces of a track.
-
-        Parameters
-        ----------
-        track : Track
-            Faces that `name_faces` has processed.
-        frames : sequence of ScannedFrame
-            All frames of the file.
-        """
+        """Set the `state` of the faces of a track."""
         if self.is_exempt:
             self._reveal_exempt_faces(track, frames)
         elif not self._may_be_named(track):
@@ -98,25 +72,12 @@ class PersonSelection:
                 face.state = "verified" if face.is_reliable else "unmasked"
 
     def is_uncertain(self, track: Track) -> bool:
-        """Test whether a hidden track may have been hidden wrongly.
-
-        Parameters
-        ----------
-        track : Track
-            Faces that are all hidden.
-
-        Returns
-        -------
-        bool
-            True if it resembles an exempt person, or is hidden without matching a named person.
-        """
+        """Return whether a hidden track resembles an exempt person, or matches no named one."""
         if self.is_exempt:
             return any(self._compute_similarity(face) >= self.thresholds.drift for face in track)
         return all(face.name not in self.names for face in track)
 
     def _apply_label(self, frame: ScannedFrame, template: FaceTemplate, name: str | None) -> None:
-        from facespan.tracking import get_box_at_time
-
         is_image = template.start is None
         box = (
             template.observations[0].box
@@ -126,7 +87,7 @@ class PersonSelection:
         if box is None or not frame.faces:
             return
         face = max(frame.faces, key=lambda face: face.box.overlap(box))
-        if face.box.overlap(box) < _MIN_LABEL_IOU:
+        if face.box.overlap(box) < SAME_FACE_IOU:
             return
         # A trajectory can pass over another face, so a label that reveals one needs evidence.
         if (

@@ -1,9 +1,10 @@
 """The moments of a redacted file that a person should check."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import replace
 from itertools import groupby, pairwise
+from typing import NamedTuple
 
+from facespan.records import Box
 from facespan.redaction.association import Track
 from facespan.redaction.masks import HOLD_SECONDS, FrameMasks
 from facespan.redaction.records import ReviewItem
@@ -16,18 +17,27 @@ _MIN_OVERLAP_IOU = 0.2  # with an uncertain mask; weak responses often touch a f
 _MIN_UNCERTAIN_SCORE = 0.3
 
 
-def find_review_items(
+class Moment(NamedTuple):
+    """A span in seconds that a person should check, with the boxes at its start."""
+
+    reason_code: str
+    start: float
+    end: float
+    boxes: tuple[Box, ...]
+
+
+def find_moments(
     track: Track,
     frames: Sequence[ScannedFrame],
     shot: range,
     masks: Sequence[FrameMasks],
     selection: PersonSelection | None,
-) -> Iterator[ReviewItem]:
+) -> Iterator[Moment]:
     """Yield the uncertain parts of one track."""
 
-    def create_item(reason_code: str, faces: Sequence[ScannedFace]) -> ReviewItem:
+    def create_moment(reason_code: str, faces: Sequence[ScannedFace]) -> Moment:
         start, end = frames[faces[0].frame_index].time, frames[faces[-1].frame_index].end_time
-        return ReviewItem(reason_code, start, end, boxes=(faces[0].box,))
+        return Moment(reason_code, start, end, (faces[0].box,))
 
     def is_long(faces: Sequence[ScannedFace]) -> bool:
         start, end = frames[faces[0].frame_index], frames[faces[-1].frame_index]
@@ -35,40 +45,39 @@ def find_review_items(
 
     if not any(face.is_confident for face in track):
         if is_long(track) and any(face.confidence >= _MIN_UNCERTAIN_SCORE for face in track):
-            yield create_item("uncertain_face", track)
+            yield create_moment("uncertain_face", track)
         return
     if selection and all(f.state == "hidden" for f in track) and selection.is_uncertain(track):
-        yield create_item("uncertain_identity", track)
+        yield create_moment("uncertain_identity", track)
     for face in track:
         frame_masks = masks[face.frame_index]
         if face.state != "hidden" and (
             any(map(face.box.overlap, frame_masks.certain))
             or max(map(face.box.overlap, frame_masks.uncertain), default=0) >= _MIN_OVERLAP_IOU
         ):
-            yield create_item("faces_overlap", [face])
+            yield create_moment("faces_overlap", [face])
     for state, run in groupby(track, lambda face: face.state):
         if state == "unmasked" and selection and selection.is_exempt and is_long(faces := [*run]):
-            yield create_item("unverified_face", faces)
+            yield create_moment("unverified_face", faces)
     for start, end, face in _find_gaps(track, frames, shot):
         if face.state == "hidden" and end - start >= _MIN_SECONDS:
-            yield ReviewItem("face_lost", start, end, boxes=(face.box,))
+            yield Moment("face_lost", start, end, (face.box,))
 
 
-def merge_review_items(items: Iterable[ReviewItem]) -> list[ReviewItem]:
-    """Merge the items of one reason that overlap or nearly touch in time."""
-    merged: list[ReviewItem] = []
-    for item in sorted(items, key=lambda item: (item.reason_code, item.start or 0)):
-        item = replace(item, start=round(item.start or 0, 3), end=round(item.end or 0, 3))
-        if (
-            merged
-            and (last := merged[-1]).reason_code == item.reason_code
-            and (item.start or 0) <= (last.end or 0) + _MERGE_SECONDS
-        ):
-            boxes = last.boxes + (item.boxes if item.start == last.start else ())
-            merged[-1] = replace(last, end=max(last.end or 0, item.end or 0), boxes=boxes)
+def merge_moments(moments: Iterable[Moment]) -> list[ReviewItem]:
+    """Merge the moments of one reason that overlap or nearly touch. Return them in time order."""
+    merged: list[Moment] = []
+    for reason_code, start, end, boxes in sorted(moments, key=lambda moment: moment[:2]):
+        last = merged[-1] if merged else None
+        if last and last.reason_code == reason_code and start <= last.end + _MERGE_SECONDS:
+            boxes = last.boxes + (boxes if start == last.start else ())
+            merged[-1] = last._replace(end=max(last.end, end), boxes=boxes)
         else:
-            merged.append(item)
-    return sorted(merged, key=lambda item: item.start or 0)
+            merged.append(Moment(reason_code, start, end, boxes))
+    return [
+        ReviewItem(reason_code, round(start, 3), round(end, 3), boxes=boxes)
+        for reason_code, start, end, boxes in sorted(merged, key=lambda moment: moment.start)
+    ]
 
 
 def _find_gaps(
