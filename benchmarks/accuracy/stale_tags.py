@@ -1,11 +1,12 @@
-"""Wrong labels from XMP tags after an edit, when only the geometry can show it.
+"""Right and wrong labels from XMP tags. Run `python -m benchmarks.accuracy.stale_tags`.
 
-Run `python -m benchmarks.accuracy.stale_tags`. The tags are the boxes that the authors of WIDER
-FACE drew. An edit moves the detected boxes, and nobody is enrolled.
+For the geometry, the tags are the boxes that the authors of WIDER FACE drew, an edit moves the
+detected boxes, and nobody is enrolled. For recognition, the family photos are tagged and indexed.
 """
 
 import csv
 import random
+import shutil
 import tempfile
 from collections import Counter, defaultdict
 from pathlib import Path
@@ -13,7 +14,7 @@ from typing import NamedTuple
 
 from PIL import Image
 
-from benchmarks import datasets
+from benchmarks import datasets, tagged_photos
 from benchmarks.tables import format_table
 from facespan import Box, Gallery
 from facespan.xmp.area import Area
@@ -105,5 +106,38 @@ def format_results(scenes: list[Scene]) -> str:
     return format_table(["Edit", "Right, unchecked", "Wrong, unchecked", "Right", "Wrong"], rows)
 
 
+def count_family_labels(directory: Path, gallery: Gallery, wrong_fraction: float = 0.05) -> Counter:
+    """Tag the family photos, some with a relative's name; count by tag and outcome."""
+    source, rng = datasets.get_data_directory() / "data/families", random.Random(0)
+    photos, members, tags = defaultdict(list), defaultdict(set), defaultdict(list)
+    with (source / "faces.tsv").open(encoding="utf-8") as file:
+        for row in csv.DictReader(file, delimiter="\t"):
+            members[family := Path(row["file"]).parent].add(name := f"{family} {row['person']}")
+            photos[row["file"]].append((name, Box(*(int(row[key]) for key in Box._fields))))
+    for file, faces in photos.items():
+        path = shutil.copyfile(source / file, directory / file.replace("/", "-"))
+        for name, box in faces:
+            is_wrong = rng.random() < wrong_fraction
+            tag = rng.choice(sorted(members[Path(file).parent] - {name})) if is_wrong else name
+            tags[path].append((tag, box, "wrong" if is_wrong else "right"))
+        size = Image.open(path).size
+        regions = [(tag, Area.from_box(box, size)) for tag, box, _ in tags[path]]
+        path.with_suffix(".xmp").write_bytes(tagged_photos.create_packet(*regions, size=size))
+    gallery.index_files(directory)
+    counts = Counter()
+    for path, expected in tags.items():
+        rows = gallery.find_faces(path)
+        pairs = match_boxes([box for _, box, _ in expected], [row.box for row in rows])
+        for tag_index, face_index in pairs.items():
+            outcome = "labels" if rows[face_index].source == "label" else "doubtful"
+            counts[f"{expected[tag_index][2]} tags: {outcome}"] += 1
+    return counts
+
+
 if __name__ == "__main__":
+    with (
+        tempfile.TemporaryDirectory() as root,
+        Gallery(Path(root, ".faces.db"), datasets.get_engine_reference()) as family_gallery,
+    ):
+        print(dict(count_family_labels(Path(root), family_gallery)))
     print(format_results(load_scenes()[1::2]))  # the even scenes were used to choose the constants
