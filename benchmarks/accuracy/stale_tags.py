@@ -90,7 +90,7 @@ def count_labels(scene: Scene, edit: str, rng: random.Random) -> Counter:
     )
     counts = Counter(("unchecked", expected[face] == str(tag)) for tag, face in unchecked.items())
     image_regions = ImageRegions(size, [PacketRegions(regions, [], orientations)], [])
-    tags = place_tags(image_regions, FaceEvidence(faces, {}, str))
+    tags = place_tags(image_regions, FaceEvidence(faces, {}, {}, str))
     return counts + Counter(
         ("checked", expected[tag.face_index] == tag.name) for tag in tags if not tag.is_suspect
     )

@@ -22,7 +22,7 @@ MARKED_AREA = 40 / 160, 30 / 96, 20 / 160, 40 / 96
 
 def list_tags(path, boxes):
     """Return the distinct face indices and names of the tags that are not suspect."""
-    tags = place_tags(read_image_regions(path), FaceEvidence(boxes, {}, str))
+    tags = place_tags(read_image_regions(path), FaceEvidence(boxes, {}, {}, str))
     return [*dict.fromkeys(tag[:2] for tag in tags if not tag.is_suspect)]
 
 

@@ -76,9 +76,9 @@ def index_paths(
         update_neighbor_lists(resources.store, scoring_model.calibration, progress, stop)
     if not xmp:
         return result
-    from facespan.collection.xmp_import import XmpImport
+    from facespan.collection.xmp_import import import_xmp_labels
 
-    return XmpImport(resources).import_changes(sources, result, rescan=rescan, stop=stop)
+    return import_xmp_labels(resources, sources, result, rescan=rescan, stop=stop)
 
 
 def _omit_generated_files(

@@ -1,7 +1,7 @@
 """Import of the trusted names in XMP as labels, and of the doubtful ones as suggestions."""
 
 import hashlib
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from threading import Event
@@ -25,109 +25,55 @@ from facespan.xmp.tag_placement import list_person_names
 _BATCH_FILES = 2_000  # each batch enrolls up to `MAX_ENROLLED_FACES` faces per name
 
 
-class XmpImport:
-    """One run of the import."""
-
-    def __init__(self, resources: GalleryResources) -> None:
-        self._resources, self._store, self._finder = resources, resources.store, SidecarFinder()
-        self._label_count = 0
-        self._doubtful_faces: dict[int, int] = {}  # file IDs by face ID
-        self._suppressed_face_ids: set[int] = set()
-        self._errors: dict[str, None] = {}  # an ordered set
-
-    def import_changes(
-        self, sources: Sequence[Source], result: IndexResult, *, rescan: bool, stop: Event | None
-    ) -> IndexResult:
-        """Import the XMP that has changed since the last run, and add the counts to `result`."""
-        store = self._store
-        changed = _list_changed_paths(store, self._finder, sources, rescan)
-        for batch in split_batches(changed, _BATCH_FILES):
-            if stop and stop.is_set():
-                break
-            signatures = dict(batch)
-            paths = self._import_paths(signatures, requires_match=False)
-            with store.write_transaction():
-                store.xmp.save_signatures({path: signatures[path] for path in paths})
-        # The new samples can confirm doubtful tags.
-        if self._label_count and not (stop and stop.is_set()):
-            for file_ids in split_batches(sorted({*self._doubtful_faces.values()}), _BATCH_FILES):
-                path_lists = store.paths.list_file_paths(file_ids).values()
-                self._import_paths([p for paths in path_lists for p in paths], requires_match=True)
-        return replace(
-            result,
-            xmp_labels=self._label_count,
-            xmp_errors=tuple(self._errors),
-            xmp_doubtful=len(self._doubtful_faces),
-            xmp_suppressed=len(self._suppressed_face_ids),
-        )
-
-    def _import_paths(self, paths: Iterable[str], requires_match: bool) -> list[str]:
-        """Return those of `paths` that were read. The others have changed since their indexing."""
-        store = self._store
-        records = {
+def import_xmp_labels(
+    resources: GalleryResources,
+    sources: Sequence[Source],
+    result: IndexResult,
+    *,
+    rescan: bool,
+    stop: Event | None,
+) -> IndexResult:
+    """Import the XMP that has changed since the last run, and add the counts to `result`."""
+    store, finder = resources.store, SidecarFinder()
+    label_count, doubtful_count, suppressed_count, errors = 0, 0, 0, list[str]()
+    for batch in split_batches(_list_changed_paths(store, finder, sources, rescan), _BATCH_FILES):
+        if stop and stop.is_set():
+            break
+        signatures = dict(batch)
+        records = {  # the stored boxes of a file that has changed again are those of other content
             path: record
-            for path, record in sorted(store.paths.find_paths(paths).items())
+            for path, record in sorted(store.paths.find_paths(signatures).items())
             if record.status.is_same_version(FileStatus.from_path(path))
         }
         images = {
             path: (record, regions)
             for path, record in records.items()
-            if (regions := self._read_regions(path))
+            if (regions := _read_named_regions(path, finder, errors))
         }
-        faces = []
-        if images:
-            faces = verify_tags(self._resources, images, requires_match=requires_match)
-        undecided = [face for face in faces if not face.is_decided_by_user]
-        self._apply_labels([face for face in undecided if face.trusted_names])
-        suggestions = {}
-        for face in undecided:
-            self._doubtful_faces.pop(face_id := face.record.id, None)
-            if name := face.doubtful_name:
-                suggestions[face_id], self._doubtful_faces[face_id] = name, face.record.file_id
-            elif not face.tags:
-                self._suppressed_face_ids.add(face_id)
-        names = {face.record.id: face.trusted_names for face in faces if not face.is_tombstone}
+        faces: dict[int, TaggedFace] = {}
+        # The tags that corroborate each other come first, so that their samples check the others.
+        # The samples of those can in turn confirm suspect tags.
+        for requires_support in (True, False, False):
+            if images:
+                verified = verify_tags(resources, images, requires_support=requires_support)
+                label_count += _apply_labels(resources, verified, final=not requires_support)
+                faces |= {face.record.id: face for face in verified}
+                file_ids = {face.record.file_id for face in verified if face.doubtful_name}
+                images = {path: x for path, x in images.items() if x[0].file_id in file_ids}
+        undecided = [face for face in faces.values() if not face.is_decided_by_user]
+        suggestions = {face.record.id: name for face in undecided if (name := face.doubtful_name)}
+        doubtful_count += len(suggestions)
+        suppressed_count += sum(not face.tags for face in undecided)
         with store.write_transaction():
             store.xmp.save_suggestions({each.file_id for each in records.values()}, suggestions)
-            store.xmp.save_name_hashes(
-                {
-                    face.labeled_face_id: {*map(hash_name, names[face.id])}
-                    for face in store.collection.find_faces(names.keys())
-                    if face.labeled_face_id and names[face.id]
-                }
-            )
-        return [*records]
-
-    def _read_regions(self, path: str) -> ImageRegions | None:
-        """Return None unless `path` is an image with a named region."""
-        try:
-            if detect_media_kind(Path(path)) != "image":
-                return None
-            regions = read_image_regions(Path(path), self._finder)
-        except MediaError as error:
-            self._errors[f"{path}: {error}"] = None
-            return None
-        self._errors |= dict.fromkeys(regions.errors)
-        return regions if list_person_names(regions) else None
-
-    def _apply_labels(self, faces: Sequence[TaggedFace]) -> None:
-        keys = {face.record.labeled_face_id: face.record.id for face in faces}
-        hashes = self._store.xmp.load_name_hashes([*filter(None, keys)])
-        known_hashes = {keys[key]: values for key, values in hashes.items()}
-        targets = {
-            face.record.id: target
-            for face in faces
-            if (name := _select_changed_name(face, known_hashes.get(face.record.id, set())))
-            and (target := find_tagged_person(self._store, name).name) != face.label
-        }
-        if targets:
-            change = update_labels(
-                self._resources,
-                targets.keys(),
-                lambda labels: FaceLabels(labels.face_id, targets[labels.face_id], labels.rejected),
-                origin="xmp",
-            )
-            self._label_count += len(change.previous)
+            store.xmp.save_signatures({path: signatures[path] for path in records})
+    return replace(
+        result,
+        xmp_labels=label_count,
+        xmp_errors=tuple(errors),
+        xmp_doubtful=doubtful_count,
+        xmp_suppressed=suppressed_count,
+    )
 
 
 def _list_changed_paths(
@@ -143,6 +89,64 @@ def _list_changed_paths(
         if rescan or signature != imported_signature:
             changed.append((path, signature))
     return changed
+
+
+def _read_named_regions(path: str, finder: SidecarFinder, errors: list[str]) -> ImageRegions | None:
+    """Return None unless `path` is an image with a named region. Append to `errors`."""
+    try:
+        if detect_media_kind(Path(path)) != "image":
+            return None
+        regions = read_image_regions(Path(path), finder)
+    except MediaError as error:
+        errors.append(f"{path}: {error}")
+        return None
+    errors += regions.errors
+    return regions if list_person_names(regions) else None
+
+
+def _apply_labels(resources: GalleryResources, faces: Sequence[TaggedFace], final: bool) -> int:
+    """Apply the trusted names, and return the number of changed labels.
+
+    Unless the check is `final`, a face whose first tag is still doubtful is left as it is.
+    """
+    store = resources.store
+    faces = [face for face in faces if face.trusted_names and (final or not face.doubtful_name)]
+    keys = {face.record.labeled_face_id: face.record.id for face in faces}
+    known_hashes = {
+        keys[key]: hashes
+        for key, hashes in store.xmp.load_name_hashes([*filter(None, keys)]).items()
+    }
+    targets = {
+        face.record.id: target
+        for face in faces
+        if not face.is_decided_by_user
+        and (name := _select_changed_name(face, known_hashes.get(face.record.id, set())))
+        and (target := find_tagged_person(store, name).name) != face.label
+    }
+    label_count = 0
+    if targets:
+        change = update_labels(
+            resources,
+            targets.keys(),
+            lambda labels: FaceLabels(labels.face_id, targets[labels.face_id], labels.rejected),
+            origin="xmp",
+        )
+        label_count = len(change.previous)
+    # The names that a trusted one supersedes count as seen, or they would pass for edits later.
+    seen_names = {
+        face.record.id: names[names.index(face.trusted_names[0]) :]
+        for face in faces
+        if not face.is_tombstone and (names := [tag.name for tag in face.tags])
+    }
+    with store.write_transaction():
+        store.xmp.save_name_hashes(
+            {
+                face.labeled_face_id: {*map(hash_name, seen_names[face.id])}
+                for face in store.collection.find_faces(seen_names.keys())
+                if face.labeled_face_id
+            }
+        )
+    return label_count
 
 
 def _select_changed_name(face: TaggedFace, known_hashes: set[int]) -> str | None:

@@ -70,15 +70,18 @@ def verify_tags(
     resources: GalleryResources,
     images: Mapping[str, tuple[PathRecord, ImageRegions]],
     *,
-    requires_match: bool,
+    requires_support: bool,
 ) -> list[TaggedFace]:
     """Return the faces under the named regions of `images`, which is keyed by path.
 
-    A face whose first tag names an erased person has no `tags`. With `requires_match`, only the
-    tags that recognition confirms are trusted.
+    A face whose first tag names an erased person has no `tags`. With `requires_support`, a tag is
+    trusted only if its face matches a sample of the person, or another face with that tag.
     """
     store, search = resources.store, create_search(resources)
-    find_person = cache(partial(find_tagged_person, store))
+    find_person, thresholds = (
+        cache(partial(find_tagged_person, store)),
+        search.identifier.thresholds,
+    )
     faces_by_file = _load_faces(resources, search, {each.file_id for each, _ in images.values()})
     tagged_faces = {}
     for path, (record, regions) in images.items():
@@ -87,6 +90,11 @@ def verify_tags(
         evidence = FaceEvidence(
             [face.box for face in faces],
             _locate_people(store, path, record.digest, faces, people),
+            {
+                name: indices
+                for name, person in people.items()
+                if (indices := [i for i, face in enumerate(faces) if face.label == person.name])
+            },
             cache(partial(_compute_fingerprint_at, store, faces)),
         )
         for tag in place_tags(regions, evidence):
@@ -98,14 +106,18 @@ def verify_tags(
         person = find_person(tag.name)
         if face.shows_person(person):
             return True
-        if tag.is_suspect or person.is_ambiguous or face.is_certain or requires_match:
+        if tag.is_suspect or person.is_ambiguous or face.is_certain:
             return False
         # The correction of an imported label must not be compared with its own sample.
-        if face.label or not _is_comparable(face):
+        if face.label:
             return True
+        if not _is_comparable(face):
+            return not requires_support
         face_ids, embeddings = references[compute_name_key(person.name)]
         similarities = (embeddings @ face.record.template.embeddings[0])[face_ids != face.record.id]
-        return not similarities.size or similarities.max() >= search.identifier.thresholds.exclusion
+        if requires_support:
+            return bool((similarities >= thresholds.verification).any())
+        return not similarities.size or similarities.max() >= thresholds.exclusion
 
     for face in tagged_faces.values():
         # An erased name also blocks the names that it superseded.

@@ -45,7 +45,7 @@ def read_image_regions(image_path: Path, finder: SidecarFinder | None = None) ->
     """
     finder, header = finder or SidecarFinder(), read_image_header(image_path)
     image_regions = ImageRegions(header.size, [], [])
-    raw_packets = []
+    raw_packets: list[PacketRegions] = []
     for path in finder.list_metadata_files(str(image_path)):
         try:
             for root, orientation in _read_packets(Path(path), header):

@@ -25,6 +25,9 @@ _MAX_CLOSE_OFFSET, _MIN_CLOSE_SCALE = 0.25, 0.75
 _DECISIVE_ERROR_RATIO = 0.6
 _ROUNDING_ERROR = 0.02  # per region, in box sizes
 
+Locations = Mapping[str, Collection[int]]
+"""Face indices by name."""
+
 
 class Tag(NamedTuple):
     """A person's name on a face. A suspect tag may have been made for other pixels."""
@@ -38,11 +41,13 @@ class FaceEvidence(NamedTuple):
     """What is known about the faces of an image without its tags.
 
     `locations` has the indices of the faces that show each name for certain. They are empty for a
-    person who was in an earlier version of the image. `get_fingerprint` takes a face index.
+    person who was in an earlier version of the image. `labels` has those that were given each name,
+    which an edit of the tags may correct. `get_fingerprint` takes a face index.
     """
 
     boxes: Sequence[Box]
-    locations: Mapping[str, Collection[int]]
+    locations: Locations
+    labels: Locations
     get_fingerprint: Callable[[int], str]
 
 
@@ -189,14 +194,15 @@ def _place_group(
 ) -> tuple[Placement, bool]:
     """Select one of `orientations`, and return its placement and whether that is suspect."""
     placements = {key: place_regions(regions, key, size, evidence.boxes) for key in range(1, 9)}
-    located = {
-        index: evidence.locations[name]
-        for index, name in enumerate(map(get_person_name, regions))
-        if name in evidence.locations and name is not None
-    }
+    names = [*map(get_person_name, regions)]
+    known = {**evidence.labels, **evidence.locations}
 
-    def count_displaced(placement: Placement) -> int:
-        return sum(placement.faces.get(index) not in faces for index, faces in located.items())
+    def count_displaced(placement: Placement, locations: Locations = known) -> int:
+        return sum(
+            placement.faces.get(index) not in locations[name]
+            for index, name in enumerate(names)
+            if name and name in locations
+        )
 
     best = min(
         (placements[key] for key in orientations),
@@ -210,7 +216,7 @@ def _place_group(
     )
     return best, (
         is_ambiguous
-        or count_displaced(best) > 0
+        or count_displaced(best, evidence.locations) > 0
         or 2 * len(best.close_indices) < min(len(regions), len(evidence.boxes))
         or not fits_image(regions[0].applied_size, size, orientations)
     )
