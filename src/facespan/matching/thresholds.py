@@ -1,53 +1,20 @@
 """Every similarity threshold that means "the same person", derived from one calibration."""
 
 from dataclasses import dataclass
-from typing import Protocol, Self
+from typing import Self
 
-from facespan.embedding.base import EmbeddingWarper
 from facespan.matching.calibration import Calibration
+from facespan.matching.scoring_model import EngineCalibration
 from facespan.matching.shared_condition import compute_shared_condition, raise_threshold
 
 REPETITION_MARGIN = 0.45  # the fraction of (1 - threshold) that a second face of a person must add
-
-
-class EngineCalibration(Protocol):
-    """The score statistics that an engine file states."""
-
-    @property
-    def threshold(self) -> float:
-        """The cosine similarity at a false match rate (FMR) of 0.001."""
-
-    @property
-    def identification_threshold(self) -> float | None:
-        """Replaces a lower `threshold` in searches of a gallery."""
-
-    @property
-    def impostor_mean(self) -> float:
-        """The mean cosine similarity of non-mated pairs."""
-
-    @property
-    def set_weight(self) -> float:
-        """The weight of the subspace score before adaptation."""
-
-    @property
-    def variants(self) -> EmbeddingWarper | None:
-        """The warps for the misalignment search, if the embedder has any."""
-
-    @property
-    def uses_density_offsets(self) -> bool:
-        """Whether thresholds follow the density of the cohort around a face."""
 
 
 @dataclass(frozen=True)
 class IdentityThresholds:
     """Cosine similarity thresholds for tracking, enrollment, clustering and labels.
 
-    Parameters
-    ----------
-    verification : float
-        The cosine similarity at a false match rate of 0.001.
-    non_mated_mean : float, default 0
-        The mean cosine similarity of non-mated pairs.
+    `verification` is the cosine at a false match rate of 0.001.
     """
 
     verification: float
@@ -119,20 +86,7 @@ class IdentityThresholds:
         return self._interpolate_to_one(0.65)
 
     def allow_for_quality(self, threshold: float, quality_a: float, quality_b: float) -> float:
-        """Raise one of these thresholds for a pair of faces that share a condition.
-
-        Parameters
-        ----------
-        threshold : float
-            The threshold for clean faces.
-        quality_a, quality_b : float
-            The qualities of the two faces.
-
-        Returns
-        -------
-        float
-            At least `threshold`. A threshold above `verification` absorbs a slight defect.
-        """
+        """Raise `threshold` for a shared condition; its excess over `verification` counts."""
         shared = compute_shared_condition(quality_a, quality_b)
         return max(threshold, float(raise_threshold(min(threshold, self.verification), shared)))
 
