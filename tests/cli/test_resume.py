@@ -120,6 +120,7 @@ def test_resume_preserves_rows_of_unmounted_input(resume_identify, argument, has
     Path("2023").rename("drive")
     if has_mount_point:
         Path("2023").mkdir()
+    assert resume_identify(argument) == expected
     assert resume_identify(argument, "2024") == expected
     Path("drive").replace("2023")
     assert resume_identify(argument, "2024") == expected

@@ -170,7 +170,8 @@ def identify_faces(
         report_skipped_files(source_list.skipped_count)
         if is_timeline:
             source_list.sources = _select_timeline_sources(source_list.sources, output_format)
-        if not (total := len(source_list.sources)):
+        # An input without files can be the mount point of a drive that an earlier run has read.
+        if not (total := len(source_list.sources)) and not (resume and output and output.exists()):
             raise create_no_media_error(paths)
         if is_subtitles and (
             total > 1 or as_set or source_list.sources[0].detect_kind() == "image"
