@@ -23,7 +23,6 @@ _MAX_ASPECT_ERROR = 0.02  # a raw file and its JPEG differ by a few rows
 # A region fits closely if its center is this near, in box sizes, and it is not much smaller.
 _MAX_CLOSE_OFFSET, _MIN_CLOSE_SCALE = 0.25, 0.75
 _DECISIVE_ERROR_RATIO = 0.6
-_ROUNDING_ERROR = 0.02  # per region, in box sizes
 
 Locations = Mapping[str, Collection[int]]
 """Face indices by name."""
@@ -81,7 +80,7 @@ class Placement:
 
     def sum_errors(self, indices: Collection[int]) -> float:
         """Return the total error of the regions `indices`. One without a face counts 1."""
-        return sum(self.errors.get(key, 1) + _ROUNDING_ERROR for key in indices)
+        return sum(self.errors.get(key, 1) for key in indices)
 
     def fits_better(self, other: "Placement") -> bool:
         """Return whether the error is lower than that of `other` by more than chance."""
