@@ -23,15 +23,15 @@ TILE_PIXELS = 220
 # Indexes, and kills its own process at the Nth SQL statement.
 KILLED_INDEX_SCRIPT = """
 import itertools, os, sys, facespan
+from facespan.storage.backends.sqlite import SQLiteDatabase
 gallery, counter = facespan.Gallery(sys.argv[1]), itertools.count()
 gallery.engine
-database = gallery._store._database
-execute = database.execute
+execute = SQLiteDatabase.execute
 def execute_or_kill(*arguments):
     if next(counter) == int(sys.argv[3]):
         os.kill(os.getpid(), 9)
     return execute(*arguments)
-database.execute = execute_or_kill
+SQLiteDatabase.execute = execute_or_kill
 gallery.index_files(sys.argv[2], rescan=True)
 """
 OPERATION_WEIGHTS = {

@@ -1,4 +1,6 @@
 import shutil
+import sqlite3
+from contextlib import closing
 from unittest import mock
 
 import pytest
@@ -8,6 +10,7 @@ from benchmarks.datasets import list_dataset
 from benchmarks.tagged_photos import create_packet
 from facespan import DataError, Gallery
 from facespan.xmp.reader import read_image_regions
+from tests.storage.contents import read_tables
 
 LEFT_AREA, RIGHT_AREA = (0.25, 0.5, 0.25, 0.6), (0.75, 0.5, 0.25, 0.6)
 
@@ -57,6 +60,16 @@ def test_index_imports_regions_unless_declined(gallery, photo):
 def test_a_real_rotated_photo_is_labeled(gallery, datasets_directory):
     gallery.index_files(datasets_directory / "xmp-regions/immich/portrait-orientation-6.jpg")
     assert list_labels(gallery)[0] == "Marie Curie"
+
+
+@pytest.mark.real_data("SFace and the photos of other programs")
+def test_real_photos_give_every_right_label(datasets_directory, sface_engine, tmp_path):
+    directory = datasets_directory / "xmp-regions"
+    paths = [*directory.glob("immich/*"), *directory.glob("**/photo.*.jpg"), directory / "exiv2"]
+    with Gallery(tmp_path / "real.db", sface_engine) as gallery:
+        assert gallery.index_files(paths).xmp_doubtful == 0
+        labels = list_labels(gallery)
+    assert (labels.count("Marie Curie"), labels.count("America")) == (8, 1)
 
 
 def test_postgresql_imports_and_exports(postgres, engine_file, photo, write_tags):
@@ -118,13 +131,15 @@ def test_removed_person_does_not_return_from_xmp(
         gallery.import_(tmp_path / "backup.zip")
     gallery.index_files(photo, rescan=change == "rescan")
     assert [person.name for person in gallery.people()] == ["Ada"]
-    query = "SELECT descriptor, file FROM labeled_faces JOIN label_regions ON id = labeled_face"
-    assert {*gallery._store._database.execute(f"{query} WHERE person IS NULL")} == {(None, None)}
-    assert len(gallery._store.labels.list_ids_with_crops()) == 1
+    tables = read_tables(tmp_path / "xmp.db")
+    (tombstone,) = (row for row in tables["labeled_faces"] if "erasure" in row)
+    assert not any(isinstance(value, bytes) for value in tombstone)  # no embedding and no names
+    assert {path for key, _, path, *_ in tables["label_regions"] if key == tombstone[0]} == {None}
+    assert len(tables["label_crops"]) == 1
     (face,) = gallery.find_faces(unknown=True)
     gallery.label_face(face.face_id, "Cy")
     assert list_labels(gallery) == ["Ada", "Cy"]
-    assert len(gallery._store.labels.list_ids_with_crops()) == 2
+    assert len(read_tables(tmp_path / "xmp.db")["label_crops"]) == 2
 
 
 def test_a_cleared_label_does_not_return_from_its_export(gallery, tmp_path, input_cases_directory):
@@ -175,11 +190,10 @@ def test_commands_exchange_labels_but_not_matches(
     assert b"person" not in photo.with_name("group.jpg.xmp").read_bytes()
 
 
-def test_export_reports_a_named_file_without_an_absolute_path(gallery, photo):
+def test_export_reports_a_named_file_without_an_absolute_path(gallery, photo, tmp_path):
     gallery.index_files(photo)
-    store = gallery._resources.store
-    with store.write_transaction():  # the state of a relative format 1 name after migration
-        store.paths.delete_paths([str(photo.resolve())])
+    with closing(sqlite3.connect(tmp_path / "xmp.db")) as database, database:
+        database.execute("DELETE FROM kept_paths")  # as for a relative name in format 1
     assert [each.reason_code for each in gallery.export_xmp().failures] == ["outdated_index"]
     gallery.index_files(photo)
     result = gallery.export_xmp()

@@ -22,20 +22,10 @@ _ORPHAN_TTL_SECONDS = 3600
 
 
 class FileEntry(NamedTuple):
-    """A file to store.
+    """A file to store, under the name `file` that the caller used.
 
-    Attributes
-    ----------
-    file : str or None
-        The name that the caller used.
-    digest : bytes
-        The content digest.
-    path : str or None
-        The canonical path; None for an upload or an in-memory input.
-    status : FileStatus or None
-        The status of `path` before the content was hashed.
-    templates : sequence of FaceTemplate or None
-        The faces with their crops; None to record only another path of indexed content.
+    `path` is canonical, and None for an upload. `status` dates from before the content was hashed.
+    Without `templates`, the entry only records another path of indexed content.
     """
 
     file: str | None
@@ -48,16 +38,7 @@ class FileEntry(NamedTuple):
 class FileWriter:
     """Stores the files of one run. Every method requires the caller's write transaction.
 
-    Parameters
-    ----------
-    store : GalleryStore
-        The store that contains the collection.
-    thresholds : IdentityThresholds
-        The thresholds of the engine.
-    cropped : bool
-        Whether each whole image was treated as a face.
-    rescan : bool, default False
-        Whether new templates replace those of content that is already indexed.
+    With `rescan`, new templates replace those of content that is already indexed.
     """
 
     def __init__(

@@ -23,19 +23,7 @@ _PATCH_SCALES = np.geomspace(0.85, 1.18, 12)  # box sizes differ between detecti
 
 
 class FileVersion(NamedTuple):
-    """One version of a file.
-
-    Attributes
-    ----------
-    digest : bytes
-        The content digest.
-    templates : sequence of FaceTemplate
-        Its faces or tracks.
-    path : str or None
-        Its canonical path.
-    previous_digest : bytes or None
-        The content that was indexed at that path before.
-    """
+    """One version of a file. `previous_digest` is the content that its canonical `path` had."""
 
     digest: bytes
     templates: Sequence[FaceTemplate]
@@ -44,13 +32,7 @@ class FileVersion(NamedTuple):
 
 
 class MissingFaces:
-    """The labeled faces whose file is no longer at its path, and may be both moved and edited.
-
-    Parameters
-    ----------
-    labels : LabelStore
-        The labels.
-    """
+    """The labeled faces whose file is no longer at its path, and may be both moved and edited."""
 
     def __init__(self, labels: LabelStore) -> None:
         embeddings = {
@@ -77,28 +59,12 @@ def find_labeled_faces(
     version: FileVersion,
     missing: MissingFaces | None = None,
 ) -> dict[int, int]:
-    """Find the labels of the faces of a file.
+    """Return the labeled face IDs of a file, by index in `version.templates`.
 
     A face has the labels of a region at its position in the same content. Failing that, it has
     those of a very similar face in an earlier version at the same path, of a near-identical face
     in a missing file, or of a face with the same pixels in any file. The tombstone of an erased
     label passes to the face at its position in the next version.
-
-    Parameters
-    ----------
-    labels : LabelStore
-        The labels.
-    thresholds : IdentityThresholds
-        The thresholds of the engine.
-    version : FileVersion
-        The file.
-    missing : MissingFaces, optional
-        The faces of missing files.
-
-    Returns
-    -------
-    dict of int to int
-        Labeled face IDs by index in `version.templates`.
     """
     regions = labels.find_regions([version.digest])
     links = _assign_by_score(
@@ -231,7 +197,9 @@ def _score_position(
     if region.start is None or region.end is None:
         return box_overlap - _MIN_BOX_IOU if template.page == region.page else 0
     # Another engine can select another best frame, so a track is found by time and appearance.
-    if (template.start or 0) > region.end or (template.end or 0) < region.start:
+    if template.start is None or template.end is None:
+        return 0
+    if template.start > region.end or template.end < region.start:
         return 0
     if region.embedding is None:
         return box_overlap - _MIN_BOX_IOU

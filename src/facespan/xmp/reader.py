@@ -73,10 +73,13 @@ def _read_packets(path: Path, header: ImageHeader) -> Iterator[tuple[Element, in
         root = parse_packet(read_sidecar(path))
         value = get_value(root, "tiff:Orientation")
         yield root, int(value) if value in set("12345678") else header.orientation
-    else:
+        return
+    try:
         raw_header = read_image_header(path)
-        for packet in raw_header.xmp_packets:
-            yield parse_packet(packet), raw_header.orientation
+    except MediaError:  # the file is not indexed, and may need a decoder that is not installed
+        return
+    for packet in raw_header.xmp_packets:
+        yield parse_packet(packet), raw_header.orientation
 
 
 def _parse_regions(

@@ -36,10 +36,11 @@ class SidecarFinder:
         They are ``photo.jpg.xmp``, ``photo.xmp``, and the sidecars of a raw file with the same
         stem. A DNG file is listed too, because photo managers write into it.
         """
-        paths = [image_path, *self._list_raw_files(image_path)]
-        groups = self._group_by_stem(os.path.dirname(image_path))  # noqa: PTH120
+        if self._group_by_stem(os.path.dirname(image_path)) == {}:  # noqa: PTH120
+            return []
+        paths = [image_path, *filter(_is_raw, self._list_other_images(image_path))]
         bases = dict.fromkeys(base for path in paths for base in (path, os.path.splitext(path)[0]))
-        sidecars = [] if groups == {} else [*filter(None, map(find_sidecar, bases))]
+        sidecars = [*filter(None, map(find_sidecar, bases))]
         return sidecars + [path for path in paths[1:] if path.lower().endswith(".dng")]
 
     def find_relation(self, image_path: str, metadata_path: str, root: Element) -> Relation:
@@ -61,9 +62,6 @@ class SidecarFinder:
         )
         return "raw" if is_pair else "unrelated"
 
-    def _list_raw_files(self, image_path: str) -> list[str]:
-        return [*filter(_is_raw, self._list_other_images(image_path))]
-
     def _list_other_images(self, image_path: str) -> list[str]:
         directory, name = os.path.split(image_path)
         names = (self._group_by_stem(directory) or {}).get(split_companion_name(name)[0], ())
@@ -71,7 +69,7 @@ class SidecarFinder:
 
 
 def _group_by_stem(directory: str) -> dict[str, list[str]] | None:
-    """Group the images of a directory that has XMP files. Return None if it cannot be listed."""
+    """Return no groups if `directory` has no XMP or DNG file, and None if it cannot be listed."""
     try:
         names = os.listdir(directory or ".")
     except OSError:

@@ -29,8 +29,9 @@ def export_xmp(
 ) -> None:
     """Write the names in indexed images to XMP sidecars.
 
-    The sidecar of photo.jpg is photo.jpg.xmp. Its other content is preserved, and no image is
-    modified. Without a PATH, the whole collection is exported.
+    An existing photo.jpg.xmp or photo.xmp is updated, or else photo.jpg.xmp is created. Other
+    metadata is preserved, and no image is modified. Without a PATH, the whole collection is
+    exported.
     """
     with (
         options.open_gallery(**gallery_options) as gallery,
