@@ -3,12 +3,11 @@
 import time
 from dataclasses import replace
 from itertools import count
-from tempfile import TemporaryDirectory
 
 import numpy as np
 
 from benchmarks import datasets
-from benchmarks.accuracy.conditions import detect_primary_face
+from benchmarks.accuracy.conditions import detect_entries, embed_entries, read_photos
 from benchmarks.tables import format_table
 from facespan import Gallery
 from facespan.analysis.analyzer import FaceAnalyzer
@@ -17,7 +16,6 @@ from facespan.enrollment.enroller import Enroller, EnrollmentRequest
 from facespan.enrollment.quality_check import check_quality
 from facespan.identification.identifier import Identifier
 from facespan.identification.probe import Origin, Probe
-from facespan.media.image.decoding import read_image
 from facespan.methods.linalg import normalize_rows
 from facespan.records import Box
 from facespan.templates import FaceObservation, FaceQuality, FaceTemplate
@@ -26,20 +24,14 @@ from facespan.tracking import merge_tracks_by_identity
 CHECK_REASON_CODES = "inconsistent_identity", "matches_other_person", "duplicate_sample"
 
 
-def extract_templates(engines, paths):
-    """Return one list of templates per engine. The engines must share a detector."""
-    analyzer = FaceAnalyzer(engines[0])
-    images = map(read_image, paths)
-    faces = [(image, face) for image in images if (face := detect_primary_face(analyzer, image))]
-    return [
-        [FaceTemplate((each,), 1) for each in FaceAnalyzer(engine).embed_faces(faces)]
-        for engine in engines
-    ]
+def extract_templates(engine, paths):
+    """Return the template of the primary face of each photo that has one."""
+    entries = detect_entries(FaceAnalyzer(engine), read_photos([(None, paths)]))
+    return [FaceTemplate((face,), 1) for _, face in embed_entries(engine, entries)]
 
 
-def extract_people(engines, people):
-    """Return, for each engine, one list of templates per person."""
-    return [*zip(*(extract_templates(engines, paths) for paths in people), strict=True)]
+def extract_people(engine, people):
+    return [extract_templates(engine, paths) for paths in people]
 
 
 def enroll_templates(gallery, name, templates, force=False):
@@ -128,58 +120,46 @@ def measure_track_merging(engine, track_count, person_count, observation_count=4
 
 
 def main():
-    engines = [load_engine(datasets.get_engine_reference(name)) for name in datasets.ENGINE_NAMES]
+    engine = load_engine(datasets.get_engine_reference())
     # From the end of each dataset: the constants were chosen on people from the start.
     lfw = [*datasets.list_dataset("lfw").values()][::-1]
     cfp = [*datasets.list_dataset("cfp").values()][:-41:-1]
     rng = np.random.default_rng(0)
     pointing = [rng.permutation(paths) for paths in datasets.list_dataset("pointing04").values()]
-    all_non_mated = extract_templates(
-        engines, [photos[0] for photos in lfw if len(photos) == 1][:300]
-    )
-    all_mated = extract_people(engines, [photos for photos in lfw if len(photos) >= 8][:20])
-    all_posed = extract_people(engines, pointing[-4:])
-    all_frontal, all_profiles = (
-        extract_people(engines, [[p for p in photos if pose in p.name] for photos in cfp])
+    non_mated = extract_templates(engine, [photos[0] for photos in lfw if len(photos) == 1][:300])
+    mated = extract_people(engine, [photos for photos in lfw if len(photos) >= 8][:20])
+    posed = extract_people(engine, pointing[-4:])
+    frontal, profiles = (
+        extract_people(engine, [[p for p in photos if pose in p.name] for photos in cfp])
         for pose in ("frontal", "profile")
     )
-    for engine, non_mated, mated, posed, frontal, profiles in zip(
-        engines, all_non_mated, all_mated, all_posed, all_frontal, all_profiles, strict=True
-    ):
-        with (
-            TemporaryDirectory() as directory,
-            Gallery(f"{directory}/g", engine.reference) as gallery,
-        ):
-            gallery._store._database.execute("PRAGMA synchronous = OFF")
-            print(f"\n{engine.name}")
-            header = "Samples", "Named", "Batch: taken", "Named", "Singly: taken", "Named"
-            rows = [
-                [sample_count, *measure_non_mated_photos(gallery, people, sample_count, non_mated)]
-                for sample_count, people in ((3, mated), (100, posed))
-            ]
-            print(format_table(header, rows))
-            splits = {
-                "LFW, 3 enrolled": [(photos[:3], photos[3:]) for photos in mated],
-                "Pointing'04, 3 enrolled": [(photos[:3], photos[3:]) for photos in posed],
-                "Pointing'04, 100 enrolled": [(photos[:100], photos[100:]) for photos in posed],
-                "CFP profiles, 10 frontal enrolled": [*zip(frontal, profiles, strict=True)],
-            }
-            rows = [[name, *measure_mated_photos(gallery, each)] for name, each in splits.items()]
-            print(format_table(("Own photos accepted", "Batch", "Singly"), rows))
-            false_accepts = [
-                offer_templates(gallery, photos, [*profiles[index], other[0]], is_batch=True)[0][-1]
-                for index, photos in enumerate(frontal)
-                for other in (profiles * 2)[index + 1 : index + 6]
-                if other and not check_quality(other[0].observations[0].quality)
-            ]
-            print(
-                f"A stranger's profile among own profiles: {100 * np.mean(false_accepts):.1f} taken"
-            )
-            rates = measure_conflicts(gallery, mated, non_mated)
-            print(format_table(("New people refused", "Members refused under a new name"), [rates]))
+    with Gallery(":memory:", engine.reference) as gallery:
+        header = "Samples", "Named", "Batch: taken", "Named", "Singly: taken", "Named"
+        rows = [
+            [sample_count, *measure_non_mated_photos(gallery, people, sample_count, non_mated)]
+            for sample_count, people in ((3, mated), (100, posed))
+        ]
+        print(format_table(header, rows))
+        splits = {
+            "LFW, 3 enrolled": [(photos[:3], photos[3:]) for photos in mated],
+            "Pointing'04, 3 enrolled": [(photos[:3], photos[3:]) for photos in posed],
+            "Pointing'04, 100 enrolled": [(photos[:100], photos[100:]) for photos in posed],
+            "CFP profiles, 10 frontal enrolled": [*zip(frontal, profiles, strict=True)],
+        }
+        rows = [[name, *measure_mated_photos(gallery, each)] for name, each in splits.items()]
+        print(format_table(("Own photos accepted", "Batch", "Singly"), rows))
+        false_accepts = [
+            offer_templates(gallery, photos, [*profiles[index], other[0]], is_batch=True)[0][-1]
+            for index, photos in enumerate(frontal)
+            for other in (profiles * 2)[index + 1 : index + 6]
+            if other and not check_quality(other[0].observations[0].quality)
+        ]
+        print(f"A stranger's profile among own profiles: {100 * np.mean(false_accepts):.1f} taken")
+        rates = measure_conflicts(gallery, mated, non_mated)
+        print(format_table(("New people refused", "Members refused under a new name"), [rates]))
     rows = [
         [track_count]
-        + [f"{measure_track_merging(engines[0], track_count, n)[0]:.3f}" for n in (1, track_count)]
+        + [f"{measure_track_merging(engine, track_count, n)[0]:.3f}" for n in (1, track_count)]
         for track_count in (150, 1500)
     ]
     print(format_table(("Tracks", "One person, s", "All different, s"), rows))

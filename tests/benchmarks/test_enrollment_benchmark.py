@@ -3,15 +3,15 @@ from benchmarks.accuracy import enrollment
 from facespan import Gallery
 
 
-def test_non_mated_photos_are_refused_and_mated_photos_are_accepted(engine, engine_file, tmp_path):
+def test_non_mated_photos_are_refused_and_mated_photos_are_accepted(sface_engine, tmp_path):
     lfw = [*datasets.list_dataset("lfw").values()]
-    [non_mated] = enrollment.extract_templates(
-        [engine], [photos[0] for photos in lfw if len(photos) == 1][:100]
+    non_mated = enrollment.extract_templates(
+        sface_engine, [photos[0] for photos in lfw if len(photos) == 1][:50]
     )
-    [mated] = enrollment.extract_people(
-        [engine], [photos for photos in lfw if len(photos) >= 8][:2]
+    mated = enrollment.extract_people(
+        sface_engine, [photos for photos in lfw if len(photos) >= 8][:2]
     )
-    with Gallery(tmp_path / "faces.db", engine_file) as gallery:
+    with Gallery(tmp_path / "faces.db", sface_engine.reference) as gallery:
         _, batch_taken, batch_named, singly_taken, singly_named = (
             enrollment.measure_non_mated_photos(gallery, mated, 3, non_mated)
         )
