@@ -255,10 +255,7 @@ class YuNetScanner:
 
     def _needs_flipped_pass(self, face: CandidateDetection) -> bool:
         config = self.config
-        if face.is_confident(config) or face.score < config.min_flipped_score:
-            return False
-        # Roll correction replaces the landmarks of a tilted face.
-        return not (face.score >= config.confident_threshold and face.is_tilted(config))
+        return not face.is_confident(config) and face.score >= config.min_flipped_score
 
 
 def _select_window(face_size: float) -> Window:
