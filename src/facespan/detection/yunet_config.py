@@ -35,8 +35,6 @@ class YuNetConfig:
         Size in the largest level, in pixels, below which a response starts a finer search near it.
     small_hint_threshold, max_small_hints : float, int
         Replace `hint_threshold` and `max_hints` for the responses that start such a search.
-    min_flipped_score : float
-        Score below which a flipped pass is skipped, because it would rarely yield a detection.
     min_tilt_radians : float
         Slope of the eye line above which roll is corrected. YuNet reports only about a seventh of
         the true roll.
@@ -77,7 +75,6 @@ class YuNetConfig:
     small_face_size: int = 24
     small_hint_threshold: float = 0.03
     max_small_hints: int = 5
-    min_flipped_score: float = 0.55
     min_tilt_radians: float = math.radians(1.5)
     roll_tolerance_radians: float = math.radians(7)
     max_roll_iterations: int = 4

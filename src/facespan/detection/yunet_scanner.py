@@ -175,7 +175,7 @@ class YuNetScanner:
 
         centered = detect_again(_is_off_center, mirrored=False)
         faces = [centered.get(index, face) for index, face in enumerate(faces)]
-        flipped = detect_again(lambda face, _: self._needs_flipped_pass(face), mirrored=True)
+        flipped = detect_again(lambda face, _: not face.is_confident(self.config), mirrored=True)
         return [
             _average_passes(face, flipped[index]) if face and index in flipped else face
             for index, face in enumerate(faces)
@@ -252,10 +252,6 @@ class YuNetScanner:
             _select_nearby([face.map_to_image(*transform) for face in faces], *request[:2])
             for faces, transform, request in zip(predictions, transforms, requests, strict=True)
         ]
-
-    def _needs_flipped_pass(self, face: CandidateDetection) -> bool:
-        config = self.config
-        return not face.is_confident(config) and face.score >= config.min_flipped_score
 
 
 def _select_window(face_size: float) -> Window:
