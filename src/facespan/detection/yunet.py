@@ -157,8 +157,7 @@ class YuNetDetector:
             refined += (self._scanner.refine_detection(p, center, s, 0) for p, s in attempts[1:])
         best = max(filter(None, refined), key=lambda candidate: candidate.score, default=None)
         if best and best.score > self.config.cropped_threshold:
-            pixels, _ = attempts[refined.index(best)]  # rolls compete at the same exposure
-            face = verify_roll(self._scanner, pixels, self._scanner.correct_roll(image, best))
+            face = verify_roll(self._scanner, image, self._scanner.correct_roll(image, best))
             return face.to_detection(image_box)
         for pixels, face_size in attempts:
             if rotated := self._find_rotated_face(pixels, center, face_size):
