@@ -159,9 +159,8 @@ class YuNetDetector:
         if best and best.score > self.config.cropped_threshold:
             face = verify_roll(self._scanner, image, self._scanner.correct_roll(image, best))
             return face.to_detection(image_box)
-        for pixels, face_size in attempts:
-            if rotated := self._find_rotated_face(pixels, center, face_size):
-                return rotated.to_detection(image_box)
+        if rotated := self._find_rotated_face(image, center, size):
+            return rotated.to_detection(image_box)
         scale = math.sqrt(width * height) / 80
         return FaceDetection(
             image_box,
