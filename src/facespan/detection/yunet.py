@@ -149,12 +149,10 @@ class YuNetDetector:
         """
         height, width = image.shape[:2]
         image_box, (center, size) = Box(0, 0, width, height), _get_full_image_prior(image)
-        attempts = [(image, size)]
         refined = [self._scanner.refine_detection(image, center, size, 0)]
         if not refined[0] or refined[0].score < self.config.confident_threshold:
-            # The face may be underexposed, or have more margin than was assumed.
-            attempts += [(_apply_gamma_correction(image), size), (image, size / 2)]
-            refined += (self._scanner.refine_detection(p, center, s, 0) for p, s in attempts[1:])
+            brightened = _apply_gamma_correction(image)  # the face may be underexposed
+            refined.append(self._scanner.refine_detection(brightened, center, size, 0))
         best = max(filter(None, refined), key=lambda candidate: candidate.score, default=None)
         if best and best.score > self.config.cropped_threshold:
             face = verify_roll(self._scanner, image, self._scanner.correct_roll(image, best))
