@@ -261,10 +261,7 @@ class YuNetDetector:
         # Beside a detected face, a smaller hint needs a proportionally higher score.
         reference_size = compute_reference_size(faces, self.config)
         max_failure_count = 1 if reference_size else self.config.max_hints
-        min_evidence = max(
-            self.config.hint_threshold * min((face.size for face in faces), default=0),
-            self.config.min_hint_evidence * reference_size,
-        )
+        min_evidence = self.config.min_hint_evidence * reference_size
         for hint in sorted(proposals, key=lambda hint: -hint.score * hint.size):
             if failure_count == max_failure_count or hint.score * hint.size < min_evidence:
                 break
