@@ -260,10 +260,9 @@ class YuNetDetector:
         failure_count = 0
         # Beside a detected face, a smaller hint needs a proportionally higher score.
         reference_size = compute_reference_size(faces, self.config)
-        max_failure_count = 1 if reference_size else self.config.max_hints
         min_evidence = self.config.min_hint_evidence * reference_size
         for hint in sorted(proposals, key=lambda hint: -hint.score * hint.size):
-            if failure_count == max_failure_count or hint.score * hint.size < min_evidence:
+            if failure_count == self.config.max_hints or hint.score * hint.size < min_evidence:
                 break
             if hint.size < self.config.min_rotated_size or not is_new(hint):
                 continue
