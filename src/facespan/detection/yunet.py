@@ -264,7 +264,7 @@ class YuNetDetector:
         for hint in sorted(proposals, key=lambda hint: -hint.score * hint.size):
             if failure_count == self.config.max_hints or hint.score * hint.size < min_evidence:
                 break
-            if hint.size < self.config.min_rotated_size or not is_new(hint):
+            if not is_new(hint):
                 continue
             is_thorough = not faces and hint.score > self.config.candidate_threshold
             face = self._find_rotated_face(image, hint.center, hint.size, is_thorough)

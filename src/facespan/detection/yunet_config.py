@@ -54,8 +54,6 @@ class YuNetConfig:
         Replaces `hint_threshold` in a rotated level, which may be too small for stronger responses.
     max_hints : int
         Maximum number of hints per search that are tested at other rolls.
-    min_rotated_size : int
-        Minimum size, in image pixels, of a face whose roll differs from that of the other faces.
     min_rotated_ratio : float
         Minimum size of such a face, relative to the largest face whose roll is certain.
     min_hint_evidence : float
@@ -84,6 +82,5 @@ class YuNetConfig:
     hint_threshold: float = 0.1
     rotated_hint_threshold: float = 0.04
     max_hints: int = 3
-    min_rotated_size: int = 24
     min_rotated_ratio: float = 0.6
     min_hint_evidence: float = 0.15

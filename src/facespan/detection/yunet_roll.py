@@ -117,10 +117,7 @@ def verify_rolls(
     """
     config = scanner.config
     reference_size = compute_reference_size(faces, config)
-    # A very small face scores equally at every roll, and a background face has the scene's roll.
-    min_size = reference_size and max(
-        config.min_rotated_size, config.min_rotated_ratio * reference_size
-    )
+    min_size = config.min_rotated_ratio * reference_size  # a background face has the scene's roll
     verified, confirmed_count = list(faces), 0
     for index, face in sorted(enumerate(faces), key=lambda item: -item[1].size):
         follows_consensus = (
