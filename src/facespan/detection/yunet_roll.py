@@ -23,9 +23,6 @@ _PROBE_TOLERANCE = 0.075
 _MAX_DIAGONAL_SCORE = 0.9
 """The highest score expected of a face that is 135 degrees from the roll of its window."""
 
-_OPPOSITE_TOLERANCE = 0.03
-"""The most by which an upside-down face is expected to outscore a probe at its true roll."""
-
 _MIN_CONSENSUS_COUNT = 3
 """The number of verified or high-scoring faces that establish the roll of an image."""
 
@@ -155,11 +152,6 @@ def verify_roll(
     config = scanner.config
     if face.score >= config.certain_roll_threshold:
         return face
-    if face.score >= _MAX_DIAGONAL_SCORE:  # only the opposite roll can score as high
-        request = WindowRequest(face.center, face.size, _PROBE_WINDOW, face.input_roll + math.pi)
-        [opposite] = scanner.detect_in_windows(image, [request])
-        if opposite is None or opposite.score < face.score - _OPPOSITE_TOLERANCE:
-            return face
     # A face that scores high at a wrong roll is upside down, so a quarter turn responds strongly.
     # A diagonal face may respond to none, which is worth more passes if it is large.
     is_thorough = face.score < _MAX_DIAGONAL_SCORE and face.size >= _PROBE_WINDOW.face_size
