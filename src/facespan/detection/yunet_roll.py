@@ -88,9 +88,7 @@ def find_rotated_face(
 
 def compute_reference_size(faces: Sequence[CandidateDetection], config: YuNetConfig) -> float:
     """Return the size of the largest of `faces` that fixes the image's roll by `config`, or 0."""
-    sizes = [face.size for face in faces if face.score >= _MAX_DIAGONAL_SCORE]
-    has_certain_face = any(face.score >= config.certain_roll_threshold for face in faces)
-    return max(sizes) if has_certain_face or len(sizes) >= _MIN_CONSENSUS_COUNT else 0
+    return max((f.size for f in faces if f.score >= config.certain_roll_threshold), default=0)
 
 
 def verify_rolls(
