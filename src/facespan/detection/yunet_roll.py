@@ -161,6 +161,6 @@ def verify_roll(
     if competitor is None or distance < 2 * config.roll_tolerance_radians:
         return face
     winning_score = max(face.score + config.min_roll_margin, config.rotated_threshold)
-    if competitor.score >= min(winning_score, config.certain_roll_threshold):
+    if competitor.score >= winning_score:
         return competitor
     return replace(face, is_roll_ambiguous=distance > 0.75 * QUARTER_TURN)
