@@ -157,9 +157,9 @@ def verify_roll(
     competitor = find_rotated_face(
         scanner, image, face.center, face.size, face.input_roll, face.score, min_response
     )
-    distance = compute_angle_distance(competitor.roll, face.roll) if competitor else 0
-    if competitor is None or distance < 2 * config.roll_tolerance_radians:
+    if competitor is None:
         return face
+    distance = compute_angle_distance(competitor.roll, face.roll)
     winning_score = max(face.score + config.min_roll_margin, config.rotated_threshold)
     if competitor.score >= winning_score:
         return competitor
