@@ -66,8 +66,6 @@ def _merge_cells(
         center, extent = rows[best, :2].tolist()
         is_same_face = abs(centers - center) < 0.4 * min(extent.real, extent.imag)
         weights = np.maximum(scores * is_same_face - 0.8 * score, 0)
-        if min_score < threshold < score:
-            weights *= scores > threshold  # hints do not move a candidate
         center, extent, *landmarks = (weights.dot(rows) / weights.sum()).tolist()
         size = max(extent.real, extent.imag)
         candidates.append(
