@@ -272,6 +272,6 @@ def _average_passes(face: CandidateDetection, flipped: CandidateDetection) -> Ca
 def _select_nearby(
     candidates: list[CandidateDetection], center: complex, size: float
 ) -> CandidateDetection | None:
-    """Return the best of the `candidates` that are near `center` and not far below `size`."""
-    nearby = [f for f in candidates if abs(f.center - center) < 0.7 * size and f.size > 0.4 * size]
+    """Return the best of the `candidates` that are near `center`."""
+    nearby = [f for f in candidates if abs(f.center - center) < 0.7 * size]
     return max(nearby, key=lambda f: f.score - abs(f.center - center) / size, default=None)
