@@ -106,9 +106,7 @@ class YuNetScanner:
         image_center = corner + complex(*level.shape[1::-1]) * scale / 2 - (0.5 + 0.5j)
         level = rotate_image(level, quarter_turns)
         height, width = level.shape[:2]
-        # A face that fills the image is detected only with padding around it.
-        margin = 32 if max(height, width) <= MIN_PYRAMID_SIDE else 0
-        rows, columns = (margin + -(side + margin) % 32 for side in (height, width))
+        rows, columns = -height % 32, -width % 32
         top, left = rows // 2, columns // 2
         padded = cast(RGBImage, cv2.copyMakeBorder(level, top, rows - top, left, columns - left, 0))
         step = scale * 1j**quarter_turns
