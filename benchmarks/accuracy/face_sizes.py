@@ -7,10 +7,10 @@ import cv2
 import numpy as np
 
 from benchmarks import camera_photos, datasets
-from benchmarks.accuracy.orientation import list_lfw_pairs, read_pixels
+from benchmarks.accuracy.orientation import list_lfw_pairs
 from benchmarks.tables import format_table
 from facespan import Box, FaceAnalyzer
-from facespan.media.image.decoding import encode_jpeg
+from facespan.media.image.decoding import encode_jpeg, read_image
 
 _LFW_SIDE, _LFW_FACE_WIDTH = 250, 96
 
@@ -24,7 +24,7 @@ def benchmark_face_sizes(widths=(32, 48, 64, 80), person_count=20):
     similarities = {width: ([], []) for width in widths}
     pairs = zip(list_lfw_pairs(person_count).values(), backgrounds, strict=True)
     for index, ((path, _), background) in enumerate(pairs):
-        portrait, scene = read_pixels(path), read_pixels(background)
+        portrait, scene = read_image(path)(background)
         center = Box(77, 65, 96, 120)
         original = max(default.analyze_image(portrait), key=lambda face: face.box.overlap(center))
         x, y = 200 + 311 * index % 2000, 200 + 517 * index % 2000

@@ -53,11 +53,14 @@ def test_rotate_box_selects_the_rotated_pixels(quarter_turns):
 
 @pytest.mark.parametrize("degrees", range(30, 360, 30))
 @pytest.mark.real_data("YuNet")
-def test_face_is_aligned_at_any_roll(engine, image, degrees):
+def test_face_is_aligned_at_any_roll(sface_engine, image, degrees):
     rotated = rotate_pixels(image, degrees)
-    [upright_face], [face] = engine.detect_faces(image), engine.detect_faces(rotated)
+    [upright_face], [face] = sface_engine.detect_faces(image), sface_engine.detect_faces(rotated)
     assert compute_roll_error(face, degrees) < 15
-    assert embed_face(engine, image, upright_face) @ embed_face(engine, rotated, face) > 0.8
+    assert (
+        embed_face(sface_engine, image, upright_face) @ embed_face(sface_engine, rotated, face)
+        > 0.8
+    )
 
 
 @pytest.mark.parametrize("quarter_turns", [1, 2, 3])
@@ -99,7 +102,7 @@ def test_blurred_upside_down_face_has_the_right_roll_or_low_confidence(engine, d
     assert max(compute_roll_error(face, 180) for face in confident) < 45
 
 
-def test_ambiguous_roll_lowers_the_utility(engine, image):
+def test_ambiguous_roll_lowers_the_quality(engine, image):
     [face] = engine.detect_faces(image)
     ambiguous = FaceDetection(face.box, face.landmarks, face.confidence * MAX_AMBIGUOUS_CONFIDENCE)
     assert assess_quality(image, ambiguous).utility < 0.2 < assess_quality(image, face).utility
@@ -152,9 +155,9 @@ def test_reindex_embeds_a_sample_that_was_enrolled_upside_down(
     ],
 )
 def test_untagged_rotation_is_identified(
-    known_gallery, regression_cases_directory, file_name, expected_name
+    sface_gallery, regression_cases_directory, file_name, expected_name
 ):
-    [sighting] = known_gallery.identify(regression_cases_directory / file_name)
+    [sighting] = sface_gallery.identify(regression_cases_directory / file_name)
     assert sighting.name == expected_name
     if file_name.endswith(".mp4"):
         assert (sighting.start, sighting.end) == pytest.approx((0, 1.2), abs=0.15)
@@ -181,15 +184,15 @@ def test_classic_engine_detects_and_follows_quarter_turns(image, quarter_turns):
         assert embedding @ embed_face(engine, image, upright_face) > 0.8
 
 
-def test_benchmark_identifies_rotated_mated_probes_and_rejects_others(data_directory):
+def test_benchmark_identifies_rotated_probes(data_directory):
     upright, *rotated = benchmark.benchmark_identification(20, (0, 90, 180))[1]
     assert all(row[1] >= upright[1] - 10 > 60 for row in rotated)
-    assert all(float(row[-1]) <= 1 for row in benchmark.benchmark_pairs(20, [1.5])[1])
+    assert not any(row[2] for row in rotated)
 
 
 @pytest.mark.real_data("YuNet")
-def test_benchmark_measures_upright_inputs(data_directory, monkeypatch):
-    monkeypatch.delenv("FACESPAN_BASELINE", raising=False)
-    measures = dict(benchmark.benchmark_upright(stride=40)[1])
-    assert measures["No faces, detections"] == 0
-    assert measures["WIDER recall from 24 px, %"] > 50
+def test_benchmark_measures_scenes(data_directory):
+    upright, rotated = benchmark.benchmark_scenes(40, (0, 90))[1]
+    assert upright[1] > 50
+    assert rotated[1] > 0.7 * upright[1]
+    assert upright[3] == 0

@@ -6,12 +6,9 @@ import pytest
 
 from benchmarks.accuracy import neural as benchmark
 from facespan import Box, EngineError
-from facespan.detection.yunet import YuNetDetector
-from facespan.detection.yunet_config import YuNetConfig
 from facespan.engines import load_engine
-from facespan.engines.engine_file import read_engine_file
-from facespan.inference.model_files import resolve_model_files
-from facespan.inference.session import CPU_PROVIDER, open_session
+from facespan.inference.optimization.yunet_graph import optimize_yunet_graph
+from facespan.inference.session import INPUT_NAME, OUTPUT_NAME, open_session
 from facespan.media.image.decoding import read_image
 
 pytestmark = pytest.mark.real_data("YuNet")
@@ -36,14 +33,16 @@ def embed_first_face(engine, image):
     ).sum(axis=0)
 
 
-def test_optimized_graph_matches_original_model(engine, data_directory, image):
+def test_optimized_graph_matches_original_model(data_directory, image):
     image = cv2.resize(image, (640, 640))
-    session = open_session(data_directory / "models" / "face_detection_yunet_2023mar.onnx")
+    path = data_directory / "models" / "face_detection_yunet_2023mar.onnx"
+    session = open_session(path)
     names = [f"{head}_{s}" for head in ("cls", "obj", "bbox", "kps") for s in (8, 16, 32)]
     planes = np.float32(image[None, ..., ::-1].transpose(0, 3, 1, 2))
     outputs = session.run(names, {session.get_inputs()[0].name: planes})
     expected = np.hstack([np.hstack(outputs[start : start + 3])[0] for start in range(0, 12, 3)])
-    actual = engine.detector._scanner.network(image[None])
+    optimized_session = open_session(optimize_yunet_graph(path))
+    [actual] = optimized_session.run([OUTPUT_NAME], {INPUT_NAME: image[None]})
     expected[:, :2] = np.sqrt(expected[:, :1] * expected[:, 1:2])
     actual[:, 4:6] = np.log(actual[:, 4:6])
     assert abs(actual - expected).max() < 1e-3
@@ -80,7 +79,7 @@ def test_detect_faces_finds_face_filling_image(engine, image, face, side):
 
 
 @pytest.mark.parametrize("degrees", [-30, 30])
-def test_embedding_is_robust_to_head_roll(engine, datasets_directory, degrees):
+def test_embedding_is_robust_to_head_roll(sface_engine, datasets_directory, degrees):
     cosines = []
     for directory in sorted((datasets_directory / "cfp").iterdir())[:8]:
         test_image = cv2.resize(read_image(min(directory.iterdir())), (100, 130))
@@ -88,16 +87,9 @@ def test_embedding_is_robust_to_head_roll(engine, datasets_directory, degrees):
         rotated = cv2.warpAffine(
             test_image, cv2.getRotationMatrix2D((125, 125), degrees, 1), (250, 250)
         )
-        cosines.append(embed_first_face(engine, test_image) @ embed_first_face(engine, rotated))
+        first, second = (embed_first_face(sface_engine, each) for each in (test_image, rotated))
+        cosines.append(first @ second)
     assert np.median(cosines) > 0.8
-
-
-def test_detection_threshold_filters_faces(engine_file, image, face):
-    models = resolve_model_files([read_engine_file(engine_file).detector.model_file], None, None)
-    for offset, expected_count in ((-0.01, 1), (0.01, 0)):
-        config = YuNetConfig(detection_threshold=face.confidence + offset)
-        detector = YuNetDetector(models["detector"], CPU_PROVIDER, config)
-        assert len(detector.detect_faces(image)) == expected_count
 
 
 def test_detect_faces_finds_tightly_cropped_profiles(engine, datasets_directory):

@@ -38,7 +38,7 @@ def center_seam(image: ReducedImage) -> ReducedImage:
 
 def get_seam_x(image: ReducedImage) -> int:
     """Return the column of the seam in the result of `center_seam`."""
-    return image.pixels.shape[1] // 2 * image.reduction
+    return int(image.pixels.shape[1]) // 2 * image.reduction
 
 
 def wrap_box(image: ReducedImage, centered_box: Box) -> Box | None:

@@ -160,5 +160,5 @@ def _create_thumbnail(pixels: RGBImage) -> FloatArray:
     gray = cv2.resize(
         cv2.cvtColor(pixels, cv2.COLOR_RGB2GRAY), (32, 32), interpolation=cv2.INTER_AREA
     )
-    centered = np.asarray(gray, np.float64) - gray.mean()
+    centered: FloatArray = np.asarray(gray, np.float64) - gray.mean()
     return centered / max(float(np.linalg.norm(centered)), 1)

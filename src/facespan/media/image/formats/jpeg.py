@@ -70,7 +70,8 @@ class JpegFile(ImageFile):
                 self._app1_segments.append(payload)
         if marker != _START_OF_SCAN or len(frame) < 6:
             raise MediaError("the image is damaged or truncated: the JPEG header is incomplete")
-        bit_count, height, width, self._component_count = struct.unpack_from(">BHHB", frame)
+        bit_count, height, width = struct.unpack_from(">BHH", frame)
+        self._component_count = frame[5]
         if bit_count != 8 or self._component_count not in _MODES_BY_COMPONENT_COUNT:
             raise MediaError(
                 f"JPEG with {self._component_count} components of {bit_count} bits is not supported"

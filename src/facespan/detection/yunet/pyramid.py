@@ -9,9 +9,12 @@ import cv2
 import numpy as np
 
 from facespan.array_types import RGBImage
-from facespan.detection.yunet_config import YuNetConfig
-from facespan.detection.yunet_scanner import MIN_PYRAMID_SIDE
 
+MIN_LEVEL_SIDE = 80  # any face in such a level is small enough
+
+_MAX_LEVEL_PIXELS = 768 * 576  # of the largest level that is searched whole
+_MAX_REQUESTED_PIXELS = 3_200_000  # the same with `min_face_size`, to bound time and memory
+_MAX_FINE_PIXELS = 1_500_000  # of the image at the scale of the tiles
 _MIN_INPUT_SIZE = 16  # the face size, in pixels of a level, that `min_face_size` is scaled to
 _MIN_LEVEL_PIXELS = 80_000  # a smaller level saves too little time to justify coarser boxes
 _MIN_FINE_RATIO = 1.2  # a smaller step from the largest level finds few additional faces
@@ -25,16 +28,8 @@ _SIDEWAYS_SCALE_RANGE = 1 / 3, 0.7  # relative to the largest level
 class ImagePyramid:
     """Downscaled copies of an image, and a finer scale that is built only in tiles.
 
-    Attributes
-    ----------
-    image : ndarray of shape (height, width, 3)
-        RGB image, uint8.
-    levels : list of ndarray
-        The copies, from the largest.
-    fine_scale : float
-        Pixels of a tile per pixel of `image`.
-    min_size : float
-        The size of the smallest requested face, in pixels of `image`.
+    `levels` start with the largest. `fine_scale` is in pixels of a tile per pixel of `image`, and
+    `min_size` is the smallest requested face in pixels of `image`.
     """
 
     image: RGBImage
@@ -43,25 +38,23 @@ class ImagePyramid:
     min_size: float
 
     @classmethod
-    def from_image(
-        cls, image: RGBImage, config: YuNetConfig, min_face_size: float, reduction: int
-    ) -> "ImagePyramid":
-        """Return the levels of `image` for `config`, `min_face_size` and `reduction`."""
+    def from_image(cls, image: RGBImage, min_face_size: float, reduction: int) -> "ImagePyramid":
+        """Return the levels for the arguments of `Detector.detect_faces`."""
         longer_side, pixel_count = max(image.shape[:2]), image.size / 3
         # Half scale detects faces of 24 pixels.
         useful_scale = reduction * (0.5 if longer_side * reduction <= 1280 else 0.4)
-        fine_scale = min(useful_scale, math.sqrt(config.max_search_pixels / pixel_count), 1)
+        fine_scale = min(useful_scale, math.sqrt(_MAX_FINE_PIXELS / pixel_count), 1)
         min_size = min_face_size / reduction
         if min_size:
             min_scale = min(math.sqrt(_MIN_LEVEL_PIXELS / pixel_count), fine_scale)
-            max_scale = min(math.sqrt(config.max_requested_pixels / pixel_count), 1)
+            max_scale = min(math.sqrt(_MAX_REQUESTED_PIXELS / pixel_count), 1)
             scale = min(max(_MIN_INPUT_SIZE / min_size, min_scale), max_scale)
         else:
-            scale = min(math.sqrt(config.max_level_pixels / pixel_count), fine_scale)
-        side = max(longer_side * scale, MIN_PYRAMID_SIDE)
+            scale = min(math.sqrt(_MAX_LEVEL_PIXELS / pixel_count), fine_scale)
+        side = max(longer_side * scale, MIN_LEVEL_SIDE)
         levels = [_resize_image(image, side)]
         while side > 160:
-            side = max(side / 6, MIN_PYRAMID_SIDE)
+            side = max(side / 6, MIN_LEVEL_SIDE)
             levels.append(_resize_image(levels[-1], side))
         return cls(image, levels, fine_scale, min_size)
 
@@ -80,20 +73,12 @@ class ImagePyramid:
         scale = np.clip(
             math.sqrt(_SIDEWAYS_LEVEL_PIXELS * 3 / largest.size), *_SIDEWAYS_SCALE_RANGE
         )
-        return _resize_image(largest, max(scale * max(largest.shape[:2]), MIN_PYRAMID_SIDE))
+        return _resize_image(largest, max(scale * max(largest.shape[:2]), MIN_LEVEL_SIDE))
 
     def build_tiles(self, centers: Iterable[complex]) -> Iterator[tuple[RGBImage, float, complex]]:
         """Cover points of the image and their surroundings with tiles at `fine_scale`.
 
-        Parameters
-        ----------
-        centers : iterable of complex
-            The points.
-
-        Yields
-        ------
-        tuple of ndarray, float and complex
-            A tile, its image pixels per pixel, and its top-left corner in the image.
+        Yield each tile, its image pixels per pixel, and its top-left corner in the image.
         """
         cell_side = int(_CELL_SIDE / self.fine_scale)
         row_count, column_count = (-(-side // cell_side) for side in self.image.shape[:2])
