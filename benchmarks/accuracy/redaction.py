@@ -1,8 +1,7 @@
 """Redaction: coverage, exemption, recognition of the output, and speed beside deface.
 
-`python -m benchmarks.accuracy.redaction [PART...] [--deface PYTHON] [--engine
-FILE]`, where PYTHON is the
-interpreter of an environment with deface, onnx and onnxruntime.
+`python -m benchmarks.accuracy.redaction [PART...] [--deface PYTHON] [--engine FILE]`, where PYTHON
+is the interpreter of an environment with deface, onnx and onnxruntime.
 """
 
 import argparse
@@ -14,6 +13,7 @@ import sys
 import tempfile
 import time
 from collections import Counter, defaultdict
+from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -25,8 +25,8 @@ from facespan.analysis.analyzer import FaceAnalyzer
 from facespan.concurrency import parallel_map
 from facespan.media.image.decoding import read_image
 from facespan.media.sources.source import Source
+from facespan.media.video.reader import read_video
 from facespan.redaction import Redactor
-from facespan.redaction.named_people import create_redactor
 from facespan.redaction.styles import draw_masks
 
 LFW_BOX = facespan.Box(85, 80, 80, 100)  # the usual position of the labeled face
@@ -121,7 +121,19 @@ def report_david(arguments, directory):
     return format_table(["Frames", "Covered, %", "Area masked, %"], [row])
 
 
-def count_scene_frames(scene, plan, exempt_name=None):
+def find_solid_masks(pixels):
+    """Return which pixels of a copy in the solid style are masked."""
+    return np.asarray(pixels).max(axis=2) < 24
+
+
+def redact_video(gallery, path, **selection):
+    """Redact a video beside itself, and return the masked pixels of each frame of the copy."""
+    options = {"style": "solid", "overwrite": True, **selection}
+    [result] = gallery.redact_files(path, path.parent / "redacted", **options)
+    return [find_solid_masks(f.pixels) for f in read_video(result.output, decode_all_frames=True)]
+
+
+def count_scene_frames(scene, masks, exempt_name=None):
     """Count the frames of each face, and those in which a stranger leaks or the exempt is clear.
 
     Pixels behind another head or outside the frame count as covered. The exempt person counts only
@@ -129,8 +141,8 @@ def count_scene_frames(scene, plan, exempt_name=None):
     """
     counts = Counter()
     y, x = np.ogrid[: scene.size[1], : scene.size[0]]
-    for index, masks in enumerate(plan.masks):
-        time, is_unmasked = index / scene.frame_rate, ~rasterize_masks(masks, scene.size)
+    for index, mask in enumerate(masks):
+        time, is_unmasked = index / scene.frame_rate, ~mask
         transmittance = np.ones(is_unmasked.shape)
         for appearance in reversed(scene.appearances):
             if not (position := appearance.get_position(time, scene.size)):
@@ -180,15 +192,14 @@ def report_scenes(arguments, directory):
         for _ in range(arguments.repeats):
             scene_subjects = [subjects[index] for index in rng.permutation(len(subjects))]
             scene = build_scene(scene_subjects, rng)
-            source = Source.from_input(scene.write_video(directory / "scene.mp4"))
-            plain += count_scene_frames(
-                scene, Redactor(FaceAnalyzer(arguments.engine)).plan_video(source)
-            )
+            path = scene.write_video(directory / "scene.mp4")
             for exempt in scene_subjects[:2]:
-                with facespan.Gallery(tempfile.mktemp(dir=directory), arguments.engine) as gallery:
+                with facespan.Gallery(":memory:", arguments.engine) as gallery:
                     gallery.enroll(exempt.name, exempt.portrait)
-                    redactor = create_redactor(gallery._resources, exempt.name, None, "blur", 0.001)
-                    counts += count_scene_frames(scene, redactor.plan_video(source), exempt.name)
+                    masks = redact_video(gallery, path, except_people=exempt.name)
+                    counts += count_scene_frames(scene, masks, exempt.name)
+            with facespan.Gallery(":memory:", arguments.engine) as gallery:
+                plain += count_scene_frames(scene, redact_video(gallery, path))
         covered = 100 - 100 * plain["leak"] / plain["stranger"]
         leaks = f"{counts['leak']} of {counts['stranger']}"
         rows.append((title, covered, leaks, 100 * counts["clear"] / counts["exempt"]))
@@ -237,13 +248,19 @@ def report_selection(arguments, directory, person_count=100):
             enrolled = [paths for paths in named if gallery.enroll(paths[0].parent.name, paths[:1])]
             if not (names := [paths[0].parent.name for paths in enrolled]):
                 continue
-            for option, lists in ("--except", (names, None)), ("--only", (None, names)):
-                redactor = create_redactor(gallery._resources, *lists, "blur", 0.001)
-                for group, group_files in ("named", enrolled), ("others", others):
-                    for paths in group_files:
-                        mask = compute_image_mask(redactor, paths[1])
-                        counts[option, size][group] += 1
-                        counts[option, size][group, "hidden"] += is_covered(mask, boxes[paths[1]])
+            for option, (group, group_files) in product(
+                ("except", "only"), (("named", enrolled), ("others", others))
+            ):
+                photos = [paths[1] for paths in group_files]
+                options = {"style": "solid", "overwrite": True, f"{option}_people": names}
+                results = gallery.redact_files(photos, directory, **options)
+                for photo, result in zip(photos, results, strict=True):
+                    is_hidden = is_covered(
+                        find_solid_masks(read_image(result.output)), boxes[photo]
+                    )
+                    counts[f"--{option}", size].update(
+                        {group: 1, (group, "hidden"): int(is_hidden)}
+                    )
     rows = [
         (*key, *(f"{each[group, 'hidden']} of {each[group]}" for group in ("named", "others")))
         for key, each in counts.items()

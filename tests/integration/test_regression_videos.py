@@ -46,8 +46,8 @@ def cases_directory(data_directory):
 
 
 @pytest.fixture(scope="module")
-def rows_by_file(known_gallery, cases_directory):
-    return {name: known_gallery.identify(cases_directory / name) for name in TIMES_BY_FILE}
+def rows_by_file(sface_gallery, cases_directory):
+    return {name: sface_gallery.identify(cases_directory / name) for name in TIMES_BY_FILE}
 
 
 @pytest.fixture

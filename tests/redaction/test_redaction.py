@@ -12,12 +12,10 @@ from benchmarks import scenes
 from benchmarks.accuracy import redaction as benchmark
 from facespan.matching.thresholds import IdentityThresholds
 from facespan.media.image.decoding import read_image
-from facespan.media.sources.source import Source
 from facespan.media.video.reader import read_video
 from facespan.redaction import Redactor
 from facespan.redaction.association import associate_faces
 from facespan.redaction.masks import plan_masks
-from facespan.redaction.named_people import create_redactor
 from facespan.redaction.scanning import ScannedFace, ScannedFrame
 from facespan.redaction.selection import PersonSelection
 from facespan.templates import FaceObservation, FaceQuality
@@ -44,7 +42,7 @@ def pair_photo(known_subjects, tmp_path):
 
 
 def is_black(pixels, box):
-    return benchmark.is_covered(np.asarray(pixels).max(axis=2) < 24, box)
+    return benchmark.is_covered(benchmark.find_solid_masks(pixels), box)
 
 
 def list_files(directory):
@@ -152,10 +150,10 @@ def test_except_and_only_select_people_and_labels_outrank_scores(enrolled_galler
 
 
 @pytest.mark.parametrize("style", ["blur", "pixelate"])
-def test_redacted_output_has_no_match(known_gallery, pair_photo, tmp_path, style):
-    [result] = known_gallery.redact_files(pair_photo, tmp_path / "out", style=style)
+def test_redacted_output_has_no_match(sface_gallery, pair_photo, tmp_path, style):
+    [result] = sface_gallery.redact_files(pair_photo, tmp_path / "out", style=style)
     assert result.hidden_count == 2
-    assert not any(row.name for row in known_gallery.identify(result.output))
+    assert not any(row.name for row in sface_gallery.identify(result.output))
 
 
 def test_every_tiff_page_is_masked(redactor, portrait, tmp_path):
@@ -209,24 +207,25 @@ def test_video_keeps_timing_and_sound_and_drops_other_streams(
 @pytest.mark.parametrize("exempt_index", [0, 1])
 @pytest.mark.parametrize("build_scene", [scenes.build_crossing_scene, scenes.build_cut_scene])
 def test_exemption_never_passes_to_another_person(
-    known_gallery, known_subjects, tmp_path, build_scene, exempt_index
+    sface_gallery, known_subjects, tmp_path, build_scene, exempt_index
 ):
     scene = build_scene(known_subjects, np.random.default_rng(2))
     scene = scenes.Scene(scene.appearances, (480, 270), frame_rate=8)
     name = known_subjects[exempt_index].name
-    redactor = create_redactor(known_gallery._resources, name, None, "solid", 0.001)
-    plan = redactor.plan_video(Source.from_input(scene.write_video(tmp_path / "a.mp4")))
-    counts = benchmark.count_scene_frames(scene, plan, name)
+    masks = benchmark.redact_video(
+        sface_gallery, scene.write_video(tmp_path / "a.mp4"), except_people=name
+    )
+    counts = benchmark.count_scene_frames(scene, masks, name)
     assert counts["leak"] == 0 < counts["stranger"]
     assert counts["clear"] >= 0.8 * counts["exempt"] > 0
 
 
 @pytest.mark.real_data("different people who were recorded in one room")
 def test_non_mated_face_in_scene_of_enrolled_video_is_hidden(
-    engine_file, datasets_directory, ffmpeg
+    sface_reference, datasets_directory, ffmpeg
 ):
     clips = datasets_directory / "clips"
-    with facespan.Gallery(":memory:", engine_file) as gallery:
+    with facespan.Gallery(":memory:", sface_reference) as gallery:
         gallery.enroll("Ada", clips / "signer-a/again.mkv")
         videos = [
             ffmpeg(f"{index}.mp4", "-i", clips / name, "-r", 4, "-t", 1.5)
@@ -249,13 +248,14 @@ def test_only_needs_lower_similarity_to_exclude_person_with_few_samples(
     assert face.state == expected_state
 
 
-def test_only_hides_named_person_through_cuts(known_gallery, known_subjects, tmp_path):
+def test_only_hides_named_person_through_cuts(sface_gallery, known_subjects, tmp_path):
     scene = scenes.build_cut_scene(known_subjects, np.random.default_rng(2))
     scene = scenes.Scene(scene.appearances, (320, 240), frame_rate=5)
     names = [subject.name for subject in known_subjects]
-    redactor = create_redactor(known_gallery._resources, None, names[::2], "solid", 0.001)
-    plan = redactor.plan_video(Source.from_input(scene.write_video(tmp_path / "a.mp4")))
-    counts = benchmark.count_scene_frames(scene, plan, names[1])
+    masks = benchmark.redact_video(
+        sface_gallery, scene.write_video(tmp_path / "a.mp4"), only_people=names[::2]
+    )
+    counts = benchmark.count_scene_frames(scene, masks, names[1])
     assert counts["leak"] == 0 < counts["stranger"]
     assert counts["clear"] == counts["exempt"] > 0
 

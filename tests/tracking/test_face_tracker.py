@@ -75,10 +75,10 @@ def test_update_stops_naming_removed_person(enrolled_gallery_path, cut_frames):
         assert tracker.update(cut_frames[0], 0.25)[0].name is None
 
 
-def test_blurred_frames_do_not_change_track_number(known_gallery, known_subjects):
+def test_blurred_frames_do_not_change_track_number(sface_gallery, known_subjects):
     frames = render_frames(create_static_appearance(known_subjects[0], 0, 1.2, 0.4))
     frames[4:7] = [cv2.GaussianBlur(pixels, (0, 0), 3.5) for pixels in frames[4:7]]
-    tracker = known_gallery.create_tracker()
+    tracker = sface_gallery.create_tracker()
     assert [row.track for rows in push_frames(tracker, frames) for row in rows] == [1] * 12
     assert [row.name for row in tracker.flush()] == ["person03"]
 
@@ -101,9 +101,9 @@ def test_simultaneous_tracks_compete_for_name(engine, known_subjects):
         assert [row.name for row in tracker.flush()] == ["Ada", None]
 
 
-def test_dark_face_keeps_its_track(known_gallery, datasets_directory):
+def test_dark_face_keeps_its_track(sface_gallery, datasets_directory):
     frames = frame_tracker.read_bgr_frames(datasets_directory / "otb-david" / "david.webm")
-    tracker = known_gallery.create_tracker()
+    tracker = sface_gallery.create_tracker()
     rows = [tracker.update(*frame, channel_order="bgr") for frame in islice(frames, 85, 125)]
     assert [row.track for frame_rows in rows for row in frame_rows] == [1] * 40
 

@@ -18,7 +18,7 @@ def track_scene(engine, appearances):
 @pytest.mark.parametrize("profile_seconds", [0.5, 1.0])
 @pytest.mark.real_data("the profiles of Pointing'04")
 def test_sudden_head_turn_gives_no_overlapping_tracks(
-    engine, known_subjects, datasets_directory, profile_seconds
+    sface_engine, known_subjects, datasets_directory, profile_seconds
 ):
     frontal = replace(known_subjects[0], pose_images=known_subjects[0].pose_images[2:3])
     profile_paths = (datasets_directory / "pointing04" / "Person03").glob("person032??+0+90.jpg")
@@ -28,7 +28,7 @@ def test_sudden_head_turn_gives_no_overlapping_tracks(
         create_static_appearance(subject, *span, 0.4)
         for subject, span in zip((frontal, profile, frontal), pairwise(times), strict=True)
     ]
-    templates = track_scene(engine, appearances)
+    templates = track_scene(sface_engine, appearances)
     # Each track ends before the next one is reported.
     events = [(template.track, template.final) for template in templates]
     assert events == sorted(events)

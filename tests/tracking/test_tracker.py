@@ -18,7 +18,7 @@ from facespan.records import Box, FaceDetection
 from facespan.templates import FaceObservation, FaceQuality
 from facespan.tracking import TrackerConfig, get_box_at_time, merge_tracks_by_identity, track_faces
 from facespan.tracking.frame_analyzer import FrameDetection
-from facespan.tracking.frame_sampling import split_into_windows
+from facespan.tracking.frame_sampling import split_into_segments
 from facespan.tracking.track import Track
 from facespan.tracking.trajectory import HIDDEN_BOX
 
@@ -38,8 +38,8 @@ def get_time_spans(tracks):
     return [(round(track.start, 2), round(track.end, 2)) for track in tracks]
 
 
-def test_identify_returns_expected_rows_for_edge_case_and_real_videos(tmp_path, engine_file):
-    results = dict(video.evaluate_real_videos(tmp_path, engine_file, rotation_count=1))
+def test_identify_returns_expected_rows_for_edge_case_and_real_videos(tmp_path, sface_reference):
+    results = dict(video.evaluate_real_videos(tmp_path, sface_reference, rotation_count=1))
     assert results["Awkward clips, right rows"] == "12 of 12"
     assert float(results["Change of person, worst error"].split()[0]) <= 0.25
     assert results["Real clips, one track and right"] == "6 of 6"
@@ -55,8 +55,8 @@ def test_classic_engine_identifies_person_in_video(tmp_path, datasets_directory)
         ] == ["d"]
 
 
-def test_tracker_swaps_no_identity_in_synthetic_scenes(tmp_path, engine_file):
-    rows = video.evaluate_scenes(tmp_path, engine_file, [0], lfw_subject_count=0)
+def test_tracker_swaps_no_identity_in_synthetic_scenes(tmp_path, sface_reference):
+    rows = video.evaluate_scenes(tmp_path, sface_reference, [0], lfw_subject_count=0)
     assert {(swaps, errors, named > 90) for *_, swaps, errors, named, _ in rows} == {(0, 0, True)}
     assert [tracks for *_, tracks in rows] == [2, 2, 2, 5, 4, 2]
 
@@ -100,31 +100,35 @@ def test_enroll_selects_dominant_track_or_refuses_video(
     assert "no primary face" in failure.reason
 
 
-def test_merge_tracks_joins_only_similar_tracks(engine, known_subjects):
+def test_merge_tracks_joins_only_similar_tracks(sface_engine, known_subjects):
     appearances = (
         create_static_appearance(known_subjects[0], 0, 1),
         create_static_appearance(known_subjects[1], 1, 2),
         create_static_appearance(known_subjects[0], 2, 3),
     )
     first, other, reappearance = track_faces(
-        FaceAnalyzer(engine), render_frames(*appearances, frame_rate=4)
+        FaceAnalyzer(sface_engine), render_frames(*appearances, frame_rate=4)
     )
-    merged, unmerged = merge_tracks_by_identity(engine, [first, other, reappearance])
+    merged, unmerged = merge_tracks_by_identity(sface_engine, [first, other, reappearance])
     assert set(merged.observations) == {*first.observations, *reappearance.observations}
     assert merged.salience == first.salience + reappearance.salience
     assert unmerged.observations == other.observations
 
 
-def test_verify_accepts_videos(engine_file, input_cases_directory):
+def test_verify_accepts_videos(sface_reference, input_cases_directory):
     assert (
         facespan.verify(
-            input_cases_directory / "plain.mp4", input_cases_directory / "UPPER.JPG", engine_file
+            input_cases_directory / "plain.mp4",
+            input_cases_directory / "UPPER.JPG",
+            sface_reference,
         ).result
         == "same"
     )
     assert (
         facespan.verify(
-            input_cases_directory / "plain.mp4", input_cases_directory / "mjpeg.avi", engine_file
+            input_cases_directory / "plain.mp4",
+            input_cases_directory / "mjpeg.avi",
+            sface_reference,
         ).result
         == "different"
     )
@@ -146,11 +150,11 @@ def test_tracker_bridges_short_gap_without_boxes_and_splits_at_long_gap(engine, 
     assert is_visible == [False, True, False, True, True, False]
 
 
-def test_track_does_not_span_short_shot_of_another_person(engine, known_subjects):
+def test_track_does_not_span_short_shot_of_another_person(sface_engine, known_subjects):
     first, second, *_ = known_subjects
     shots = (first, 0, 0.8, 0.4), (second, 0.8, 1.5, 0.55), (first, 1.5, 2.3, 0.4)
     frames = render_frames(*(create_static_appearance(*shot) for shot in shots))
-    spans = sorted(get_time_spans(track_faces(FaceAnalyzer(engine), frames)))
+    spans = sorted(get_time_spans(track_faces(FaceAnalyzer(sface_engine), frames)))
     assert spans == [(0, 0.8), (0.8, 1.5), (1.5, 2.3)]
 
 
@@ -162,7 +166,7 @@ def test_track_does_not_span_short_shot_of_another_person(engine, known_subjects
     ],
 )
 def test_track_does_not_resume_across_ended_track_at_its_position(
-    engine, known_subjects, monkeypatch, times, replacement_threshold
+    sface_engine, known_subjects, monkeypatch, times, replacement_threshold
 ):
     if replacement_threshold is not None:
         monkeypatch.setattr(IdentityThresholds, "replacement", replacement_threshold)
@@ -171,7 +175,7 @@ def test_track_does_not_resume_across_ended_track_at_its_position(
         create_static_appearance(subject, *span)
         for subject, span in zip((first, second, first), pairwise(times), strict=True)
     ]
-    tracks = track_faces(FaceAnalyzer(engine), render_frames(*appearances))
+    tracks = track_faces(FaceAnalyzer(sface_engine), render_frames(*appearances))
     assert sorted(get_time_spans(tracks)) == list(pairwise(times))
 
 
@@ -236,7 +240,7 @@ def test_same_person_twice_in_frame_yields_two_tracks(engine, known_subjects):
 
 @pytest.mark.real_data("the profiles of Pointing'04")
 def test_face_reappearing_in_profile_merges_into_its_track(
-    engine, known_subjects, datasets_directory
+    sface_engine, known_subjects, datasets_directory
 ):
     frontal = replace(known_subjects[0], pose_images=known_subjects[0].pose_images[2:3])
     image_directory = datasets_directory / "pointing04" / "Person03"
@@ -252,7 +256,7 @@ def test_face_reappearing_in_profile_merges_into_its_track(
         )
     assert get_time_spans(
         track_faces(
-            FaceAnalyzer(engine),
+            FaceAnalyzer(sface_engine),
             render_frames(*appearances),
             TrackerConfig(record_trajectories=True),
         )
@@ -337,7 +341,7 @@ def test_detection_frames_are_regular_and_follow_cuts(frame_rate):
         Frame.from_array(pixels, i / frame_rate, (i + 1) / frame_rate)
         for i, pixels in enumerate(images)
     ]
-    times = [window.detection_frame.time for window in split_into_windows(frames, 0.501)]
+    times = [segment.detection_frame.time for segment in split_into_segments(frames, 0.501)]
     assert {0, frames[cut_index].time, frames[-1].time} <= set(times)
     assert 0.35 < max(b - a for a, b in pairwise(times)) <= 0.501
 

@@ -12,7 +12,7 @@ from facespan.tracking.config import (
     MAX_MISSED_SECONDS,
     TrackerConfig,
 )
-from facespan.tracking.frame_analyzer import FrameAnalyzer, FrameDetection, Window
+from facespan.tracking.frame_analyzer import FrameAnalyzer, FrameDetection, Segment
 from facespan.tracking.geometry import boxes_coincide, compute_center_distance
 from facespan.tracking.local_search import LocalSearch
 from facespan.tracking.track import Track
@@ -43,10 +43,10 @@ class TrackAssociator:
         """The open tracks that have no face in the latest frame."""
         return [each for each in self._tracks if each.last_detection.time != self._detection_time]
 
-    def update_tracks(self, window: Window, detections: Sequence[FrameDetection]) -> None:
-        """Update the tracks with all faces of the detection frame of `window`."""
+    def update_tracks(self, segment: Segment, detections: Sequence[FrameDetection]) -> None:
+        """Update the tracks with all faces of the detection frame of `segment`."""
         self._frame_analyzer.embed_detections(detections)
-        visible, lost, now = self.visible_tracks, self.lost_tracks, window.detection_frame.time
+        visible, lost, now = self.visible_tracks, self.lost_tracks, segment.detection_frame.time
         assignments = self._assign_detections(detections)
         assigned = list(assignments.values())
 
@@ -54,9 +54,9 @@ class TrackAssociator:
         for track in visible + lost:
             if track in assignments:
                 if track in visible:
-                    self._local_search.extend_track(track, assignments[track], window)
+                    self._local_search.extend_track(track, assignments[track], segment)
             elif track.last_detection.time >= min_time and not track.replaced_by:
-                self._search_forward(track, window, detections, assigned)
+                self._search_forward(track, segment, detections, assigned)
 
         # Lost tracks resume last, because only the forward search completes a track in their gap.
         for track in lost:
@@ -65,13 +65,13 @@ class TrackAssociator:
             if track in lost and track.replaced_by:
                 assigned.remove(detection)
             elif track in lost:
-                tracklet = self._local_search.trace_backward(detection, window, self._tracks)
+                tracklet = self._local_search.trace_backward(detection, segment, self._tracks)
                 track.record_gap(tracklet[0].time)
                 track.add_detections(tracklet)
 
         for detection in detections:
             if detection not in assigned:
-                tracklet = self._local_search.trace_backward(detection, window, self._tracks)
+                tracklet = self._local_search.trace_backward(detection, segment, self._tracks)
                 self._open_track(Track(tracklet, self._config))
         self._start_time, self._detection_time = min(self._start_time, now), now
         self._update_track_states()
@@ -137,13 +137,13 @@ class TrackAssociator:
     def _search_forward(
         self,
         track: Track,
-        window: Window,
+        segment: Segment,
         detections: Sequence[FrameDetection],
         assigned: list[FrameDetection],
     ) -> None:
         """Extend an unassigned track by local search, adding the face it reaches to `assigned`."""
-        tracklet = self._local_search.trace_forward(track, window)
-        if tracklet and (last := tracklet[-1]).frame is window.detection_frame:
+        tracklet = self._local_search.trace_forward(track, segment)
+        if tracklet and (last := tracklet[-1]).frame is segment.detection_frame:
             if find_coinciding(assigned, last.box):
                 return  # the local search reached another track's face
             tracklet[-1] = find_coinciding(detections, last.box) or last

@@ -35,7 +35,7 @@ class TimedFrame(Protocol):
         """The upright 8-bit RGB pixels."""
 
 
-class Window(NamedTuple):
+class Segment(NamedTuple):
     """A detection frame, and the frames since the previous one, for local search."""
 
     detection_frame: TimedFrame

@@ -14,7 +14,7 @@ from facespan.analysis.analyzer import FaceAnalyzer
 from facespan.array_types import RGBImage
 from facespan.templates import FaceObservation, FaceTemplate
 from facespan.tracking.config import LIVE_INTERVAL_SECONDS, TrackerConfig
-from facespan.tracking.frame_analyzer import FrameAnalyzer, FrameDetection, Window
+from facespan.tracking.frame_analyzer import FrameAnalyzer, FrameDetection, Segment
 from facespan.tracking.live_association import LiveAssociator
 from facespan.tracking.patches import patches_match
 
@@ -86,7 +86,7 @@ class IncrementalTracker:
             return False
         detections = self._frame_analyzer.detect_faces(frame)
         self._embedded_faces = [self._embed_face(detection) for detection in detections]
-        self.associator.update_tracks(Window(frame), detections)
+        self.associator.update_tracks(Segment(frame), detections)
         self.associator.number_visible_tracks()
         self._detection_time, self._followed_count = frame.time, 0
         return True

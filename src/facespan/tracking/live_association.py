@@ -7,7 +7,7 @@ from dataclasses import replace
 from facespan.templates import FaceTemplate
 from facespan.tracking.association import TrackAssociator, find_coinciding
 from facespan.tracking.config import MAX_GAP_SECONDS, TrackerConfig
-from facespan.tracking.frame_analyzer import FrameAnalyzer, FrameDetection, TimedFrame, Window
+from facespan.tracking.frame_analyzer import FrameAnalyzer, FrameDetection, Segment, TimedFrame
 from facespan.tracking.track import Track
 
 _MAX_ENDED_COMPETITORS = 32  # bounds memory while one face stays in view indefinitely
@@ -26,9 +26,9 @@ class LiveAssociator(TrackAssociator):
         super().__init__(frame_analyzer, config)
         self._ended_templates: deque[FaceTemplate] = deque(maxlen=_MAX_ENDED_COMPETITORS)
 
-    def update_tracks(self, window: Window, detections: Sequence[FrameDetection]) -> None:
+    def update_tracks(self, segment: Segment, detections: Sequence[FrameDetection]) -> None:
         """Update the tracks, and then resolve the tentative and the superseded ones."""
-        super().update_tracks(window, detections)
+        super().update_tracks(segment, detections)
         self._resolve_tentative_tracks()
         self._close_superseded_tracks()
 

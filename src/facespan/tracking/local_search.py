@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from facespan.tracking.config import MAX_MISSED_SECONDS
-from facespan.tracking.frame_analyzer import FrameAnalyzer, FrameDetection, TimedFrame, Window
+from facespan.tracking.frame_analyzer import FrameAnalyzer, FrameDetection, Segment, TimedFrame
 from facespan.tracking.geometry import boxes_coincide, interpolate_box
 from facespan.tracking.patches import locate_upper_face, patches_match
 from facespan.tracking.track import Track
@@ -22,26 +22,26 @@ class LocalSearch:
         detection = self._frame_analyzer.detect_near_box(frame, previous.box, previous)
         return detection if detection and self._is_same_face(previous, detection) else None
 
-    def trace_forward(self, track: Track, window: Window) -> list[FrameDetection]:
+    def trace_forward(self, track: Track, segment: Segment) -> list[FrameDetection]:
         """Trace a face to its last frame, after extending `track` directly to a cut if possible."""
-        frames = [*window.earlier_frames, window.detection_frame]
+        frames = [*segment.earlier_frames, segment.detection_frame]
         # Most faces stay until a cut, and one search there replaces those on the way.
         if (
-            window.detection_frame.follows_cut
+            segment.detection_frame.follows_cut
             and len(frames) > 2
             and (last := self.follow_face(track.last_detection, frames[-2]))
         ):
-            self.extend_track(track, last, window)
+            self.extend_track(track, last, segment)
             frames = frames[-1:]
         return self._trace_face(track.last_detection, frames)
 
     def trace_backward(
-        self, detection: FrameDetection, window: Window, tracks: Iterable[Track]
+        self, detection: FrameDetection, segment: Segment, tracks: Iterable[Track]
     ) -> list[FrameDetection]:
         """Trace a face back to its first frame, or to one of `tracks`. Return it in time order."""
         lost = [track for track in tracks if track.last_detection.time < detection.time]
         tracklet = [detection]
-        for earlier in self._trace_face(detection, reversed(window.earlier_frames)):
+        for earlier in self._trace_face(detection, reversed(segment.earlier_frames)):
             if any(
                 earlier.time < track.end and boxes_coincide(earlier.box, track.last_detection.box)
                 for track in lost
@@ -50,12 +50,12 @@ class LocalSearch:
             tracklet.insert(0, earlier)
         return tracklet
 
-    def extend_track(self, track: Track, detection: FrameDetection, window: Window) -> None:
+    def extend_track(self, track: Track, detection: FrameDetection, segment: Segment) -> None:
         """Append `detection`. A trajectory also gets the boxes on the way, for fast motion."""
         if track.trajectory is not None:
             before = track.last_detection
             time, box, search_time = before.time, before.box, before.time
-            for frame in window.earlier_frames:
+            for frame in segment.earlier_frames:
                 if search_time + _TRAJECTORY_STEP_SECONDS <= frame.time < detection.time:
                     search_time = frame.time
                     fraction = (search_time - time) / (detection.time - time)

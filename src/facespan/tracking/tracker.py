@@ -15,7 +15,7 @@ from facespan.templates import FaceTemplate
 from facespan.tracking.association import TrackAssociator
 from facespan.tracking.config import FILE_INTERVAL_SECONDS, LIVE_INTERVAL_SECONDS, TrackerConfig
 from facespan.tracking.frame_analyzer import FrameAnalyzer
-from facespan.tracking.frame_sampling import prefetch_detections, split_into_windows
+from facespan.tracking.frame_sampling import prefetch_detections, split_into_segments
 from facespan.tracking.live_association import LiveAssociator
 
 
@@ -33,18 +33,18 @@ def track_faces(
     frame_analyzer = FrameAnalyzer(analyzer)
     config = config or TrackerConfig()
     tracker = (LiveAssociator if live else TrackAssociator)(frame_analyzer, config)
-    windows = split_into_windows(frames, LIVE_INTERVAL_SECONDS if live else FILE_INTERVAL_SECONDS)
+    segments = split_into_segments(frames, LIVE_INTERVAL_SECONDS if live else FILE_INTERVAL_SECONDS)
     # Prefetching would delay a live result until later frames arrive.
-    analyzed_windows = (
-        ((window, frame_analyzer.detect_faces(window.detection_frame)) for window in windows)
+    analyzed_segments = (
+        ((segment, frame_analyzer.detect_faces(segment.detection_frame)) for segment in segments)
         if live
-        else prefetch_detections(frame_analyzer, windows)
+        else prefetch_detections(frame_analyzer, segments)
     )
 
     try:
-        with closing(analyzed_windows):
-            for window, detections in analyzed_windows:
-                tracker.update_tracks(window, detections)
+        with closing(analyzed_segments):
+            for segment, detections in analyzed_segments:
+                tracker.update_tracks(segment, detections)
                 yield from tracker.pop_closed_templates()
                 if isinstance(tracker, LiveAssociator):
                     yield from tracker.emit_provisional_templates()
