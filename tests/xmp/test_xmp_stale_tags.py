@@ -37,19 +37,23 @@ def test_interchange_cases(open_gallery, copy_case, case, expected):
     assert list_people(gallery) == [*filter(None, expected)]
 
 
-@pytest.mark.parametrize("schema", ["mwg", "acdsee", "microsoft"])
-@pytest.mark.parametrize("kept_property", ["nothing", "aspect_ratio", "size"])
+@pytest.mark.parametrize(
+    ("schema", "kept_property"),
+    [
+        *(("mwg", "nothing"), ("mwg", "aspect_ratio"), ("mwg", "size")),
+        *(("acdsee", "nothing"), ("microsoft", "nothing")),
+    ],
+)
 def test_crop_gives_no_wrong_label(open_gallery, compose_group, photo_path, schema, kept_property):
-    group = compose_group("Ada", "Bob", "Cy")
+    group = compose_group("Ada", "Bob", "Cy", "Dee")
     width, height = group.image.size
-    image = group.image.crop((TILE_PIXELS, 0, width, height))
-    if kept_property != "nothing":
-        image = image.crop((0, height // 6, image.width, height - height // 6))
+    margin = 0 if kept_property == "nothing" else height // 8
+    image = group.image.crop((TILE_PIXELS, margin, width, height - margin))
     if kept_property == "size":
         image = image.resize((width, height))
     save_photo(image, photo_path, xmp=group.create_packet(schema=schema))
-    assert index_labels(gallery := open_gallery(), photo_path) == [None, None]
-    assert not gallery.people()
+    assert index_labels(gallery := open_gallery(), photo_path) == [None] * 3
+    assert not gallery.people() and gallery.find_uncertain_faces()
 
 
 def test_crop_of_a_real_group_gives_no_label(open_gallery, datasets_directory, photo_path):

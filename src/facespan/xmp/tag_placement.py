@@ -22,6 +22,7 @@ _MIN_IOU = 0.2  # photo managers draw around the whole head, up to twice as wide
 _MAX_ASPECT_ERROR = 0.02  # a raw file and its JPEG differ by a few rows
 # A region fits closely if its center is this near, in box sizes, and it is not much smaller.
 _MAX_CLOSE_OFFSET, _MIN_CLOSE_SCALE = 0.25, 0.75
+_MIN_CLOSE_FRACTION = 0.7  # after a crop of a row of people, two in three can fit by chance
 _DECISIVE_ERROR_RATIO = 0.6
 
 Locations = Mapping[str, Collection[int]]
@@ -216,7 +217,7 @@ def _place_group(
     return best, (
         is_ambiguous
         or count_displaced(best, evidence.locations) > 0
-        or 2 * len(best.close_indices) < min(len(regions), len(evidence.boxes))
+        or len(best.close_indices) < _MIN_CLOSE_FRACTION * min(len(regions), len(evidence.boxes))
         or not fits_image(regions[0].applied_size, size, orientations)
     )
 
