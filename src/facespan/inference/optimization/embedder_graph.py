@@ -70,16 +70,14 @@ def optimize_embedder_graph(path: Path, preprocessing: Preprocessing, int8: bool
     expected = _run_reference_model(path, signature, preprocessing, validation_batches)
 
     def serialize_and_validate(min_cosine: float) -> bytes:
-        model = graph.serialize_model(signature.shape, [OUTPUT_NAME])
-        session = open_session(model)
-        outputs = [session.run([OUTPUT_NAME], {INPUT_NAME: x})[0] for x in validation_batches]
+        outputs = _run_graph(graph, signature.shape, validation_batches)
         actual = _normalize_outputs(outputs)
         if not (cosine := (actual * expected).sum(axis=1).min()) >= min_cosine:
             raise ValueError(f"cosine to the original is {cosine:.3f}, below {min_cosine:.3f}")
-        return _try_dynamic_batch(graph, signature, validation_batches, outputs) or model
+        dynamic_model = _try_dynamic_batch(graph, signature, validation_batches, outputs)
+        return dynamic_model or graph.serialize_model(signature.shape, [OUTPUT_NAME])
 
     _insert_preprocessing(graph, signature, preprocessing)
-    unoptimized_model = graph.serialize_model(signature.shape, [OUTPUT_NAME])
     try:
         fold_batch_normalizations(graph)
         prune_inactive_channels(graph)
@@ -94,7 +92,14 @@ def optimize_embedder_graph(path: Path, preprocessing: Preprocessing, int8: bool
     except Exception as error:  # optimization is optional, so an unsupported graph must still run
         if int8:
             raise ValueError(f"int8 quantization failed: {error}; remove +int8") from error
-        return unoptimized_model
+    graph = Graph.from_file(path)
+    _insert_preprocessing(graph, signature, preprocessing)
+    return graph.serialize_model(signature.shape, [OUTPUT_NAME])
+
+
+def _run_graph(graph: Graph, shape: list[int], batches: list[RGBImage]) -> list[Array]:
+    session = open_session(graph.serialize_model(shape, [OUTPUT_NAME]))
+    return [session.run([OUTPUT_NAME], {INPUT_NAME: batch})[0] for batch in batches]
 
 
 def _try_dynamic_batch(

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from copy import deepcopy
 from pathlib import Path
 from typing import Any
 
@@ -19,8 +20,9 @@ class Graph:
     """An editable graph: nodes in topological order and constants by name."""
 
     def __init__(self, model: ModelProto):
-        self._model = model
         self.constants = {t.name: numpy_helper.to_array(t) for t in model.graph.initializer}
+        del model.graph.initializer[:]
+        self._model = model = deepcopy(model)  # only a copy releases the memory of the weights
         self.nodes: list[NodeProto] = []
         for node in model.graph.node:
             if node.op_type == "Constant" and node.attribute[0].name == "value":
@@ -117,11 +119,6 @@ class Graph:
             "facespan",
             [helper.make_tensor_value_info(INPUT_NAME, TensorProto.UINT8, shape)],
             [helper.make_tensor_value_info(name, TensorProto.FLOAT, None) for name in outputs],
-            [
-                numpy_helper.from_array(v, name)
-                for name, v in self.constants.items()
-                if name in required
-            ],
         )
         model = helper.make_model(
             graph,
@@ -129,6 +126,9 @@ class Graph:
             opset_imports=self._model.opset_import,
             functions=self._model.functions,
         )
+        for name, value in self.constants.items():  # last, because each `make_` function copies
+            if name in required:
+                model.graph.initializer.append(numpy_helper.from_array(value, name))
         serialized: bytes = model.SerializeToString()
         return serialized
 
