@@ -65,3 +65,15 @@ def test_gallery_and_backup_of_another_threshold_open_without_reindexing(
             assert gallery.search(embeddings[7])[0].name == "p7"
             assert gallery.identify(photos[0])[0].name == "person03"
             assert gallery.enroll_descriptors(["new"], generate_embeddings(1, seed=5)) == 1
+
+
+def test_black_crops_of_different_people_do_not_match(datasets_directory):
+    first, *others = (
+        datasets_directory / f"yaleb/yaleB{number}/yaleB{number}_P00A+095E+00.png"
+        for number in (34, 36, 38, 39)
+    )
+    with Gallery(":memory:") as gallery:
+        gallery.enroll("black", first, cropped=True, force=True)
+        rows = gallery.identify(others, cropped=True)
+    assert min(row.score for row in rows) > 0.7
+    assert [row.name for row in rows] == [None] * 3

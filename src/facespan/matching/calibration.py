@@ -21,6 +21,7 @@ from facespan.matching.tail_statistics import compute_tail_quantile
 
 REFERENCE_FMR = 1e-3  # the false match rate of an engine's threshold
 AVERAGING_EXPONENT = 0.2  # averaged embeddings span fewer directions, so scores vary more
+_FEATURELESS_EXPONENT = 16  # has an effect only if both qualities are below about 0.1
 SAME_SCENE_MARGIN = 0.45  # fraction of (1 - threshold) added for two homogeneous templates
 
 
@@ -159,8 +160,10 @@ class Calibration:
         """Raise each pair's cosine threshold by its `compute_shared_condition`, `shared`."""
         # A threshold above the prior one already reflects a condition that the cohort shares.
         clean_threshold = np.minimum(threshold, self.compute_cosine_threshold(a, b, fmr))
+        # Every network confuses featureless faces, so the weight rises to 1 near quality 0.
+        weight = self.condition_weight + (1 - self.condition_weight) * shared**_FEATURELESS_EXPONENT
         # Averaging shortens a mean and leaves the shared component as it is.
-        shared_cosine = self.condition_weight * shared / np.sqrt(a.squared_norms * b.squared_norms)
+        shared_cosine = weight * shared / np.sqrt(a.squared_norms * b.squared_norms)
         raised: FloatArray = np.maximum(threshold, raise_threshold(clean_threshold, shared_cosine))
         return raised
 
