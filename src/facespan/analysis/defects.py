@@ -20,7 +20,7 @@ SEVERITY_RAMPS = {
     "brightness_step": (0.45, 0.9, 0.7),
     "shadow_fraction": (0.1, 0.38, 0.8),
     "asymmetry": (0.3, 0.62, 0.5),
-    "highlight_level": (60.0, 20.0, 0.5),
+    "highlight_level": (45.0, 5.0, 1.0),
     "blockiness": (1.3, 2.0, 0.55),
     "noise": (0.27, 0.5, 0.5),
     "landmark_error": (3.0, 6.0, 0.4),
