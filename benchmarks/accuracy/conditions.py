@@ -71,11 +71,11 @@ def name_probes(engine, references, probes):
     matcher = Matcher(
         create_default_scoring_model(engine),
         dict(enumerate(face.embedding[None] for _, face in references)),
-        dict(enumerate(face.quality.utility for _, face in references)),
+        dict(enumerate(face.quality.overall for _, face in references)),
     )
     decisions = matcher.match_probes(
         [face.embedding[None] for _, face in probes],
-        qualities=[face.quality.utility for _, face in probes],
+        qualities=[face.quality.overall for _, face in probes],
     )
     return [references[each.nearest][0] if each.matched else None for each in decisions]
 
@@ -123,7 +123,7 @@ def measure_conditions(engine, entries):
         faces = embedded[name]
         clean = embedded["Frontal light" if name == SIDE_LIGHT else "Clean"]
         values = (
-            np.median([face.quality.utility for _, face in faces]),
+            np.median([face.quality.overall for _, face in faces]),
             measure_fpir(engine, faces, cohort, 1, 10),
             measure_fpir(engine, faces, cohort, 5, 100),
             measure_fmr(engine, faces),

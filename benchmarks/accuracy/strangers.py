@@ -103,7 +103,7 @@ def extract_person_embeddings(
                     [file for file, _ in observations],
                     embeddings,
                     np.array([measure.pose_illumination_score for measure in measures]),
-                    np.array([measure.utility for measure in measures]),
+                    np.array([measure.overall for measure in measures]),
                 )
             )
     return people

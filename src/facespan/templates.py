@@ -31,7 +31,7 @@ class FaceQuality:
         illumination.
     confidence : float
         The detector's confidence.
-    utility : float
+    overall : float
         The quality that matching uses and results report: 1 for an ordinary photo, and 0 for a
         face that cannot be told from other faces in the same condition.
     """
@@ -40,7 +40,7 @@ class FaceQuality:
     sharpness: float
     pose_illumination_score: float
     confidence: float
-    utility: float = DEFAULT_QUALITY
+    overall: float = DEFAULT_QUALITY
 
     @property
     def resolution_score(self) -> float:
@@ -151,8 +151,8 @@ class FaceTemplate:
 
     @property
     def quality(self) -> float:
-        """The mean utility of the observations, in [0, 1]."""
-        return compute_mean_utility(self.observations)
+        """The mean quality of the observations, in [0, 1]."""
+        return average_quality(self.observations)
 
     def overlaps_in_time(self, other: FaceTemplate) -> bool:
         """Test whether two templates of one file are visible at the same time.
@@ -173,7 +173,7 @@ class FaceTemplate:
         )
 
 
-def compute_mean_utility(observations: Sequence[FaceObservation]) -> float:
+def average_quality(observations: Sequence[FaceObservation]) -> float:
     """Compute the quality of a template.
 
     Parameters
@@ -184,11 +184,11 @@ def compute_mean_utility(observations: Sequence[FaceObservation]) -> float:
     Returns
     -------
     float
-        The mean utility. Scores are linear in the embeddings, and so is a shared condition.
+        The mean quality. Scores are linear in the embeddings, and so is a shared condition.
     """
-    return average_utilities([each.quality.utility for each in observations])
+    return average_quality_values([each.quality.overall for each in observations])
 
 
-def average_utilities(utilities: Sequence[float]) -> float:
-    """Return `compute_mean_utility` of the observations that have these `utilities`."""
-    return round(sum(utilities) / len(utilities), 3)
+def average_quality_values(qualities: Sequence[float]) -> float:
+    """Return `average_quality` of the observations that have these `qualities`."""
+    return round(sum(qualities) / len(qualities), 3)

@@ -24,5 +24,5 @@ def test_poor_sample_identifies_poor_faces_of_its_person(entries, sface_engine):
         conditions.embed_entries(sface_engine, entries[name])
         for name in ("Cohort", conditions.SIDE_LIGHT)
     )
-    assert np.median([face.quality.utility for _, face in faces]) < 0.2
+    assert np.median([face.quality.overall for _, face in faces]) < 0.2
     assert conditions.measure_tpir(sface_engine, faces, faces, cohort) >= 50

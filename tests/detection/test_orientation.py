@@ -105,7 +105,7 @@ def test_blurred_upside_down_face_has_the_right_roll_or_low_confidence(engine, d
 def test_ambiguous_roll_lowers_the_quality(engine, image):
     [face] = engine.detect_faces(image)
     ambiguous = FaceDetection(face.box, face.landmarks, face.confidence * MAX_AMBIGUOUS_CONFIDENCE)
-    assert assess_quality(image, ambiguous).utility < 0.2 < assess_quality(image, face).utility
+    assert assess_quality(image, ambiguous).overall < 0.2 < assess_quality(image, face).overall
 
 
 @pytest.mark.parametrize("degrees", [90, 180])

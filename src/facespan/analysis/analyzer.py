@@ -178,7 +178,7 @@ class FaceAnalyzer:
                     box,
                     face.landmarks,
                     face.confidence,
-                    observation.quality.utility,
+                    observation.quality.overall,
                     observation.embedding,
                     crop,
                     number if len(pages) > 1 else None,

@@ -12,7 +12,7 @@ from facespan.detection.rotation import compute_roll, count_quarter_turns, rotat
 from facespan.records import FaceDetection
 from facespan.templates import FaceQuality
 
-_SEVERITY_RANGE = 0.12, 0.92  # the combined severities of utility 1 and of utility 0
+_SEVERITY_RANGE = 0.12, 0.92  # the combined severities of quality 1 and of quality 0
 _PATCH_SIZE = 48
 # Two Gaussian blurs as matrix products, which is five times faster than filtering.
 _BLUR_MATRICES = np.stack(
@@ -48,13 +48,13 @@ def assess_quality(
     yaw_proxy = abs((nose_offset * eye_vector.conjugate()).real) / (abs(eye_vector) ** 2 + 1)
     pose_illumination_score = (1 - asymmetry) * brightness / (1 + 2 * yaw_proxy)
     severities = compute_severities(measure_defects(image, face, aligned))
-    utility = _compute_utility(severities)
+    quality = _combine_severities(severities)
     return FaceQuality(
-        min(width, height), sharpness, pose_illumination_score, face.confidence, utility
+        min(width, height), sharpness, pose_illumination_score, face.confidence, quality
     )
 
 
-def _compute_utility(severities: Iterable[float]) -> float:
+def _combine_severities(severities: Iterable[float]) -> float:
     """Combine defects: each leaves ``1 - severity**2`` of the between-identity variance."""
     severity = math.sqrt(1 - math.prod(1 - severity**2 for severity in severities))
     low, high = _SEVERITY_RANGE

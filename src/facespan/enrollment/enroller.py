@@ -22,7 +22,7 @@ from facespan.templates import (
     FaceCrop,
     FaceObservation,
     FaceTemplate,
-    compute_mean_utility,
+    average_quality,
 )
 
 
@@ -38,7 +38,7 @@ class _PendingTemplate:
 
     def __post_init__(self) -> None:
         self.embeddings = np.stack([observation.embedding for observation in self.observations])
-        self.quality = compute_mean_utility(self.observations)
+        self.quality = average_quality(self.observations)
 
 
 @dataclass
@@ -226,6 +226,6 @@ class Enroller:
             time=observation.time,
             cropped=self.cropped and observation.time is None,
             pose_illumination_score=observation.quality.pose_illumination_score,
-            quality=observation.quality.utility,
+            quality=observation.quality.overall,
         )
         return record, observation.crop

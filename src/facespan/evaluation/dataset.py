@@ -110,7 +110,7 @@ def extract_samples(
                     is_video,
                     result.digest,
                     thumbnail,
-                    tuple(observation.quality.utility for observation in template.observations),
+                    tuple(observation.quality.overall for observation in template.observations),
                     describe_defect(template.observations) is not None,
                     np.stack(images) if images else None,
                 )

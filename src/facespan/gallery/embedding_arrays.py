@@ -86,7 +86,7 @@ def _read_embeddings(array: Embeddings, engine: Engine) -> tuple[FloatArray, lis
 
 
 def _create_template(face: AnalyzedFace, embedding: FloatArray) -> FaceTemplate:
-    # Matching uses only the utility; the other measures rank the frames of a track.
+    # Matching uses only the overall quality; the other measures rank the frames of a track.
     quality = FaceQuality(min(face.box[2:]), 0.0, 0.0, face.confidence, face.quality)
     return FaceTemplate((FaceObservation(face.box, embedding, quality),), 0.0, page=face.page)
 

@@ -61,7 +61,7 @@ def _reembed_samples(store: GalleryStore, engine: Engine, progress: ProgressCall
                 undetected.append(sample)
             else:
                 embeddings[sample.id] = observation.embedding
-                qualities[sample.id] = observation.quality.utility
+                qualities[sample.id] = observation.quality.overall
             if progress:
                 progress(completed, len(pending))
         _reject_samples(undetected, names, f"have no face that {engine.name} can detect")

@@ -19,7 +19,7 @@ from facespan.media.pixels import ChannelOrder
 from facespan.media.sources.discovery import Inputs, SourceList
 from facespan.media.sources.exclusion import Globs
 from facespan.records import VerificationResult
-from facespan.templates import FaceObservation, FaceTemplate, compute_mean_utility
+from facespan.templates import FaceObservation, FaceTemplate, average_quality
 
 MIN_VERIFICATION_QUALITY = 0.5
 
@@ -122,7 +122,7 @@ def compare_observations(
     """Compare two sides. The result is `undecided` if low quality may explain the score."""
     model = create_default_scoring_model(engine)
     pair = [np.stack([observation.embedding for observation in side]) for side in (a, b)]
-    shared = compute_shared_condition(compute_mean_utility(a), compute_mean_utility(b))
+    shared = compute_shared_condition(average_quality(a), average_quality(b))
     score, threshold = model.verify_pair(pair[0], pair[1], shared)
     defects = [defect for side in (a, b) if (defect := describe_defect(side))]
     if len(defects) == 2:
@@ -147,6 +147,6 @@ def describe_defect(observations: Sequence[FaceObservation]) -> str | None:
     """Return why the quality of `observations` is too low, or None if it is sufficient."""
     if all(check_quality(observation.quality) for observation in observations):
         return str(check_quality(observations[0].quality))
-    if (quality := compute_mean_utility(observations)) < MIN_VERIFICATION_QUALITY:
+    if (quality := average_quality(observations)) < MIN_VERIFICATION_QUALITY:
         return f"the face has quality {quality:.2f}, and {MIN_VERIFICATION_QUALITY} is required"
     return None

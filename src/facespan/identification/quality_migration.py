@@ -84,4 +84,4 @@ def _measure_crop(engine: Engine, crop: FaceCrop, cropped: bool, embedding: Floa
     observation = analyze_crop(engine, crop, cropped)
     if observation is None or observation.embedding @ embedding < engine.threshold:
         return 0.0
-    return observation.quality.utility
+    return observation.quality.overall

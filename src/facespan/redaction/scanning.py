@@ -103,7 +103,7 @@ def _scan_pixels(
     for (face, detection), observation in zip(refined.items(), observations, strict=True):
         face.observation = observation
         face.is_reliable = (
-            _is_frontal(detection) and observation.quality.utility >= _MIN_RELIABLE_QUALITY
+            _is_frontal(detection) and observation.quality.overall >= _MIN_RELIABLE_QUALITY
         )
     return faces
 

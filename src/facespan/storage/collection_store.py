@@ -25,7 +25,7 @@ from facespan.templates import (
     FaceObservation,
     FaceQuality,
     FaceTemplate,
-    average_utilities,
+    average_quality_values,
 )
 
 _OBSERVATION_STRUCT = struct.Struct("<4id i3d")  # box, timestamp and four quality measures
@@ -166,11 +166,11 @@ class CollectionStore:
         """Return the embeddings and the template quality of the existing `face_ids`, by ID."""
         query = f"SELECT kept_faces.id, length(looks), descriptors, qualities {FROM_FACES}"
         probes = {}
-        for face_id, size, packed_embeddings, packed_utilities in self._select_rows(
+        for face_id, size, packed_embeddings, packed_qualities in self._select_rows(
             query, "kept_faces.id", face_ids, "kept_faces.id"
         ):
             count = size // _OBSERVATION_STRUCT.size
-            quality = average_utilities(_unpack_utilities(packed_utilities, count))
+            quality = average_quality_values(_unpack_qualities(packed_qualities, count))
             probes[face_id] = unpack_embeddings(packed_embeddings, count), quality
         return probes
 
@@ -193,7 +193,7 @@ class CollectionStore:
         """Set the `qualities` of the observations by face ID, unless the face has them."""
         self._database.execute_many(
             "UPDATE kept_faces SET qualities = ? WHERE id = ? AND qualities IS NULL",
-            ((_pack_utilities(values), face_id) for face_id, values in qualities.items()),
+            ((_pack_qualities(values), face_id) for face_id, values in qualities.items()),
         )
 
     def get_crops(self, face_id: int) -> list[FaceCrop]:
@@ -339,12 +339,12 @@ def unpack_face_embeddings(packed: Sequence[bytes], dimensions: int) -> FloatArr
 
 
 def _pack_template(template: FaceTemplate) -> tuple[object, ...]:
-    utilities = [observation.quality.utility for observation in template.observations]
+    qualities = [observation.quality.overall for observation in template.observations]
     return (
         *(template.salience, template.start, template.end, template.track, template.page),
         b"".join(map(_pack_observation, template.observations)),
         pack_embeddings(template.embeddings),
-        _pack_utilities(utilities),
+        _pack_qualities(qualities),
     )
 
 
@@ -354,11 +354,11 @@ def _pack_observation(observation: FaceObservation) -> bytes:
     return _OBSERVATION_STRUCT.pack(*observation.box, observation.time or 0, *measures)
 
 
-def _pack_utilities(utilities: Sequence[float]) -> bytes:
-    return struct.pack(f"<{len(utilities)}d", *utilities)
+def _pack_qualities(qualities: Sequence[float]) -> bytes:
+    return struct.pack(f"<{len(qualities)}d", *qualities)
 
 
-def _unpack_utilities(packed: bytes | None, count: int) -> tuple[float, ...]:
+def _unpack_qualities(packed: bytes | None, count: int) -> tuple[float, ...]:
     return struct.unpack(f"<{count}d", packed) if packed else (0.0,) * count
 
 
@@ -366,15 +366,15 @@ def _parse_face_row(
     face_id: int, file_id: int, path: bytes | None, digest: bytes, cropped: bool, *row: Any
 ) -> IndexedFaceRecord:
     cluster_id, labeled_face_id, ignored, salience, start, end, track, page = row[:8]
-    packed_observations, packed_embeddings, packed_utilities = row[8:]
+    packed_observations, packed_embeddings, packed_qualities = row[8:]
     count = len(packed_observations) // _OBSERVATION_STRUCT.size
     embeddings = unpack_embeddings(packed_embeddings, count)
-    utilities = _unpack_utilities(packed_utilities, count)
+    qualities = _unpack_qualities(packed_qualities, count)
     observations = tuple(
         FaceObservation(
             Box(*fields[:4]),
             embeddings[index],
-            FaceQuality(fields[5], fields[6], fields[7], fields[8], utilities[index]),
+            FaceQuality(fields[5], fields[6], fields[7], fields[8], qualities[index]),
             None if track is None else fields[4],
         )
         for index, fields in enumerate(_OBSERVATION_STRUCT.iter_unpack(packed_observations))

@@ -5,7 +5,7 @@ from math import inf
 
 from facespan.assignment import assign_greedily
 from facespan.records import Box
-from facespan.templates import FaceObservation, FaceTemplate, compute_mean_utility
+from facespan.templates import FaceObservation, FaceTemplate, average_quality
 from facespan.tracking.config import (
     FILE_INTERVAL_SECONDS,
     MAX_GAP_SECONDS,
@@ -130,8 +130,8 @@ class TrackAssociator:
         may_have_turned = self._frame_analyzer.is_pose_sensitive and track.is_at(observation.box)
         return self._thresholds.allow_for_quality(
             self._thresholds.resumption if may_have_turned else self._thresholds.association,
-            compute_mean_utility(track.observations),
-            observation.quality.utility,
+            average_quality(track.observations),
+            observation.quality.overall,
         )
 
     def _search_forward(

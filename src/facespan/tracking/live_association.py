@@ -92,7 +92,7 @@ class LiveAssociator(TrackAssociator):
     def _find_predecessor(self, track: Track) -> Track | None:
         """Return the lost track that a new one fails to match only narrowly, or through blur."""
         observation = track.observations[0]
-        is_decisive = observation.quality.utility >= _MIN_DECISIVE_QUALITY
+        is_decisive = observation.quality.overall >= _MIN_DECISIVE_QUALITY
         candidates = {
             other.predecessor or other: similarity
             for other in self._tracks
