@@ -287,3 +287,15 @@ def test_masks_are_held_in_both_directions_and_interpolated():
     masks = plan_masks(associate_faces(frames, thresholds), frames, range(70))
     masked_indices = [index for index, each in enumerate(masks) if each.certain or each.uncertain]
     assert masked_indices == list(range(10, 56))
+
+
+@pytest.mark.parametrize(("similarity", "track_count"), [(0.38, 1), (0.3, 2)])
+def test_fast_dissolve_stays_one_track(similarity, track_count):
+    box, quality = facespan.Box(0, 0, 100, 100), FaceQuality(100, 0.0, 0.0, 0.9, 1.0)
+    embeddings = np.array([[1, 0], [similarity, np.sqrt(1 - similarity**2)]])
+    faces = [
+        ScannedFace(index, box, 0.9, FaceObservation(box, embedding, quality), is_reliable=True)
+        for index, embedding in enumerate(embeddings)
+    ]
+    frames = [ScannedFrame([face], (100, 100), i / 8, (i + 1) / 8) for i, face in enumerate(faces)]
+    assert len(associate_faces(frames, IdentityThresholds(0.364))) == track_count

@@ -20,16 +20,18 @@ def test_reappearances_merge_among_more_people_than_the_shortlist_holds(engine):
 
 
 @pytest.mark.parametrize(
-    ("start", "similarity", "expected_count"), [(1, 0.6, 1), (0.5, 0.6, 2), (0.5, 0.95, 1)]
+    ("start", "similarities", "expected_count"),
+    [(1, [0.6], 2), (1, [0.7, 0.3], 1), (0.5, [0.7, 0.3], 2), (0.5, [0.95], 1)],
 )
 def test_simultaneous_tracks_merge_only_as_mirror_images(
-    sface_engine, start, similarity, expected_count
+    sface_engine, start, similarities, expected_count
 ):
-    embeddings = np.zeros((2, sface_engine.dimensions), np.float32)
-    embeddings[:, :2] = (1, 0), (similarity, np.sqrt(1 - similarity**2))
-    quality = FaceQuality(80, 1, 1, 1, 1)
-    tracks = [
-        FaceTemplate((FaceObservation(Box(0, 0, 9, 9), embedding, quality),), 1, time, time + 1)
-        for embedding, time in zip(embeddings, (0, start), strict=True)
-    ]
+    def create_track(time, cosines):
+        embeddings = np.zeros((len(cosines), sface_engine.dimensions), np.float32)
+        embeddings[:, :2] = [(cosine, np.sqrt(1 - cosine**2)) for cosine in cosines]
+        quality = FaceQuality(80, 1, 1, 1, 1)
+        observations = [FaceObservation(Box(0, 0, 9, 9), each, quality) for each in embeddings]
+        return FaceTemplate(tuple(observations), 1, time, time + 1)
+
+    tracks = create_track(0, [1]), create_track(start, similarities)
     assert len(merge_tracks_by_identity(sface_engine, tracks)) == expected_count

@@ -74,7 +74,7 @@ def _assign_faces(
             # A dissolve must remain one track, in which the change of identity can be located.
             has_gap = face.frame_index > previous.frame_index + 1
             is_strict = has_gap and previous.is_reliable and face.is_reliable
-            if similarity < (thresholds.repetition if is_strict else thresholds.replacement):
+            if similarity < (thresholds.repetition if is_strict else thresholds.verification):
                 continue
             affinity += similarity
         pairs.append((affinity, track, face))

@@ -25,6 +25,7 @@ def merge_tracks_by_identity(
     if not ranked:
         return ()
     thresholds = IdentityThresholds.from_engine(engine)
+    min_similarity = thresholds.repetition  # stricter than association, which also has a position
     other_people: list[set[int]] = [set() for _ in ranked]
     for indices in find_distinct_groups(create_default_scoring_model(engine), ranked):
         for index in indices:
@@ -41,10 +42,10 @@ def merge_tracks_by_identity(
             embeddings,
             leader_means[: len(leaders)] @ mean,
             leader_embeddings,
-            thresholds.association,
+            min_similarity,
         ):
             threshold = thresholds.allow_for_quality(
-                thresholds.association, leaders[group_index].quality, track.quality
+                min_similarity, leaders[group_index].quality, track.quality
             )
             group = groups[group_index]
             if similarity >= threshold and group.keys().isdisjoint(other_people[index]):
