@@ -132,6 +132,20 @@ def test_edit_gives_no_name_to_a_stranger(open_gallery, compose_group, photo_pat
         assert index_labels(open_gallery(), photo_path) == [None, "Ada" if is_mirrored else None]
 
 
+def test_withdrawn_label_does_not_revive_a_stale_tag(open_gallery, compose_group, photo_path):
+    group, first, second = compose_group("Ada", "Bob"), open_gallery(), open_gallery()
+    save_photo(group.image, photo_path)
+    photo_path.with_suffix(".xmp").write_bytes(group.create_packet())
+    assert index_labels(first, photo_path) == index_labels(second, photo_path) == ["Ada", "Bob"]
+    save_photo(ImageOps.mirror(group.image), photo_path)
+    assert index_labels(first, photo_path) == ["Bob", "Ada"]
+    first.export_xmp()
+    assert index_labels(second, photo_path) == ["Bob", "Ada"]
+    first.clear_labels(list_faces(first, photo_path)[0].face_id)
+    first.export_xmp()
+    assert index_labels(second, photo_path) == ["Bob", "Ada"]
+
+
 def remove_format_3_fields(photo_path):
     """Turn the sidecar into one that version 0.2.0 wrote."""
     sidecar = photo_path.with_suffix(".jpg.xmp")

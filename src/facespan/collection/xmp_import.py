@@ -1,6 +1,7 @@
 """Import of the trusted names in XMP as labels, and of the doubtful ones as suggestions."""
 
 import hashlib
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -132,17 +133,12 @@ def _apply_labels(resources: GalleryResources, faces: Sequence[TaggedFace], fina
             origin="xmp",
         )
         label_count = len(change.previous)
-    # The names that a trusted one supersedes count as seen, or they would pass for edits later.
-    seen_names = {
-        face.record.id: names[names.index(face.trusted_names[0]) :]
-        for face in faces
-        if not face.is_tombstone and (names := [tag.name for tag in face.tags])
-    }
+    seen = {face.record.id: _hash_seen_tags(face) for face in faces if not face.is_tombstone}
     with store.write_transaction():
         store.xmp.save_name_hashes(
             {
-                face.labeled_face_id: {*map(hash_name, seen_names[face.id])}
-                for face in store.collection.find_faces(seen_names.keys())
+                face.labeled_face_id: seen[face.id]
+                for face in store.collection.find_faces(seen.keys())
                 if face.labeled_face_id
             }
         )
@@ -150,9 +146,34 @@ def _apply_labels(resources: GalleryResources, faces: Sequence[TaggedFace], fina
 
 
 def _select_changed_name(face: TaggedFace, known_hashes: set[int]) -> str | None:
-    """Return the name that an edit gave `face`, in whichever packet it was made."""
+    """Return the name that an edit gave `face`, in whichever packet it was made.
+
+    The deletion of a tag is no such edit: the name that it superseded stays superseded.
+    """
     names = face.trusted_names
-    if new_names := [name for name in names if hash_name(name) not in known_hashes]:
-        return new_names[0]
-    is_withdrawn = face.label and hash_name(face.label) in known_hashes and face.label not in names
-    return names[0] if is_withdrawn else None
+    for name in names:
+        if known_hashes.isdisjoint((hash_name(name), _hash_occurrence(name, 1))):
+            return name
+    is_reverted = (
+        face.label is not None
+        and hash_name(face.label) in known_hashes
+        and face.label not in names
+        and _hash_occurrence(names[0], names.count(names[0])) not in known_hashes
+    )
+    return names[0] if is_reverted else None
+
+
+def _hash_seen_tags(face: TaggedFace) -> set[int]:
+    """Return checksums of the first trusted name, and of each tag from that one on."""
+    names = [tag.name for tag in face.tags]
+    counts = Counter(names[names.index(face.trusted_names[0]) :])
+    return {hash_name(face.trusted_names[0])} | {
+        _hash_occurrence(name, number)
+        for name, count in counts.items()
+        for number in range(1, count + 1)
+    }
+
+
+def _hash_occurrence(name: str, number: int) -> int:
+    """Return a checksum that differs from that of any name, so that it gives the face no name."""
+    return hash_name(f"{name}\n{number}")
