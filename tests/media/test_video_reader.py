@@ -152,8 +152,8 @@ def test_undeclared_duration_over_limit_raises_during_decoding(ffmpeg):
 @pytest.mark.parametrize("name", ["a.mp4", "a.ts", "a.avi"])
 def test_oversized_frames_are_rejected_from_header(ffmpeg, monkeypatch, name):
     video = ffmpeg(name, *TEST_PATTERN_INPUT)
-    for module in ("video_reader", "frames"):
-        monkeypatch.setattr(f"facespan.media.{module}.MAX_FRAME_PIXELS", 5_000)
+    for module in ("reader", "frames"):
+        monkeypatch.setattr(f"facespan.media.video.{module}.MAX_FRAME_PIXELS", 5_000)
     with pytest.raises(MediaError, match="over the limit of 5,000 pixels"):
         next(read_video(video))
 

@@ -56,7 +56,9 @@ def _read_best_frames(
     from facespan.media.video.reader import read_video
 
     def get_best_time(track: FaceTemplate) -> float:
-        return track.observations[0].time or 0.0
+        time = track.observations[0].time
+        assert time is not None
+        return time
 
     assert isinstance(source.content, Path | bytes)
     pending = sorted(tracks, key=get_best_time, reverse=True)
