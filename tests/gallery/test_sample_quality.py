@@ -8,9 +8,8 @@ import pytest
 from PIL import Image, ImageFilter
 
 from facespan import Gallery
-from facespan.methods.linalg import normalize_rows
 from facespan.storage import ann_index_store
-from tests.storage.contents import generate_names
+from tests.storage.contents import generate_embeddings, generate_names
 from tests.storage.test_migration import open_read_only
 
 
@@ -34,10 +33,6 @@ def get_threshold(blur_photo):
     return lambda gallery: gallery.identify(blur_photo(7.5))[0].threshold
 
 
-def draw_embeddings(gallery, count):
-    return normalize_rows(np.random.default_rng(0).normal(size=(count, gallery.engine.dimensions)))
-
-
 def count_rows(path, table_and_condition):
     with closing(sqlite3.connect(path)) as connection:
         return connection.execute(f"SELECT count(*) FROM {table_and_condition}").fetchone()[0]
@@ -57,7 +52,9 @@ def test_low_quality_reference_raises_exact_and_ann_thresholds(
     gallery, get_threshold, tmp_path, monkeypatch, min_indexed_people
 ):
     monkeypatch.setattr(ann_index_store, "MIN_INDEXED_PEOPLE", min_indexed_people)
-    gallery.enroll_descriptors(generate_names(300), draw_embeddings(gallery, 300))
+    gallery.enroll_descriptors(
+        generate_names(300), generate_embeddings(300, dimensions=gallery.engine.dimensions)
+    )
     assert bool(count_rows(tmp_path / "faces.db", "index_blocks")) == (min_indexed_people == 100)
     threshold = get_threshold(gallery)
     set_qualities(tmp_path / "faces.db", 1.0)
@@ -126,7 +123,7 @@ def test_embedding_that_its_crop_does_not_reproduce_has_quality_zero(gallery, tm
     with closing(sqlite3.connect(tmp_path / "faces.db")) as connection, connection:
         connection.execute(
             "UPDATE samples SET quality = NULL, descriptor = ? WHERE id = 2",
-            [draw_embeddings(gallery, 1).astype("<f4").tobytes()],
+            [generate_embeddings(1, dimensions=gallery.engine.dimensions).astype("<f4").tobytes()],
         )
     with Gallery(tmp_path / "faces.db") as reopened:
         reopened.find_faces()
