@@ -51,6 +51,6 @@ def _check_engine_type(engine: object) -> None:
     _check_type("engine", engine, str | os.PathLike | Engine, expected)
 
 
-def _check_type(name: str, value: object, types: UnionType, expected: str) -> None:
+def _check_type(name: str, value: object, types: type | UnionType, expected: str) -> None:
     if not isinstance(value, types):
         raise UsageError(f"{name} must be {expected}, not {type(value).__name__}")
