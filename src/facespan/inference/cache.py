@@ -1,4 +1,4 @@
-"""The disk cache of downloads, optimized graphs and network profiles."""
+"""The disk cache of downloads, optimized graphs and estimates of `impostor_mean`."""
 
 import contextlib
 import hashlib
