@@ -18,9 +18,9 @@ def people(data_directory):
 
 
 @pytest.fixture(scope="module")
-def gallery_template(people, engine_file, tmp_path_factory):
+def gallery_template(people, sface_reference, tmp_path_factory):
     path = tmp_path_factory.mktemp("context") / "faces.db"
-    with Gallery(path, engine=engine_file) as gallery:
+    with Gallery(path, engine=sface_reference) as gallery:
         gallery.index_files(files[0].parent for files in people.values())
         for name in ENROLLED_NAMES:
             gallery.enroll(name, people[name][0], force=True)
@@ -127,6 +127,8 @@ def test_labels_outrank_context(gallery):
     assert get_names(gallery)[face.face_id] == "Ada"
     gallery.ignore_face(face.face_id)
     assert face.face_id not in get_names(gallery)
+    gallery.clear_labels(face.face_id)  # only restores the face, which keeps its rejection
+    assert get_names(gallery)[face.face_id] is None
     gallery.clear_labels(face.face_id)
     assert face in list_context_matches(gallery)
 
@@ -152,10 +154,10 @@ def test_remove_erases_the_faces_that_find_names_except_context_matches(gallery)
     assert name not in after.values()
 
 
-def test_neighbors_do_not_depend_on_the_history_of_indexing(people, engine_file, tmp_path):
+def test_neighbors_do_not_depend_on_the_history_of_indexing(people, sface_reference, tmp_path):
     directory = tmp_path / "photos"
     directory.mkdir()
-    with Gallery(tmp_path / "incremental.db", engine=engine_file) as gallery:
+    with Gallery(tmp_path / "incremental.db", engine=sface_reference) as gallery:
         for files in (people["001"][::2], people["001"][1::2]):
             copies = [shutil.copy(file, directory) for file in files]
             gallery.index_files(directory)
@@ -169,10 +171,10 @@ def test_neighbors_do_not_depend_on_the_history_of_indexing(people, engine_file,
         assert max(map(len, incremental.values())) >= 5
 
 
-def test_postgresql_gives_the_same_names(gallery, postgres, people, engine_file, monkeypatch):
+def test_postgresql_gives_the_same_names(gallery, postgres, people, sface_reference, monkeypatch):
     monkeypatch.setattr(search, "_MIN_BATCH_FILES", 1)
     name = list_context_matches(gallery)[0].name
-    with Gallery(postgres.new_schema(), engine=engine_file) as shared:
+    with Gallery(postgres.new_schema(), engine=sface_reference) as shared:
         shared.index_files(files[0].parent for files in people.values())
         for each in ENROLLED_NAMES:
             shared.enroll(each, people[each][0], force=True)
