@@ -5,9 +5,9 @@ DIRECTORY caches the indexed galleries between runs.
 
 import shutil
 import sys
-import time
 import zlib
 from collections import defaultdict
+from operator import attrgetter
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import NamedTuple
@@ -18,8 +18,6 @@ import numpy as np
 from benchmarks import datasets
 from benchmarks.tables import format_table
 from facespan import Gallery
-from facespan.matching.neighbor_graph import NEIGHBOR_COUNT, NO_NEIGHBOR, update_neighbors
-from facespan.methods.linalg import normalize_rows
 
 HEADER = "Task", "Network", "TPIR alone", "TPIR, `find`", "FPIR alone", "FPIR, `find`", "Misnamed"
 LFW_CENTER = 125
@@ -113,11 +111,15 @@ def measure_draw(indexed_path, task, rng):
         with Gallery(shutil.copy(indexed_path, directory)) as gallery:
             results = gallery.enroll_folder(enrollment_directory, force=True)
             faces = select_primary_faces(gallery.find_faces(), task.collection)
+            files = [file for files in task.people.values() for file in files]
+            alone = select_primary_faces(
+                filter(attrgetter("box"), gallery.identify(files)), task.collection
+            )
     # A photo without a dominant face is refused, and its person is then non-mated.
     references = {result.name: references[result.name] for result in results if result}
     outcomes = defaultdict(list)
     for (name, file_name), face in faces.items():
-        name_alone = None if face.source == "context" else face.name
+        name_alone = alone[name, file_name].name
         if name not in references:
             outcomes["FPIR alone"].append(name_alone is not None)
             outcomes["FPIR, `find`"].append(face.name is not None)
@@ -142,18 +144,6 @@ def measure_task(directory, engine_reference, task):
     }
 
 
-def measure_neighbor_search(face_count, new_count):
-    """Return the CPU seconds to find the neighbors of `new_count` of `face_count` faces."""
-    rng = np.random.default_rng(0)
-    centers = rng.standard_normal((face_count // 10, 1, 128), np.float32)
-    noise = rng.standard_normal((face_count // 10, 10, 128), np.float32)
-    vectors = normalize_rows(rng.permutation((centers + noise).reshape(-1, 128)))
-    neighbors, rows = np.full((face_count, NEIGHBOR_COUNT), NO_NEIGHBOR), np.arange(face_count)
-    start = time.process_time()
-    update_neighbors(neighbors, rows < new_count, vectors, np.ones(face_count), rows // 3, 0.31)
-    return time.process_time() - start
-
-
 def main():
     with TemporaryDirectory() as temporary_directory:
         directory = Path(sys.argv[1] if len(sys.argv) > 1 else temporary_directory).resolve()
@@ -164,9 +154,6 @@ def main():
                 values = measure_task(directory, engine_reference, task).values()
                 row = title, network, *(f"{value:.2f}" for value in values)
                 print(f"| {' | '.join(row)} |", flush=True)
-    counts = (30_000, 30_000), (300_000, 3), (300_000, 3_000)
-    rows = [(*pair, measure_neighbor_search(*pair)) for pair in counts]
-    print(format_table(("Faces", "New faces", "CPU seconds"), rows))
 
 
 if __name__ == "__main__":

@@ -9,7 +9,7 @@ from benchmarks import datasets
 from benchmarks.tables import format_table
 from facespan import Box, Gallery
 
-COLUMNS = "Half: members named", "Half: relatives named", "All: right", "All: wrong"
+COLUMNS = "Half: members named", "Half: relatives named", "All: right", "All: wrong", "Answers"
 
 
 def list_families():
@@ -57,22 +57,47 @@ def evaluate_family(gallery, faces):
     )
 
 
+def count_answers(gallery, faces, target_fraction=0.9):
+    """Count the answers of a user who follows the review queue until most faces are right.
+
+    When the queue is empty, they name the first face that is wrong. The truth is sometimes wrong
+    itself, and then the user repeats its error.
+    """
+    people, answer_count = index_family(gallery, faces), 0
+    while True:
+        found = {sighting.face_id: sighting.name for sighting in gallery.find_faces()}
+        wrong_ids = [key for key, name in people.items() if found[key] != name]
+        if len(wrong_ids) <= (1 - target_fraction) * len(people):
+            return answer_count
+        queue = [row.face_id for row in gallery.find_uncertain_faces() if row.face_id in people]
+        face_id = (queue or wrong_ids)[0]
+        gallery.label_face(face_id, people[face_id])
+        answer_count += 1
+
+
 def measure_families(engine_reference, families, directory):
-    """Return the percentages of `COLUMNS`. Each family has its own gallery in `directory`."""
-    outcomes = []
+    """Return the values of `COLUMNS`. Each family has its own gallery in `directory`."""
+    outcomes, answer_count = [], 0
     for name, faces in families.items():
         with Gallery(Path(directory, f"{name}.db"), engine_reference) as gallery:
             outcomes.append(evaluate_family(gallery, faces))
+            answer_count += count_answers(gallery, faces)
     return [
         100 * sum(map(sum, column)) / sum(map(len, column))
         for column in zip(*outcomes, strict=True)
-    ]
+    ] + [answer_count]
 
 
 def main():
-    with TemporaryDirectory() as directory:
-        row = measure_families(datasets.get_engine_reference(), list_families(), directory)
-    print(format_table(COLUMNS, [row]))
+    families = [*list_families().items()]
+    parts = {"Development": families[::2], "Held out": families[1::2], "All": families}
+    rows = []
+    for title, part in parts.items():
+        with TemporaryDirectory() as directory:
+            rows.append(
+                [title, *measure_families(datasets.get_engine_reference(), dict(part), directory)]
+            )
+    print(format_table(["Families", *COLUMNS], rows))
 
 
 if __name__ == "__main__":

@@ -2,7 +2,7 @@
 
 Run `python -m benchmarks.speed.collection_scale [FILE_COUNT...]`.
 
-The files are blank PNG images, and their faces are synthetic embeddings of MobileFaceNet's size.
+The files are blank PNG images, and their faces are synthetic embeddings of SFace's size.
 """
 
 import io
@@ -20,7 +20,6 @@ from benchmarks import datasets
 from benchmarks.tables import format_table
 from facespan import Box, Gallery
 from facespan.collection.file_writer import FileEntry, FileWriter
-from facespan.matching.neighbor_graph import NEIGHBOR_COUNT
 from facespan.matching.thresholds import IdentityThresholds
 from facespan.media.sources.source import Source
 from facespan.methods.linalg import normalize_rows
@@ -47,7 +46,7 @@ def build_collection(directory, file_count, faces_per_file=3, person_count=2000)
         centers = normalize_rows(
             generator.standard_normal((person_count, store.samples.get_dimensions()))
         )
-        weights, face_people = 1 / np.arange(10, person_count + 10), []
+        weights = 1 / np.arange(10, person_count + 10)
 
         def generate_embeddings(people):
             noise = normalize_rows(generator.standard_normal((len(people), centers.shape[1])))
@@ -59,7 +58,6 @@ def build_collection(directory, file_count, faces_per_file=3, person_count=2000)
             path.parent.mkdir(parents=True, exist_ok=True)
             path.write_bytes(image + str(index).encode())
             people = generator.choice(person_count, faces_per_file, False, weights / weights.sum())
-            face_people.extend(people)
             templates = [
                 FaceTemplate((FaceObservation(box, embedding, quality, crop=crop),), 1)
                 for column, embedding in enumerate(generate_embeddings(people))
@@ -76,19 +74,6 @@ def build_collection(directory, file_count, faces_per_file=3, person_count=2000)
             entries = [*map(create_entry, range(start, min(start + 1000, file_count)))]
             with store.write_transaction():
                 writer.save_files(entries, None)
-        save_synthetic_neighbors(store, np.array(face_people))
-        gallery.index_files(directory / "photos")  # records that the files have no XMP
-
-
-def save_synthetic_neighbors(store, face_people):
-    """Give each face a full list of mutual neighbors of its person, without the costly search."""
-    offsets = np.r_[-NEIGHBOR_COUNT // 2 : 0, 1 : NEIGHBOR_COUNT // 2 + 1]
-    order = np.argsort(face_people, kind="stable")
-    columns = (np.arange(len(order))[:, None] + offsets) % len(order)
-    is_mated = face_people[order[columns]] == face_people[order, None]
-    neighbor_ids = -np.sort(-np.where(is_mated, order[columns] + 1, 0))
-    with store.write_transaction():
-        store.neighbors.save_lists(order + 1, neighbor_ids)
 
 
 def measure_operations(directory, include_clusters):
@@ -103,6 +88,8 @@ def measure_operations(directory, include_clusters):
 
     with Gallery(directory / "faces.db") as gallery:
         gallery.engine  # noqa: B018 - loads it
+        measure("first search, with clustering", lambda: gallery.find_face_page(people="p0"))
+        gallery.index_files(directory / "photos")  # records that the files have no XMP
         result = measure("index, no change", lambda: gallery.index_files(directory / "photos"))
         assert result.unchanged and not result.added + result.updated + result.removed
         find_page = gallery.find_face_page

@@ -23,7 +23,7 @@ from playwright.sync_api import sync_playwright
 from benchmarks import datasets
 from benchmarks.tables import format_table
 from facespan import Gallery
-from facespan.collection.neighbors import update_neighbor_lists
+from facespan.collection.linkage import update_linkage
 from facespan.methods.linalg import normalize_rows
 from facespan.server import create_app
 from facespan.storage.path_store import FileStatus
@@ -131,7 +131,7 @@ def build_synthetic_gallery(path, face_count, cluster_count, person_count):
                     if owner >= person_count
                 }
             )
-        update_neighbor_lists(store, gallery.face_space()[0].calibration)
+        update_linkage(store, gallery.face_space()[0])
 
 
 def measure_scale(directory, sizes=(FACE_COUNT, CLUSTER_COUNT, PERSON_COUNT), repeat_count=3):

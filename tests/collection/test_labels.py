@@ -180,9 +180,9 @@ def test_uncertain_faces_are_those_near_their_threshold(empty_gallery, get_photo
     assert {row.face_id for row in uncertain} == {
         face_id for face_id, ratio in ratios.items() if 0.75 < ratio < 1.5
     }
-    margins = [abs(row.score - row.threshold) for row in uncertain]
-    assert len(margins) > 1
-    assert margins == sorted(margins)
+    priorities = [(row.name is not None, abs(row.score - row.threshold)) for row in uncertain]
+    assert len(priorities) > 1
+    assert priorities == sorted(priorities)
 
 
 def test_invalid_requests_change_nothing(gallery):

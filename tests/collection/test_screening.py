@@ -18,6 +18,6 @@ def test_best_scores_among_many_people_equal_exhaustive_scores(monkeypatch):
         for _ in range(2)
     )
     rows = [(index, index // 2, pack_embeddings(each)) for index, each in enumerate(probes)]
-    file_ids, scores = screening.compute_best_scores(model, [rows[:30], [], rows[30:]], people)
-    assert file_ids.tolist() == [row[1] for row in rows]
+    face_ids, scores = screening.compute_best_scores(model, [rows[:30], [], rows[30:]], people)
+    assert face_ids.tolist() == [row[0] for row in rows]
     assert np.allclose(scores, model.compute_scores(probes, people).max(axis=1), atol=1e-5)

@@ -15,6 +15,11 @@ def create_template(person, *span, page=None):
     return FaceTemplate((observation,), 1, *span, page=page)
 
 
+def list_groups(templates):
+    vectors = np.concatenate([template.embeddings for template in templates])
+    return [group.tolist() for group in find_distinct_groups(MODEL, templates, vectors)]
+
+
 @pytest.mark.parametrize(
     ("first", "second", "expected"),
     [
@@ -27,10 +32,10 @@ def create_template(person, *span, page=None):
 )
 def test_only_simultaneous_dissimilar_faces_must_differ(first, second, expected):
     assert differs_from_any(MODEL, first, [second]) == expected
-    groups = [group.tolist() for group in find_distinct_groups(MODEL, [first, second])]
+    groups = list_groups([first, second])
     assert ([0, 1] in groups) == expected
 
 
 def test_long_track_is_grouped_with_each_track_that_it_overlaps():
     tracks = [create_template(0, 0, 9), create_template(1, 1, 2), create_template(2, 3, 4)]
-    assert [group.tolist() for group in find_distinct_groups(MODEL, tracks)] == [[0, 1], [0, 2]]
+    assert list_groups(tracks) == [[0, 1], [0, 2]]

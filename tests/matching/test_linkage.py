@@ -8,13 +8,8 @@ from facespan import Box
 from facespan.matching import ScoringModel
 from facespan.matching.clustering import cluster_templates
 from facespan.matching.linkage import cluster_average_linkage
+from facespan.matching.nearest_search import MAX_COMPARISONS, CellIndex
 from facespan.templates import FaceObservation, FaceQuality, FaceTemplate
-
-
-@pytest.fixture(params=[None, (32, 16)], ids=["one tile", "many tiles"])
-def tile_size(request, monkeypatch):
-    for name, size in zip(("_TILE_ROWS", "_TILE_COLUMNS"), request.param or (), strict=False):
-        monkeypatch.setattr(f"facespan.matching.linkage.{name}", size)
 
 
 def is_same_partition(a, b):
@@ -22,7 +17,7 @@ def is_same_partition(a, b):
 
 
 @pytest.mark.parametrize("seed", range(10))
-def test_average_linkage_matches_scipy(seed, tile_size):
+def test_average_linkage_matches_scipy(seed):
     rng = np.random.default_rng(seed)
     rows = rng.normal(size=(20, 12))[rng.integers(20, size=150)] + rng.normal(size=(150, 12))
     rows /= np.linalg.norm(rows, axis=1, keepdims=True)
@@ -32,7 +27,7 @@ def test_average_linkage_matches_scipy(seed, tile_size):
 
 
 @pytest.mark.parametrize("seed", range(5))
-def test_average_linkage_respects_cannot_link_transitively(seed, tile_size):
+def test_average_linkage_respects_cannot_link_transitively(seed):
     rng = np.random.default_rng(seed)
     rows = 0.5 + rng.normal(scale=0.01, size=(40, 4))
     members = rng.permutation(40)[:21]
@@ -44,6 +39,25 @@ def test_average_linkage_respects_cannot_link_transitively(seed, tile_size):
 @pytest.mark.parametrize("count", [0, 1, 300])
 def test_average_linkage_merges_identical_rows(count):
     assert cluster_average_linkage(np.full((count, 4), 0.5), 0.5).tolist() == [0] * count
+
+
+def test_approximate_search_recovers_clusters_and_respects_cannot_link():
+    rng = np.random.default_rng(0)
+    people = np.arange(2 * MAX_COMPARISONS) // 4
+    rows = rng.normal(size=(people.max() + 1, 48))[people] + rng.normal(0, 0.4, (len(people), 48))
+    rows /= np.linalg.norm(rows, axis=1, keepdims=True)
+    cannot_link = np.array([[0, 0], [1, 0]])
+    labels = cluster_average_linkage(rows, 0.7, cannot_link).reshape(-1, 4)
+    assert labels[0, 0] != labels[0, 1]
+    assert np.mean(np.ptp(labels, axis=1) == 0) >= 0.99
+    assert len(np.unique(labels[:, 0])) >= 0.999 * len(labels)
+
+
+def test_comparisons_for_each_query_are_bounded():
+    vectors = np.random.default_rng(0).normal(size=(8 * MAX_COMPARISONS, 8)).astype(np.float32)
+    index = CellIndex(vectors)
+    tiles = index.iterate_tiles(vectors[:100], index.find_cells(vectors))
+    assert sum(len(rows) * len(columns) for rows, columns in tiles) <= 150 * MAX_COMPARISONS
 
 
 def count_clusters(*files, similarity=0.55, quality=1.0):

@@ -8,7 +8,7 @@ import numpy as np
 
 from facespan.analysis.analyzer import FaceAnalyzer
 from facespan.collection.cluster_listing import list_clusters
-from facespan.collection.neighbors import update_neighbor_lists
+from facespan.collection.linkage import update_linkage
 from facespan.collection.queries import create_search
 from facespan.collection.search import CollectionSearch
 from facespan.collection.template_cache import TemplateCache
@@ -16,10 +16,7 @@ from facespan.errors import prefix_error
 from facespan.extraction.extractor import ProgressCallback, TemplateExtractor
 from facespan.identification.resources import GalleryResources
 from facespan.matching import ScoringModel
-from facespan.matching.scoring_model import create_default_scoring_model
-from facespan.matching.thresholds import IdentityThresholds
 from facespan.media.sources.discovery import Inputs, SourceList
-from facespan.methods.linalg import iterate_blocks, normalize_rows
 from facespan.records import Cluster, EnrollmentFailure
 from facespan.storage.collection_store import IndexedFaceRecord
 from facespan.storage.gallery_store import GalleryStore
@@ -51,9 +48,7 @@ def cluster_inputs(
                 source = result.source
                 on_skipped(EnrollmentFailure.from_error(source.file, result.error, source.index))
         file_ids = [file.id for file in resources.store.collection.find_files(digests, cropped)]
-    update_neighbor_lists(
-        resources.store, create_default_scoring_model(engine).calibration, progress
-    )
+    update_linkage(resources.store, search.scoring_model, progress)
     return list_clusters(resources, search, update_clusters(search, file_ids))
 
 
@@ -133,26 +128,19 @@ def _find_similar_clusters(
     new_faces: Sequence[IndexedFaceRecord],
 ) -> set[int]:
     """Return the clusters whose centroid is close enough to a new face to be linked with it."""
+    from facespan.matching.clustering import find_similar_clusters
+
     members = [face for face in unknown if face.cluster]
-    member_cluster_ids = [face.cluster for face in unknown if face.cluster]
     if not members or not new_faces:
         return set()
     member_vectors, new_vectors = (
         scoring_model.compute_means([face.template.embeddings for face in faces]).vectors
         for faces in (members, new_faces)
     )
-    cluster_ids, rows = np.unique(member_cluster_ids, return_inverse=True)
-    centroids = np.zeros((len(cluster_ids), member_vectors.shape[1]), np.float32)
-    np.add.at(centroids, rows, member_vectors)
-    centroids, new_vectors = normalize_rows(centroids), normalize_rows(new_vectors)
-    calibration = scoring_model.calibration
-    # The centroid of several new faces is closer than each of them, hence the lower threshold.
-    thresholds = IdentityThresholds.from_calibration(calibration)
-    threshold = (thresholds.verification + thresholds.clustering) / 2
-    is_similar = np.zeros(len(cluster_ids), bool)
-    for block in iterate_blocks(len(new_vectors), len(centroids), 1 << 22):
-        is_similar |= (new_vectors[block] @ centroids.T).max(axis=0) >= threshold
-    return set(cluster_ids[is_similar].tolist())
+    cluster_ids = np.array([face.cluster for face in members])
+    return {
+        *find_similar_clusters(scoring_model, member_vectors, cluster_ids, new_vectors).tolist()
+    }
 
 
 def _assign_cluster_ids(

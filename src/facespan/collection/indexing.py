@@ -9,7 +9,7 @@ from threading import Event
 
 from facespan.analysis.analyzer import FaceAnalyzer
 from facespan.collection.file_writer import FileWriter
-from facespan.collection.neighbors import update_neighbor_lists
+from facespan.collection.linkage import update_linkage
 from facespan.collection.queries import Paths, list_paths
 from facespan.collection.records import IndexResult
 from facespan.collection.template_cache import TemplateCache
@@ -17,7 +17,6 @@ from facespan.errors import UsageError
 from facespan.extraction import create_ray_executor
 from facespan.extraction.extractor import ProgressCallback, TemplateExtractor
 from facespan.identification.resources import GalleryResources
-from facespan.matching.scoring_model import create_default_scoring_model
 from facespan.matching.thresholds import IdentityThresholds
 from facespan.media.sources.discovery import SourceList
 from facespan.media.sources.exclusion import Globs
@@ -49,7 +48,7 @@ def index_paths(
     progress: ProgressCallback | None,
     stop: Event | None,
 ) -> IndexResult:
-    """Implement `Gallery.index_files`: store the faces, then their neighbors and XMP tags."""
+    """Implement `Gallery.index_files`: store the faces, then their clusters and XMP tags."""
     paths = list_paths(paths)
     if any(Source.from_input(path).is_live for path in paths):
         raise UsageError("paths contains a live source, which cannot be indexed")
@@ -72,8 +71,8 @@ def index_paths(
         stop=stop,
     )
     if not (stop and stop.is_set()):
-        scoring_model = create_default_scoring_model(extractor.analyzer.engine)
-        update_neighbor_lists(resources.store, scoring_model.calibration, progress, stop)
+        scoring_model = resources.engine_resolver.load_scoring_model(extractor.analyzer.engine)
+        update_linkage(resources.store, scoring_model, progress, stop)
     if not xmp:
         return result
     from facespan.collection.xmp_import import import_xmp_labels

@@ -3,12 +3,14 @@
 import os
 import re
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from itertools import islice
 
+from facespan.collection.linkage import update_linkage
 from facespan.collection.records import FacePage
 from facespan.collection.search import CollectionSearch, FaceQuery
 from facespan.engines.settings import PathLike
-from facespan.errors import NotFoundError, UsageError
+from facespan.errors import GalleryError, NotFoundError, UsageError
 from facespan.identification.identifier import Identifier
 from facespan.identification.resources import GalleryResources
 from facespan.media.sources.paths import resolve_root
@@ -24,7 +26,11 @@ def create_search(
     resources: GalleryResources, stranger_rate: float = 0.01, top_k: int | None = None
 ) -> CollectionSearch:
     """Return a search of `resources` at the FPIR `stranger_rate`, with `top_k` candidates."""
-    return CollectionSearch(Identifier(resources, stranger_rate, top_k), resources.face_screener)
+    identifier = Identifier(resources, stranger_rate, top_k)
+    if resources.store.collection and not resources.store.linkage:  # as after a migration
+        with suppress(GalleryError):  # in a read-only gallery, each face is a cluster of its own
+            update_linkage(resources.store, identifier.scoring_model)
+    return CollectionSearch(identifier, resources.face_screener)
 
 
 def match_file(search: CollectionSearch, file_id: int) -> list[Sighting]:

@@ -4,26 +4,22 @@ Matches are never stored: each query computes them for the files that it returns
 always reflect the current people and labels.
 """
 
-from collections.abc import Collection, Container, Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import groupby
 from typing import NamedTuple
 
-import numpy as np
-
 from facespan.batching import split_batches
-from facespan.identification.context_matching import find_candidates
 from facespan.identification.identifier import Identifier
 from facespan.identification.probe import create_indexed_probes
-from facespan.identification.screening import FaceScreener, compute_best_scores, compute_min_score
+from facespan.identification.screening import FaceScreener
 from facespan.matching import ScoringModel
 from facespan.media.sources.paths import is_under
 from facespan.records import Sighting
 from facespan.storage.collection_store import IndexedFaceRecord
 from facespan.storage.gallery_store import GalleryStore
 
-_MIN_BATCH_FILES, _MATCHING_BATCH_FILES, _SCORING_BATCH_FILES = 64, 256, 1024
-_QUEUE_CANDIDATE_FACTOR = 3  # thresholds differ between faces, so more are matched than returned
+_MIN_BATCH_FILES, _MATCHING_BATCH_FILES = 64, 256
 # The uncertain range around a threshold, in units of its distance from the non-mated mean. It is
 # wider for a named face, because a false match costs more than a false non-match.
 _UNKNOWN_FACE_MARGIN, _NAMED_FACE_MARGIN = 0.25, 0.5
@@ -77,24 +73,21 @@ class CollectionSearch:
         return self.identifier.scoring_model
 
     def match_files(
-        self, file_ids: Collection[int], context_ids: Container[int] | None = None
+        self, file_ids: Collection[int], *, use_context: bool = True
     ) -> Iterator[list[MatchedFace]]:
-        """Yield the current results of each file that has faces, in file ID order.
-
-        Context is tried only for the faces in `context_ids`, or by default for all.
-        """
+        """Yield the current results of each file that has faces, in file ID order."""
         for batch in split_batches(sorted(file_ids), _MATCHING_BATCH_FILES):
-            matched = self._match_records(self.store.collection.list_faces(batch), context_ids)
-            for _, file_faces in groupby(matched, lambda face: face.record.file_id):
-                yield list(file_faces)
+            faces = self.store.collection.list_faces(batch)
+            probes = create_indexed_probes(faces)
+            sightings = self.identifier.identify_probes(probes, use_context=use_context)
+            for _, group in groupby(map(MatchedFace, faces, sightings), lambda f: f.record.file_id):
+                yield list(group)
 
     def match_faces(self, faces: Collection[IndexedFaceRecord]) -> list[MatchedFace]:
         """Return the current results of `faces`, in file ID order."""
-        results = self._match_records(sorted(faces, key=lambda face: face.file_id))
-        # The other faces of a file can take a name away, and cannot give one.
-        files = self.match_files({face.record.file_id for face in results if face.sighting.name})
-        verified = {face.record.id: face for file in files for face in file}
-        return [verified.get(face.record.id, face) for face in results]
+        face_ids = {face.id for face in faces}
+        files = self.match_files({face.file_id for face in faces})
+        return [face for file in files for face in file if face.record.id in face_ids]
 
     def iterate_files(
         self, query: FaceQuery, first_file_id: int = 0
@@ -103,17 +96,12 @@ class CollectionSearch:
         file_ids = [key for key in self.list_file_ids(query) if key >= first_file_id]
         if query.ignored:
             file_ids = sorted(self.store.labels.list_ignored_file_ids().intersection(file_ids))
-        context_ids: set[int] | None = None
         if query.person_ids and len(file_ids) > _MIN_BATCH_FILES:
-            similar_faces = self.screener.find_similar_faces(self.scoring_model, query.person_ids)
-            candidates = [find_candidates(self.identifier, *item) for item in similar_faces.items()]
-            file_ids = sorted(set(file_ids).intersection(*(each.file_ids for each in candidates)))
-            if not query.unknown:  # the names that context gives to other faces do not matter
-                context_ids = set[int]().union(*(each.face_ids for each in candidates))
+            file_ids = sorted(set(file_ids).intersection(*self._screen_files(query.person_ids)))
         start, batch_size = 0, _MIN_BATCH_FILES
         while batch := file_ids[start : start + batch_size]:
             start, batch_size = start + batch_size, min(2 * batch_size, _MATCHING_BATCH_FILES)
-            for faces in self.match_files(batch, context_ids):
+            for faces in self.match_files(batch):
                 if selected := _select_faces(faces, query):
                     yield selected
 
@@ -131,47 +119,6 @@ class CollectionSearch:
             for face in faces
         ]
 
-    def list_uncertain_faces(self, query: FaceQuery, limit: int) -> list[MatchedFace]:
-        """List the unlabeled faces whose score is near their threshold, on either side."""
-        people = [*self.store.samples.load_embeddings(query.person_ids or None).values()]
-        file_ids = self.list_file_ids(query)
-        if not people or not file_ids:
-            return []
-        batches = map(
-            self.store.collection.load_embeddings, split_batches(file_ids, _SCORING_BATCH_FILES)
-        )
-        face_file_ids, best_scores = compute_best_scores(self.scoring_model, batches, people)
-        sample_ids = face_file_ids[:: len(face_file_ids) // _MIN_BATCH_FILES + 1].tolist()
-        thresholds = [
-            face.sighting.threshold or 0
-            for file in self.match_files({*sample_ids})
-            for face in file
-        ]
-        # A lower bound on the uncertain scores, which needs no face's own threshold.
-        calibration = self.scoring_model.calibration
-        min_score = (compute_min_score(self.scoring_model) + calibration.mean) / 2
-        order = np.argsort(np.abs(best_scores - np.median(thresholds or [0])), kind="stable")
-        ordered_ids = [
-            *dict.fromkeys(face_file_ids[order[best_scores[order] > min_score]].tolist())
-        ]
-        faces: list[MatchedFace] = []
-        for batch in split_batches(ordered_ids, step := _QUEUE_CANDIDATE_FACTOR * limit):
-            faces += [
-                face
-                for file in self.match_files(batch)
-                for face in file
-                if face.sighting.source != "label" and (face.sighting.score or -1) > min_score
-            ]
-            if query.person_ids:
-                names = self.store.get_names(query.person_ids).values()
-                faces = [face for face in faces if face.sighting.nearest in names]
-            if len(faces) >= step:
-                break
-        faces = [face for face in faces if self.is_uncertain(face.sighting)]
-        return sorted(
-            faces, key=lambda face: abs((face.sighting.score or 0) - (face.sighting.threshold or 0))
-        )[:limit]
-
     def is_uncertain(self, sighting: Sighting) -> bool:
         """Return whether `sighting` has no label, and a score too near its threshold to trust."""
         score, threshold = sighting.score, sighting.threshold
@@ -182,12 +129,18 @@ class CollectionSearch:
             return score < threshold + _NAMED_FACE_MARGIN * distance
         return score > threshold - _UNKNOWN_FACE_MARGIN * distance
 
-    def _match_records(
-        self, faces: Sequence[IndexedFaceRecord], context_ids: Container[int] | None = None
-    ) -> list[MatchedFace]:
-        face_ids = {face.id for face in faces if context_ids is None or face.id in context_ids}
-        sightings = self.identifier.identify_probes(create_indexed_probes(faces), face_ids)
-        return [*map(MatchedFace, faces, sightings)]
+    def _screen_files(self, person_ids: Collection[int]) -> Iterator[set[int]]:
+        """Yield, for each person, a superset of the files in which a face has their name."""
+        store, appearances = self.store, self.identifier.joint_scorer.appearances
+        people = {
+            key: [each.embeddings for each in appearances.load_person(key)] for key in person_ids
+        }
+        for key, samples in store.samples.load_embeddings(person_ids).items():
+            people[key].append(samples)
+        for key, faces in self.screener.find_similar_faces(self.scoring_model, people).items():
+            cluster_ids = {*store.linkage.get_cluster_ids(faces).values()}
+            file_ids = store.linkage.list_file_ids(cluster_ids)
+            yield file_ids.union(faces.values(), store.labels.list_file_ids(key))
 
     def list_file_ids(self, query: FaceQuery) -> list[int]:
         """Return the sorted IDs of the files that the paths of `query` select."""

@@ -144,7 +144,7 @@ def _load_faces(
     resources: GalleryResources, search: CollectionSearch, file_ids: Collection[int]
 ) -> dict[int, list[TaggedFace]]:
     """Return the faces that XMP can describe, by file ID."""
-    files = search.match_files(file_ids, context_ids=())
+    files = search.match_files(file_ids, use_context=False)
     matches = {face.record.id: face for file in files for face in file}
     labels = {each.face_id: each.name for each in read_labels(resources, matches.keys())}
     states = resources.store.labels.load_states(

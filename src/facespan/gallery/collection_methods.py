@@ -258,8 +258,12 @@ class CollectionMethods:
         uploads: bool = False,
         limit: int = 100,
         stranger_rate: float = 0.01,
+        top_k: int | None = None,
     ) -> list[Sighting]:
-        """List the faces with a doubtful XMP tag, then those whose score is near the threshold.
+        """List the faces with a doubtful XMP tag, then those whose result is uncertain.
+
+        The faces for which an answer would settle the most results come first. One face stands for
+        a group of similar faces without labels.
 
         Parameters
         ----------
@@ -273,11 +277,13 @@ class CollectionMethods:
             The maximum number of faces.
         stranger_rate : float, default 0.01
             As in `find_faces`.
+        top_k : int, optional
+            The number of `candidates` in each result. The people of a close call come first.
 
         Returns
         -------
         list of Sighting
-            The faces, the most uncertain first. `nearest` is the person to confirm or reject. A
+            The faces in that order. `nearest` is the person to confirm or reject. A
             doubtful tag has the `source` ``xmp`` and no `score`, and its person may be new.
 
         Raises
@@ -291,7 +297,7 @@ class CollectionMethods:
 
         operations.queries.validate_limit(limit)
         query = operations.queries.build_query(self._resources, paths, people, uploads=uploads)
-        search = operations.queries.create_search(self._resources, stranger_rate)
+        search = operations.queries.create_search(self._resources, stranger_rate, top_k)
         return list_review_queue(search, query, limit)
 
     def clusters(self, *, limit: int | None = None, offset: int = 0) -> list[Cluster]:

@@ -1,11 +1,13 @@
 """The one place that decides a name. Every command, route and method identifies through it."""
 
-from collections.abc import Collection, Sequence
+from __future__ import annotations
+
+from collections.abc import Sequence
 from dataclasses import replace
 from datetime import datetime
 from functools import cached_property
-from itertools import accumulate
-from typing import NamedTuple, cast
+from itertools import accumulate, compress
+from typing import TYPE_CHECKING, NamedTuple, cast
 
 from facespan.array_types import FloatArray
 from facespan.identification.label_resolution import Override, find_overrides, link_probes
@@ -15,7 +17,14 @@ from facespan.matching import MatchDecision, ScoringModel, validate_stranger_rat
 from facespan.matching.cooccurrence import compute_contested_threshold, differs_from_any
 from facespan.matching.matcher import validate_top_k
 from facespan.matching.thresholds import IdentityThresholds
-from facespan.records import NameSource, Sighting
+from facespan.records import Candidate, NameSource, Sighting
+from facespan.storage.collection_store import IndexedFaceRecord
+
+if TYPE_CHECKING:
+    from facespan.identification.joint_scoring import Claim, JointScorer
+
+_MIN_LEAD = 0.2  # over the score of a rival, which is often a relative
+_RIVAL_MARGIN = 0.1  # a person who is further below their threshold is no rival
 
 
 class _Decision(NamedTuple):
@@ -37,23 +46,32 @@ class Identifier:
         self.engine = resources.engine_resolver.resolve_engine()
         validate_stranger_rate(stranger_rate)
         self.store, self.thresholds = resources.store, IdentityThresholds.from_engine(self.engine)
-        self._resources, self._stranger_rate, self._top_k = resources, stranger_rate, top_k
+        self._resources, self.stranger_rate, self._top_k = resources, stranger_rate, top_k
 
     @cached_property
     def scoring_model(self) -> ScoringModel:
         """The gallery's scoring model, as it was at the first use."""
         return self._resources.engine_resolver.load_scoring_model(self.engine)
 
+    @cached_property
+    def joint_scorer(self) -> JointScorer:
+        """The scorer of step 4, with the labels as they were at the first use."""
+        from facespan.identification.joint_scoring import JointScorer
+
+        return JointScorer(
+            self.store, self.scoring_model, self._match_templates, self.stranger_rate
+        )
+
     def identify_probes(
-        self, probes: Sequence[Probe], context_ids: Collection[int] = ()
+        self, probes: Sequence[Probe], *, use_context: bool = False
     ) -> list[Sighting]:
         """Identify each probe, in four steps.
 
         1. Its score against the enrolled people proposes a name.
         2. A label or a sample of the same face outranks the score.
         3. The faces that are visible together compete for each name.
-        4. An indexed face in `context_ids` that is still undecided can take the name that its
-           neighbors in the collection support, subject to steps 2 and 3.
+        4. With `use_context`, for all indexed faces of some files: a face without a label or a
+           very strong match is decided again, together with the similar faces of the collection.
         """
         if any(probe.template.competitors for probe in probes):
             groups = [_expand_competitors(probe) for probe in probes]
@@ -64,7 +82,7 @@ class Identifier:
         results = self._resources.matcher_cache.match_probes(
             self.engine,
             [probe.template.embeddings for probe in probes],
-            self._stranger_rate,
+            self.stranger_rate,
             [probe.template.quality for probe in probes],
             self._top_k,
         )
@@ -72,19 +90,23 @@ class Identifier:
         overrides = find_overrides(self.store, self.thresholds, probes, matches)
         decisions = [*map(_apply_override, matches, overrides)]
         self._resolve_competition(probes, decisions)
-        if context_ids:
-            self._apply_context(probes, decisions, context_ids)
+        if use_context:
+            self._assign_jointly(probes, decisions)
         names = {match.nearest: name for match, name in results}
-        person_ids = {each.person_id for each in decisions if each.person_id is not None}
+        person_ids = {
+            key
+            for each in decisions
+            for key in (each.person_id, each.match.nearest)
+            if key is not None
+        }
         names.update(self.store.get_names(person_ids.difference(names)).items())
         return [_create_sighting(*pair, names) for pair in zip(probes, decisions, strict=True)]
 
-    def score_embeddings(
+    def _match_templates(
         self, embeddings: Sequence[FloatArray], qualities: Sequence[float]
     ) -> list[MatchDecision]:
-        """Run step 1 of `identify_probes` alone. Its matches are proposals, and not names."""
         results = self._resources.matcher_cache.match_probes(
-            self.engine, embeddings, self._stranger_rate, qualities
+            self.engine, embeddings, self.stranger_rate, qualities
         )
         return [match for match, _ in results]
 
@@ -106,35 +128,82 @@ class Identifier:
                 else:
                     holders.append(probes[index].template)
 
-    def _apply_context(
-        self, probes: Sequence[Probe], decisions: list[_Decision], context_ids: Collection[int]
-    ) -> None:
-        from facespan.identification.context_matching import propose_context_matches
+    def _assign_jointly(self, probes: Sequence[Probe], decisions: list[_Decision]) -> None:
+        """Grant the best claims first, then withhold each name that has a close rival."""
+        claims = self._list_claims(probes, decisions)
+        for index in claims:
+            decisions[index] = _Decision(decisions[index].match, None, None)
+        holders, granted = _group_claims(probes, decisions), {}
 
-        face_ids = [probe.reference and probe.reference.id for probe in probes]
-        indices = {
-            key: index
-            for index, key in enumerate(face_ids)
-            if isinstance(key, int) and key in context_ids and decisions[index].source is None
+        def is_available(index: int, claim: Claim) -> bool:
+            others = holders.get((probes[index].origin, claim.person_id), ())
+            templates = (probes[other].template for other in others)
+            return not differs_from_any(self.scoring_model, probes[index].template, templates)
+
+        pairs = [(index, claim) for index in claims for claim in claims[index] if claim.margin >= 0]
+        for index, claim in sorted(pairs, key=lambda pair: -pair[1].score):
+            if index not in granted and is_available(index, claim):
+                granted[index] = claim
+                holders.setdefault((probes[index].origin, claim.person_id), []).append(index)
+        for index, claim in granted.items():
+            rivals = [
+                rival
+                for rival in claims[index]
+                if rival is not claim
+                and rival.score > max(claim.score - _MIN_LEAD, rival.threshold - _RIVAL_MARGIN)
+                and is_available(index, rival)
+            ]
+            decisions[index] = self._conclude_claim(decisions[index].match, claim, rivals)
+
+    def _list_claims(
+        self, probes: Sequence[Probe], decisions: Sequence[_Decision]
+    ) -> dict[int, list[Claim]]:
+        """Return the claims that no rejection denies, for each unsettled indexed probe by index."""
+        faces = {
+            index: probe.reference
+            for index, probe in enumerate(probes)
+            if isinstance(probe.reference, IndexedFaceRecord) and not _is_settled(decisions[index])
         }
-        thresholds = {key: decisions[index].match.threshold for key, index in indices.items()}
-        proposals = propose_context_matches(self, thresholds)
-        claims = [(indices[key], match) for key, match in proposals.items()]
-        overrides = find_overrides(
-            self.store, self.thresholds, [probes[i] for i, _ in claims], [*proposals.values()]
+        groups = self.joint_scorer.list_claims(
+            [*faces.values()], [decisions[i].match for i in faces]
         )
-        holders = _group_claims(probes, decisions)
-        for index, match in _sort_by_score(
-            [claim for claim, override in zip(claims, overrides, strict=True) if not override]
-        ):
-            probe, candidates = probes[index], decisions[index].match.candidates
-            others = holders.setdefault((probe.origin, match.nearest), [])
-            if not differs_from_any(
-                self.scoring_model, probe.template, (probes[i].template for i in others)
-            ):
-                others.append(index)
-                match = replace(match, candidates=candidates)
-                decisions[index] = _Decision(match, match.nearest, "context")
+        claims = dict(zip(faces, groups, strict=True))
+        pairs = [
+            (index, claim)
+            for index, face in faces.items()
+            for claim in claims[index]
+            if claim.margin >= 0 or face.labeled_face_id is not None
+        ]
+        matches = [MatchDecision(*claim[:3], matched=claim.margin >= 0) for _, claim in pairs]
+        overrides = find_overrides(
+            self.store, self.thresholds, [probes[i] for i, _ in pairs], matches
+        )
+        for index, claim in compress(pairs, overrides):
+            claims[index].remove(claim)
+        return claims
+
+    def _conclude_claim(self, own: MatchDecision, claim: Claim, rivals: list[Claim]) -> _Decision:
+        """Report the face's own match where it agrees, and both people of a close call."""
+        is_own = own.matched and own.nearest == claim.person_id
+        match = own if is_own else MatchDecision(*claim[:3], True, own.candidates)
+        if not rivals:
+            return _Decision(match, claim.person_id, "match" if is_own else "context")
+        if self._top_k:
+            scores = {each.person_id: each.score for each in (claim, *rivals)}
+            names = self.store.get_names(scores)
+            candidates = [Candidate(names[key], key, scores[key]) for key in names]
+            candidates.sort(key=lambda each: -each.score)
+            candidates += [each for each in own.candidates if each.person_id not in scores]
+            match = replace(match, candidates=tuple(candidates[: self._top_k]))
+        return _Decision(match, None, None)
+
+
+def _is_settled(decision: _Decision) -> bool:
+    """Test whether a label, or a score that would survive any competition, has decided."""
+    score, threshold = decision.match.score, decision.match.threshold
+    if decision.is_overridden or decision.person_id is None or score is None or threshold is None:
+        return decision.is_overridden
+    return score >= compute_contested_threshold(threshold)
 
 
 def _expand_competitors(probe: Probe) -> list[Probe]:

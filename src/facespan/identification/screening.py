@@ -1,7 +1,7 @@
 """A fast pass over the stored embeddings that rules out the faces that cannot match a person."""
 
 import hashlib
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple, cast
 
 import numpy as np
@@ -12,6 +12,7 @@ from facespan.methods.linalg import iterate_blocks, normalize_rows
 from facespan.storage.collection_store import EmbeddingRow, unpack_face_embeddings
 from facespan.storage.gallery_store import GalleryStore
 
+_CLUSTER_MARGIN = 0.03  # a cluster can match although none of its faces does
 _ROUNDING_MARGIN = 1e-3
 _BATCH_FACES = 2048  # their embeddings fit in the processor's cache
 _MAX_SCORED_PEOPLE = 256  # among more, the cosine of the means first selects a person for each face
@@ -39,33 +40,33 @@ class FaceScreener:
         self._last_scan: _Scan | None = None
 
     def find_similar_faces(
-        self, scoring_model: ScoringModel, person_ids: Collection[int]
+        self, scoring_model: ScoringModel, people: Mapping[int, Sequence[FloatArray]]
     ) -> Mapping[int, Mapping[int, int]]:
-        """Find the faces whose score may reach a threshold of each person.
+        """Find the faces whose score may reach a threshold of each person, who has some templates.
 
         For each person, the result maps face IDs to file IDs. It may include deleted faces.
         """
-        people = self._store.samples.load_embeddings(person_ids)
-        if not people:
-            return {key: {} for key in person_ids}
+        person_ids = [key for key, templates in people.items() for _ in templates]
+        if not (references := [each for templates in people.values() for each in templates]):
+            return {key: {} for key in people}
         # The means also identify the model, which may be older than the revision.
-        means = scoring_model.compute_means(references := [*people.values()]).vectors
+        means = scoring_model.compute_means(references).vectors
         revision = self._store.change_log.get_revision()
-        scan_key = revision, {*person_ids}, hashlib.sha256(means.tobytes()).digest()
+        scan_key = revision, {*people}, person_ids, hashlib.sha256(means.tobytes()).digest()
         scan, last_reserved_id = self._last_scan, self._store.collection.get_last_reserved_id()
         if not (
             scan
             and scan.key == scan_key
             and self._store.collection.are_ids_used(scan.last_reserved_id, last_reserved_id)
         ):
-            scan = _Scan(scan_key, 0, 0, {key: {} for key in person_ids})
+            scan = _Scan(scan_key, 0, 0, {key: {} for key in people})
         # Copies keep the stored scan unchanged for other threads.
         similar_faces = {key: dict(faces) for key, faces in scan.similar_faces.items()}
-        last_id, min_score = scan.last_face_id, compute_min_score(scoring_model)
+        last_id, min_score = scan.last_face_id, compute_screening_score(scoring_model)
         while rows := self._store.collection.load_embeddings_after(last_id, _BATCH_FACES):
             probes = _unpack_probes(rows, references[0].shape[1])
             scores = scoring_model.compute_scores(probes, references)
-            for key, column in zip(people, scores.T, strict=True):
+            for key, column in zip(person_ids, scores.T, strict=True):
                 indices = np.flatnonzero(column >= min_score).tolist()
                 similar_faces[key].update(rows[index][:2] for index in indices)
             last_id = rows[-1][0]
@@ -80,6 +81,11 @@ def compute_min_score(scoring_model: ScoringModel) -> float:
     return min(gain, 1.0) * calibration.threshold - _ROUNDING_MARGIN
 
 
+def compute_screening_score(scoring_model: ScoringModel) -> float:
+    """Return the score that at least one face of a linkage cluster has, if the cluster is named."""
+    return compute_min_score(scoring_model) - _CLUSTER_MARGIN
+
+
 def compute_best_scores(
     scoring_model: ScoringModel,
     batches: Iterable[Sequence[EmbeddingRow]],
@@ -87,13 +93,13 @@ def compute_best_scores(
 ) -> tuple[IntArray, FloatArray]:
     """Score indexed faces against their nearest person, without thresholds or labels.
 
-    The result has the file ID and the score of each face.
+    The result has the face ID and the score of each face.
     """
     directions = normalize_rows(scoring_model.compute_means(people).vectors)
     max_cosines = min(_MAX_SCORED_PEOPLE * len(people), 1 << 22)
-    file_ids, scores = [np.empty(0, int)], [np.empty(0, np.float32)]
+    face_ids, scores = [np.empty(0, int)], [np.empty(0, np.float32)]
     for rows in batches:
-        file_ids.append(np.array([row[1] for row in rows], int))
+        face_ids.append(np.array([row[0] for row in rows], int))
         probes = _unpack_probes(rows, people[0].shape[1])
         if len(people) <= _MAX_SCORED_PEOPLE:
             scores.append(scoring_model.compute_scores(probes, people).max(axis=1))
@@ -102,7 +108,7 @@ def compute_best_scores(
             cosines = scoring_model.compute_means(probes[block]).vectors @ directions.T
             nearest = [people[index] for index in np.unique(cosines.argmax(axis=1)).tolist()]
             scores.append(scoring_model.compute_scores(probes[block], nearest).max(axis=1))
-    return np.concatenate(file_ids), np.concatenate(scores)
+    return np.concatenate(face_ids), np.concatenate(scores)
 
 
 def _unpack_probes(rows: Sequence[EmbeddingRow], dimensions: int) -> Sequence[FloatArray]:

@@ -130,6 +130,10 @@ class Calibration:
         """Compute the cosine of means that a fraction `fmr` of non-mated pairs exceed."""
         return self.build_score_model(a, b).compute_cosine(self.scale * compute_tail_quantile(fmr))
 
+    def compute_image_threshold(self, fmr: float) -> float:
+        """Compute the cosine that a fraction `fmr` of non-mated pairs of images exceed."""
+        return self.mean + (1 - self.mean) * math.tanh(self.scale * compute_tail_quantile(fmr))
+
     def compute_min_threshold(
         self, a: MeanEmbeddings, b: MeanEmbeddings, fmr: float = REFERENCE_FMR
     ) -> FloatArray:

@@ -5,7 +5,7 @@ from itertools import groupby
 
 import numpy as np
 
-from facespan.array_types import BoolArray, IntArray
+from facespan.array_types import BoolArray, FloatArray, IntArray
 from facespan.matching.scoring_model import SCORE_DECIMALS, ScoringModel
 from facespan.matching.shared_condition import compute_shared_condition, raise_threshold
 from facespan.matching.thresholds import REPETITION_MARGIN, IdentityThresholds
@@ -23,19 +23,29 @@ def differs_from_any(
 
 
 def find_distinct_groups(
-    scoring_model: ScoringModel, templates: Sequence[FaceTemplate]
+    scoring_model: ScoringModel,
+    templates: Sequence[FaceTemplate],
+    vectors: FloatArray | None = None,
 ) -> Iterator[IntArray]:
-    """Yield the indices of different people among the templates of one file, at each start time."""
+    """Yield the indices of different people among the templates of one file, at each start time.
+
+    `vectors` are their unit-length mean embeddings, which rule out repetitions at little cost.
+    """
     visible: list[int] = []
     order = sorted(range(len(templates)), key=lambda index: _get_position(templates[index]))
     for _, entering in groupby(order, lambda index: _get_position(templates[index])):
         first, *others = entering
         visible = [i for i in visible if templates[i].overlaps_in_time(templates[first])]
         visible += [first, *others]
-        if len(visible) > 1:
+        if len(visible) < 2:
+            continue
+        indices, rows = np.array(visible), None if vectors is None else vectors[visible]
+        min_cosine = scoring_model.calibration.threshold
+        if rows is None or np.count_nonzero(rows @ rows.T > min_cosine) > len(rows):
             group = [templates[index] for index in visible]
             is_repeated = np.tril(_find_repetitions(scoring_model, group, group), -1).any(axis=1)
-            yield np.array(visible)[~is_repeated]
+            indices = indices[~is_repeated]
+        yield indices
 
 
 def compute_contested_threshold(threshold: float) -> float:

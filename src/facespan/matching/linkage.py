@@ -1,17 +1,20 @@
-"""Average-linkage clustering in linear memory.
+"""Constrained average-linkage clustering, in linear memory and nearly linear time.
 
 The mean similarity of two clusters is the dot product of their means, so no distance matrix is
 needed. All reciprocal nearest neighbors merge in one step, because average linkage is reducible:
 a merged cluster is never more similar to a third than both of its parts were.
 """
 
+from collections.abc import Callable, Iterator
+
 import numpy as np
 from scipy import sparse
 
 from facespan.array_types import FloatArray, IntArray
 from facespan.concurrency import parallel_map
+from facespan.matching.nearest_search import MAX_COMPARISONS, CellIndex
 
-_TILE_ROWS, _TILE_COLUMNS = 256, 2048  # of the similarities that one thread has in memory
+_MIN_PARALLEL_PAIRS = 1 << 22  # a smaller search starts no threads
 
 
 def cluster_average_linkage(
@@ -19,90 +22,127 @@ def cluster_average_linkage(
     threshold: float,
     cannot_link: IntArray | None = None,
     penalties: FloatArray | None = None,
+    progress: Callable[[float], None] | None = None,
 ) -> IntArray:
-    """Cluster vectors agglomeratively by their mean similarity.
+    """Merge clusters while their mean similarity reaches `threshold`, and number them from 0.
 
-        similarity(i, j) = vectors[i] @ vectors[j] - penalties[i] * penalties[j]
-
-    Parameters
-    ----------
-    vectors : FloatArray
-        Shape (n, d).
-    threshold : float
-        The minimum mean similarity for a merge.
-    cannot_link : IntArray | None
-        Pairs of a row index and a group number, shape (k, 2). The rows of one group end in
-        different clusters. A row may be in several groups.
-    penalties : FloatArray | None
-        Shape (n,); zeros by default.
-
-    Returns
-    -------
-    IntArray
-        Consecutive labels from 0, shape (n,).
+    The similarity of rows i and j is ``vectors[i] @ vectors[j] - penalties[i] * penalties[j]``.
+    `cannot_link` has (row, group) pairs, and no two rows of a group are merged.
+    `progress` receives the fraction of rows that are settled.
     """
-    count = len(vectors)
-    means = np.zeros((count, vectors.shape[1] + 1), np.float32)
-    means[:, :-1], means[:, -1] = vectors, 0 if penalties is None else penalties
-    sizes, labels = np.ones(count, np.float32), np.arange(count)
-    members, groups = np.empty((2, 0), int) if cannot_link is None else cannot_link.T
-    nearest, best_similarity = labels.copy(), np.zeros(count, np.float32)
-    active = stale = labels.copy()
-    while len(active) > 1:
-        memberships = sparse.csr_array(
-            (np.ones(len(members), bool), (labels[members], groups)),
-            (count, groups.max(initial=0) + 1),
-        )
-        nearest[stale], best_similarity[stale] = _find_nearest_clusters(
-            means, stale, active, memberships
-        )
-        active = active[best_similarity[active] >= threshold]
-        if not len(active):
-            break
-        targets = active[(nearest[nearest[active]] == active) & (active < nearest[active])]
-        if not len(targets):  # ties and rounding can form a cycle with no reciprocal pair
-            targets = active[[best_similarity[active].argmax()]]
-        sources = nearest[targets]
-        sizes[targets] += sizes[sources]
-        weights = sizes[sources] / sizes[targets]
-        means[targets] += (means[sources] - means[targets]) * weights[:, None]
-        relabeling = np.arange(count)
-        relabeling[sources] = targets
-        labels = relabeling[labels]
-        active = np.setdiff1d(active, sources)
-        unchanged = np.setdiff1d(active, targets)
-        stale = active[np.isin(active, targets) | ~np.isin(nearest[active], unchanged)]
-    return np.unique(labels, return_inverse=True)[1]
+    linkage = _Linkage(vectors, cannot_link, penalties)
+    # Among many rows, most merges happen within one cell, where they cost far less to find.
+    limits = (1, MAX_COMPARISONS) if len(vectors) > MAX_COMPARISONS else (MAX_COMPARISONS,)
+    for phase, max_comparisons in enumerate(limits):
+        for fraction in linkage.merge_clusters(threshold, max_comparisons):
+            if progress:
+                progress((phase + fraction) / len(limits))
+    return np.unique(linkage.labels, return_inverse=True)[1]
 
 
-def _find_nearest_clusters(
-    means: FloatArray, rows: IntArray, candidates: IntArray, memberships: sparse.csr_array
-) -> tuple[IntArray, FloatArray]:
-    """Return the index and similarity of each row's nearest candidate that shares no group."""
-    candidate_means, candidate_groups = means[candidates], memberships[candidates].T.tocsr()
-    candidate_means[:, -1] *= -1  # the penalty
+class _Linkage:
+    """The clusters so far. Each has the index of one of its rows, which `labels` maps to it."""
 
-    def search_block(block: IntArray) -> tuple[IntArray, FloatArray]:
-        block_means, positions = means[block], np.arange(len(block))
-        excluded_rows, excluded_columns = np.hstack(
-            [
-                (memberships[block] @ candidate_groups).nonzero(),
-                (positions, candidates.searchsorted(block)),
-            ]
-        )
-        indices, values = np.zeros(len(block), int), np.full(len(block), -np.inf, np.float32)
-        for start in range(0, len(candidates), _TILE_COLUMNS):
-            similarities = block_means @ candidate_means[start : start + _TILE_COLUMNS].T
-            is_in_tile = excluded_columns // _TILE_COLUMNS == start // _TILE_COLUMNS
-            similarities[excluded_rows[is_in_tile], excluded_columns[is_in_tile] - start] = -np.inf
-            columns = similarities.argmax(axis=1)
-            is_nearer = similarities[positions, columns] > values
-            indices[is_nearer] = start + columns[is_nearer]
-            values[is_nearer] = similarities[positions, columns][is_nearer]
-        return candidates[indices], values
+    def __init__(
+        self, vectors: FloatArray, cannot_link: IntArray | None, penalties: FloatArray | None
+    ) -> None:
+        count = len(vectors)
+        self.labels, self._sizes = np.arange(count), np.ones(count, np.float32)
+        self._means = np.zeros((count, vectors.shape[1] + 1), np.float32)
+        self._means[:, :-1], self._means[:, -1] = vectors, 0 if penalties is None else penalties
+        pairs = np.empty((0, 2), int) if cannot_link is None else cannot_link
+        self._members, self._groups = pairs[:, 0], pairs[:, 1]
+        self._index = CellIndex(self._means[:, :-1])
+        self._cells = self._index.find_cells(self._means[:, :-1])
 
-    # A block has at least a full tile of work, so that a small search starts no threads.
-    block_size = _TILE_ROWS * max(_TILE_COLUMNS // len(candidates), 1)
-    blocks = np.split(rows, range(block_size, len(rows), block_size))
-    indices, values = zip(*parallel_map(search_block, blocks), strict=True)
-    return np.concatenate(indices), np.concatenate(values)
+    def merge_clusters(self, threshold: float, max_comparisons: int) -> Iterator[float]:
+        """Merge until no pair reaches `threshold`, yielding the settled fraction of each round."""
+        count, means, sizes = len(self.labels), self._means, self._sizes
+        nearest, best_similarity = np.arange(count), np.zeros(count, np.float32)
+        active = stale = np.unique(self.labels)
+        initial_count = len(active)
+        while len(active) > 1:
+            yield 1 - len(active) / initial_count
+            nearest[stale], best_similarity[stale] = self._find_allowed_neighbors(
+                stale, active, max_comparisons
+            )
+            is_active = np.zeros(count, bool)
+            is_active[active] = best_similarity[active] >= threshold
+            targets, sources = _select_merges(np.flatnonzero(is_active), nearest, best_similarity)
+            sizes[targets] += sizes[sources]
+            fractions = sizes[sources] / sizes[targets]
+            means[targets] += (means[sources] - means[targets]) * fractions[:, None]
+            self._cells[targets] = self._index.find_cells(means[targets, :-1])
+            relabeling = np.arange(count)
+            relabeling[sources] = targets
+            self.labels = relabeling[self.labels]
+            is_active[targets], is_active[sources] = True, False
+            active, is_unchanged = np.flatnonzero(is_active), is_active.copy()
+            is_unchanged[targets] = False
+            stale = active[~(is_unchanged[active] & is_unchanged[nearest[active]])]
+
+    def _find_allowed_neighbors(
+        self, rows: IntArray, candidates: IntArray, max_comparisons: int
+    ) -> tuple[IntArray, FloatArray]:
+        """Return the index and similarity of each row's nearest candidate that shares no group."""
+        nearest, best = self._find_neighbors(rows, candidates, max_comparisons, None)
+        if len(self._members):  # constraints cost more than the search, and rarely change it
+            memberships = sparse.csr_array(
+                (np.ones(len(self._members), bool), (self.labels[self._members], self._groups)),
+                (len(self.labels), self._groups.max() + 1),
+            )
+            denied = np.unique((memberships[rows] * memberships[nearest]).nonzero()[0])
+            excluded = memberships[rows[denied]] @ memberships[candidates].T
+            nearest[denied], best[denied] = self._find_neighbors(
+                rows[denied], candidates, max_comparisons, excluded
+            )
+        return nearest, best
+
+    def _find_neighbors(
+        self,
+        rows: IntArray,
+        candidates: IntArray,
+        max_comparisons: int,
+        excluded: sparse.csr_array | None,
+    ) -> tuple[IntArray, FloatArray]:
+        """`excluded` has shape (len(rows), len(candidates)). A row never finds itself."""
+        queries, references = self._means[rows], self._means[candidates]
+        references[:, -1] *= -1  # the penalty
+        own_columns = candidates.searchsorted(rows)
+
+        def search_tile(tile: tuple[IntArray, IntArray]) -> tuple[IntArray, IntArray, FloatArray]:
+            block, columns = tile
+            is_whole = len(columns) == len(references)
+            similarities = queries[block] @ (references if is_whole else references[columns]).T
+            i, j = np.arange(len(block)), own_columns[block]
+            if excluded is not None:
+                i, j = np.hstack([(i, j), excluded[block].nonzero()])
+            positions = columns.searchsorted(j).clip(max=len(columns) - 1)
+            is_in_tile = columns[positions] == j
+            similarities[i[is_in_tile], positions[is_in_tile]] = -np.inf
+            winners = similarities.argmax(axis=1)
+            return block, columns[winners], similarities[np.arange(len(block)), winners]
+
+        nearest, best = rows.copy(), np.full(len(rows), -np.inf, np.float32)
+        tiles = self._index.iterate_tiles(queries[:, :-1], self._cells[candidates], max_comparisons)
+        is_large = len(rows) * min(len(candidates), max_comparisons) > _MIN_PARALLEL_PAIRS
+        for block, columns, values in (parallel_map if is_large else map)(search_tile, tiles):
+            is_nearer = values > best[block]
+            nearest[block[is_nearer]] = candidates[columns[is_nearer]]
+            best[block[is_nearer]] = values[is_nearer]
+        return nearest, best
+
+
+def _select_merges(
+    rows: IntArray, nearest: IntArray, similarities: FloatArray
+) -> tuple[IntArray, IntArray]:
+    """Return the ends of each edge to a nearest neighbor that is the best edge at both its ends.
+
+    In an exact search these are the reciprocal nearest neighbors. Unlike those, they always exist.
+    """
+    rows = rows[np.argsort(-similarities[rows], kind="stable")]
+    ends = np.column_stack([rows, nearest[rows]])
+    is_first = np.zeros(ends.size, bool)
+    is_first[np.unique(ends, return_index=True)[1]] = True
+    ends = ends[is_first.reshape(-1, 2).all(axis=1)]
+    return ends.min(axis=1), ends.max(axis=1)

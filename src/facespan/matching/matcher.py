@@ -73,6 +73,12 @@ def validate_stranger_rate(stranger_rate: float) -> None:
         raise UsageError(f"stranger_rate must be between 0 and 1, got {stranger_rate}")
 
 
+def compute_target_fmr(stranger_rate: float, gallery_size: int) -> float:
+    """Solve FPIR = 1 - (1 - FMR) ** gallery_size for a small FMR, of at most `REFERENCE_FMR`."""
+    fmr = -FPIR_SAFETY_FACTOR * math.log1p(-stranger_rate) / gallery_size
+    return min(max(fmr, 1e-300), REFERENCE_FMR)
+
+
 def validate_top_k(top_k: int | None) -> None:
     """Raise `UsageError` unless `top_k` is None or an integer from 1 to `MAX_TOP_K`."""
     if top_k is not None and not (isinstance(top_k, Integral) and 1 <= top_k <= MAX_TOP_K):
@@ -169,11 +175,7 @@ class Matcher:
         if self._means is None or not len(templates):
             return [MatchDecision(None, None, None, False)] * len(templates)
         cohort = self._get_cohort()
-        # FPIR = 1 - (1 - FMR) ** gallery_size, solved for a small FMR.
-        fmr = min(
-            max(-FPIR_SAFETY_FACTOR * math.log1p(-stranger_rate) / self._gallery_size, 1e-300),
-            REFERENCE_FMR,
-        )
+        fmr = compute_target_fmr(stranger_rate, self._gallery_size)
         probe_qualities = np.ones(len(templates)) if qualities is None else np.array(qualities)
         decisions: list[MatchDecision] = []
         for batch in self._score_batches(templates):

@@ -17,7 +17,7 @@ from facespan.storage.cluster_store import ClusterStore
 from facespan.storage.collection_store import CollectionStore
 from facespan.storage.connection import Location, connect_database
 from facespan.storage.label_store import LabelStore
-from facespan.storage.neighbor_store import NeighborStore
+from facespan.storage.linkage_store import LinkageStore
 from facespan.storage.path_store import PathStore
 from facespan.storage.people import (
     find_or_create_people,
@@ -61,7 +61,7 @@ class GalleryStore:
         self.collection = CollectionStore(self._database)
         self.paths = PathStore(self._database)
         self.clusters = ClusterStore(self._database)
-        self.neighbors = NeighborStore(self._database)
+        self.linkage = LinkageStore(self._database)
         self.labels = LabelStore(self._database)
         self.xmp = XmpStore(self._database)
         self.ann_index = AnnIndexStore(
@@ -153,6 +153,10 @@ class GalleryStore:
             ).values():
                 digest.update(embeddings.tobytes())
         return digest.hexdigest()
+
+    def count_people(self) -> int:
+        """Return the number of people, including those who have labels and no samples."""
+        return int(self._database.execute("SELECT COUNT(*) FROM people")[0][0])
 
     def list_people(self) -> list[Person]:
         """Return all people with their sample counts, sorted by case-folded name."""

@@ -207,6 +207,19 @@ CREATE TABLE xmp_suggestions (
 )
 """
 
+_FORMAT_3_LINKAGE = """
+DROP TABLE face_neighbors;
+
+CREATE TABLE face_linkage (
+    face {key} REFERENCES kept_faces ON DELETE CASCADE,
+    linkage_cluster BIGINT NOT NULL,
+    parent_cluster BIGINT,
+    representative BOOLEAN NOT NULL
+);
+CREATE INDEX face_linkage_by_cluster ON face_linkage (linkage_cluster, representative);
+CREATE INDEX face_linkage_by_parent ON face_linkage (parent_cluster)
+"""
+
 MIGRATIONS: dict[int, tuple[MigrationStep, ...]] = {
     1: (_FORMAT_1,),
     2: (
@@ -219,7 +232,7 @@ MIGRATIONS: dict[int, tuple[MigrationStep, ...]] = {
         _FORMAT_2_XMP,
         _FORMAT_2_NEIGHBORS,
     ),
-    3: (_FORMAT_3_XMP,),
+    3: (_FORMAT_3_XMP, _FORMAT_3_LINKAGE),
 }
 """The steps that produce each format from the previous one. A new gallery runs all of them.
 

@@ -1,0 +1,128 @@
+"""Storage of the linkage clusters, which partition the collection and can be recomputed.
+
+They hold only IDs, so erasing a face leaves nothing of it here.
+"""
+
+from collections.abc import Collection
+from typing import NamedTuple
+
+import numpy as np
+
+from facespan.array_types import IntArray
+from facespan.storage.backends.base import Database
+from facespan.storage.sql_batching import execute_in_batches
+
+REPRESENTATIVE_COUNT = 16  # the faces that stand for a larger cluster
+
+_CLUSTER_ID = "COALESCE(linkage_cluster, -kept_faces.id)"
+_JOIN_LINKAGE = "LEFT JOIN face_linkage ON face_linkage.face = kept_faces.id"
+
+
+class LinkageTable(NamedTuple):
+    """One element for each face of a permanent file, in file order.
+
+    `parent_ids` has the most similar cluster that is larger than the face's own, or 0 if none is
+    similar. `is_representative` is 0 or 1.
+    """
+
+    face_ids: IntArray
+    file_ids: IntArray
+    cluster_ids: IntArray
+    parent_ids: IntArray
+    is_representative: IntArray
+
+
+class LinkageStore:
+    """Access to the linkage clusters.
+
+    A face that is not linked yet, or whose file is temporary, is a cluster of its own, whose ID is
+    the negated face ID.
+    """
+
+    def __init__(self, database: Database) -> None:
+        self._database = database
+
+    def __bool__(self) -> bool:
+        return bool(self._database.execute("SELECT 1 FROM face_linkage LIMIT 1"))
+
+    def load_table(self) -> LinkageTable:
+        """Return the rows of all permanent faces."""
+        rows = self._database.execute(
+            f"SELECT kept_faces.id, kept_file, {_CLUSTER_ID}, COALESCE(parent_cluster, 0),"
+            " COALESCE(representative, FALSE)"
+            f" FROM kept_faces JOIN kept_files ON kept_files.id = kept_file {_JOIN_LINKAGE}"
+            " WHERE expires IS NULL ORDER BY kept_file, 1"
+        )
+        return LinkageTable(*np.array(rows, np.int64).reshape(-1, len(LinkageTable._fields)).T)
+
+    def save_changes(self, old: LinkageTable, new: LinkageTable) -> None:
+        """Store the rows of `new` that differ from `old`, if their faces still exist."""
+        if not len(rows := np.transpose(new)[np.not_equal(old, new).any(axis=0)]):
+            return
+        with self._database.write_transaction():
+            self._database.execute_many(
+                "INSERT INTO face_linkage SELECT id, ?, ?, ? FROM kept_faces WHERE id = ?"
+                " ON CONFLICT (face) DO UPDATE SET linkage_cluster = excluded.linkage_cluster,"
+                " parent_cluster = excluded.parent_cluster,"
+                " representative = excluded.representative",
+                (
+                    (cluster_id, parent_id or None, bool(flag), face_id)
+                    for face_id, _, cluster_id, parent_id, flag in rows.tolist()
+                ),
+            )
+
+    def get_cluster_ids(self, face_ids: Collection[int]) -> dict[int, int]:
+        """Return the cluster ID of each of `face_ids`."""
+        query = "SELECT face, linkage_cluster FROM face_linkage WHERE face IN ({})"
+        linked = dict(execute_in_batches(self._database, query, face_ids))
+        return {key: linked.get(key, -key) for key in face_ids}
+
+    def get_parent_ids(self, cluster_ids: Collection[int]) -> dict[int, int]:
+        """Return the parent of each of `cluster_ids` that has one."""
+        query = (
+            "SELECT DISTINCT linkage_cluster, parent_cluster FROM face_linkage"
+            " WHERE linkage_cluster IN ({}) AND representative = TRUE AND parent_cluster > 0"
+        )
+        return dict(execute_in_batches(self._database, query, cluster_ids))
+
+    def count_faces(self) -> dict[int, int]:
+        """Return the size of each cluster of several faces."""
+        query = "SELECT linkage_cluster, COUNT(*) FROM face_linkage GROUP BY 1 HAVING COUNT(*) > 1"
+        return dict(self._database.execute(query))
+
+    def list_representatives(self, cluster_ids: Collection[int]) -> dict[int, list[int]]:
+        """Return the face IDs that represent each of `cluster_ids` that has any."""
+        query = (
+            "SELECT linkage_cluster, face FROM face_linkage"
+            " WHERE linkage_cluster IN ({}) AND representative = TRUE"
+        )
+        members = {key: [-key] for key in cluster_ids if key < 0}
+        for cluster_id, face_id in execute_in_batches(self._database, query, cluster_ids):
+            members.setdefault(cluster_id, []).append(face_id)
+        return members
+
+    def list_file_ids(self, cluster_ids: Collection[int]) -> set[int]:
+        """Return the files that have a face in the linked `cluster_ids` or their children."""
+        query = "SELECT kept_file FROM face_linkage JOIN kept_faces ON id = face WHERE "
+        return {
+            file_id
+            for column in ("linkage_cluster", "parent_cluster")
+            for (file_id,) in execute_in_batches(
+                self._database, query + column + " IN ({})", cluster_ids
+            )
+        }
+
+    def list_labeled_faces(self) -> list[tuple[int, int, int]]:
+        """Return the cluster ID, the person ID and the face ID of each face labeled with a name."""
+        return self._database.execute(
+            f"SELECT {_CLUSTER_ID}, person, kept_faces.id FROM labeled_faces"
+            f" JOIN kept_faces ON labeled_face = labeled_faces.id {_JOIN_LINKAGE}"
+            " WHERE person IS NOT NULL ORDER BY labeled_faces.id"
+        )
+
+    def list_rejected_faces(self) -> list[tuple[int, int, int]]:
+        """Return the cluster ID, the person ID and the face ID of each rejection."""
+        return self._database.execute(
+            f"SELECT {_CLUSTER_ID}, person, kept_faces.id FROM rejections"
+            f" JOIN kept_faces ON kept_faces.labeled_face = rejections.labeled_face {_JOIN_LINKAGE}"
+        )
