@@ -9,12 +9,14 @@ from dataclasses import dataclass, replace
 from itertools import groupby
 from typing import NamedTuple
 
+from facespan.array_types import FloatArray
 from facespan.batching import split_batches
 from facespan.identification.identifier import Identifier
 from facespan.identification.probe import create_indexed_probes
 from facespan.identification.screening import FaceScreener
 from facespan.matching import ScoringModel
 from facespan.media.sources.paths import is_under
+from facespan.methods.linalg import normalize_rows
 from facespan.records import Sighting
 from facespan.storage.collection_store import IndexedFaceRecord
 from facespan.storage.gallery_store import GalleryStore
@@ -131,14 +133,20 @@ class CollectionSearch:
 
     def _screen_files(self, person_ids: Collection[int]) -> Iterator[set[int]]:
         """Yield, for each person, a superset of the files in which a face has their name."""
-        store, appearances = self.store, self.identifier.joint_scorer.appearances
-        people = {
-            key: [each.embeddings for each in appearances.load_person(key)] for key in person_ids
+        store, scorer = self.store, self.identifier.joint_scorer
+        people: dict[int, list[FloatArray]] = {
+            key: [each.embeddings for each in scorer.appearances.load_person(key)]
+            for key in person_ids
         }
+        if self.scoring_model.mapping is None:  # an appearance is compared by its mean alone
+            for templates in people.values():
+                templates[:] = [normalize_rows(each.mean(axis=0)[None]) for each in templates]
         for key, samples in store.samples.load_embeddings(person_ids).items():
             people[key].append(samples)
         for key, faces in self.screener.find_similar_faces(self.scoring_model, people).items():
-            cluster_ids = {*store.linkage.get_cluster_ids(faces).values()}
+            cluster_ids = scorer.filter_clusters(
+                {*store.linkage.get_cluster_ids(faces).values()}, key
+            )
             file_ids = store.linkage.list_file_ids(cluster_ids)
             yield file_ids.union(faces.values(), store.labels.list_file_ids(key))
 

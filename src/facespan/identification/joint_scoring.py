@@ -6,7 +6,7 @@ is compared with the enrolled samples, and with the appearances of people in the
 """
 
 import math
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
@@ -83,25 +83,12 @@ class JointScorer:
     ) -> list[list[Claim]]:
         """Return the best claim for each likely person of each face, given its own match."""
         cluster_ids = self._store.linkage.get_cluster_ids([face.id for face in faces])
-        new_ids = {*cluster_ids.values()} - self._cluster_evidence.keys()
-        clusters = {
-            key: face_set
-            for key, face_set in self.appearances.load_clusters(
-                [key for key in new_ids if key > 0 and not self.appearances.is_named(key)]
-            ).items()
-            if len(face_set.faces) > 1
-        }
-        singles = [
-            face
-            for face in faces
-            if (key := cluster_ids[face.id]) not in clusters and key not in self._cluster_evidence
-        ]
+        self._score_clusters(cluster_ids.values())
+        singles = [face for face in faces if cluster_ids[face.id] not in self._cluster_evidence]
         evidence = self._collect_evidence(
-            [*clusters.values(), *self.appearances.create_singletons(singles)],
-            [*clusters, *(cluster_ids[face.id] for face in singles)],
+            self.appearances.create_singletons(singles), [cluster_ids[face.id] for face in singles]
         )
-        self._cluster_evidence.update(zip(clusters, evidence, strict=False))
-        own = {face.id: each for face, each in zip(singles, evidence[len(clusters) :], strict=True)}
+        own = {face.id: each for face, each in zip(singles, evidence, strict=True)}
         return [
             self._select_claims(
                 own.get(face.id) or self._cluster_evidence[cluster_ids[face.id]], match
@@ -109,12 +96,35 @@ class JointScorer:
             for face, match in zip(faces, matches, strict=True)
         ]
 
+    def filter_clusters(self, cluster_ids: Collection[int], person_id: int) -> list[int]:
+        """Return those of `cluster_ids` that may get the name of a person as a whole."""
+        self._score_clusters(cluster_ids)
+        return [
+            key
+            for key in cluster_ids
+            if (evidence := self._cluster_evidence.get(key))
+            and any(
+                claim.person_id == person_id and claim.margin >= 0
+                for claim in (*evidence.claims, *_create_claims(evidence.sample_match))
+            )
+        ]
+
+    def _score_clusters(self, cluster_ids: Iterable[int]) -> None:
+        """Cache the evidence of each cluster that has several faces and no name."""
+        new_ids = {*cluster_ids} - self._cluster_evidence.keys()
+        clusters = self.appearances.load_clusters(
+            [key for key in new_ids if key > 0 and not self.appearances.is_named(key)]
+        )
+        clusters = {key: each for key, each in clusters.items() if len(each.faces) > 1}
+        evidence = self._collect_evidence([*clusters.values()], [*clusters])
+        self._cluster_evidence.update(zip(clusters, evidence, strict=True))
+
     def _select_claims(self, evidence: _Evidence, match: MatchDecision) -> list[Claim]:
         """Combine the evidence of a face's cluster with its own match."""
         own, pooled = _create_claims(match), evidence.sample_match
         # A cluster can mix two enrolled people, whom their own matches tell apart.
         is_pooled = pooled and (pooled.nearest == match.nearest or not match.matched)
-        claims = evidence.claims + (_create_claims(pooled) if pooled and is_pooled else own)
+        claims = evidence.claims + (_create_claims(pooled) if is_pooled else own)
         for person_id, rejected in self.appearances.load_rejections(evidence.cluster_id).items():
             # Context that is nearer to a rejected face than to the person does not count.
             similarity = (rejected.vectors @ evidence.mean).max() / np.linalg.norm(evidence.mean)
@@ -239,8 +249,8 @@ class JointScorer:
         return shared_count > _MAX_SHARED_FRACTION * min(len(a.faces), len(b.faces))
 
 
-def _create_claims(match: MatchDecision) -> list[Claim]:
-    if match.nearest is None or match.score is None or match.threshold is None:
+def _create_claims(match: MatchDecision | None) -> list[Claim]:
+    if not match or match.nearest is None or match.score is None or match.threshold is None:
         return []
     is_tie = match.score >= match.threshold and not match.matched
     return [Claim(match.nearest, match.score, match.threshold, is_tie)]

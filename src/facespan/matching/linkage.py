@@ -32,11 +32,11 @@ def cluster_average_linkage(
     """
     linkage = _Linkage(vectors, cannot_link, penalties)
     # Among many rows, most merges happen within one cell, where they cost far less to find.
-    limits = (1, MAX_COMPARISONS) if len(vectors) > MAX_COMPARISONS else (MAX_COMPARISONS,)
-    for phase, max_comparisons in enumerate(limits):
-        for fraction in linkage.merge_clusters(threshold, max_comparisons):
+    phases = (True, False) if len(vectors) > MAX_COMPARISONS else (False,)
+    for phase, within_cell in enumerate(phases):
+        for fraction in linkage.merge_clusters(threshold, within_cell):
             if progress:
-                progress((phase + fraction) / len(limits))
+                progress((phase + fraction) / len(phases))
     return np.unique(linkage.labels, return_inverse=True)[1]
 
 
@@ -55,7 +55,7 @@ class _Linkage:
         self._index = CellIndex(self._means[:, :-1])
         self._cells = self._index.find_cells(self._means[:, :-1])
 
-    def merge_clusters(self, threshold: float, max_comparisons: int) -> Iterator[float]:
+    def merge_clusters(self, threshold: float, within_cell: bool) -> Iterator[float]:
         """Merge until no pair reaches `threshold`, yielding the settled fraction of each round."""
         count, means, sizes = len(self.labels), self._means, self._sizes
         nearest, best_similarity = np.arange(count), np.zeros(count, np.float32)
@@ -64,7 +64,7 @@ class _Linkage:
         while len(active) > 1:
             yield 1 - len(active) / initial_count
             nearest[stale], best_similarity[stale] = self._find_allowed_neighbors(
-                stale, active, max_comparisons
+                stale, active, within_cell
             )
             is_active = np.zeros(count, bool)
             is_active[active] = best_similarity[active] >= threshold
@@ -82,10 +82,10 @@ class _Linkage:
             stale = active[~(is_unchanged[active] & is_unchanged[nearest[active]])]
 
     def _find_allowed_neighbors(
-        self, rows: IntArray, candidates: IntArray, max_comparisons: int
+        self, rows: IntArray, candidates: IntArray, within_cell: bool
     ) -> tuple[IntArray, FloatArray]:
         """Return the index and similarity of each row's nearest candidate that shares no group."""
-        nearest, best = self._find_neighbors(rows, candidates, max_comparisons, None)
+        nearest, best = self._find_neighbors(rows, candidates, within_cell, None)
         if len(self._members):  # constraints cost more than the search, and rarely change it
             memberships = sparse.csr_array(
                 (np.ones(len(self._members), bool), (self.labels[self._members], self._groups)),
@@ -94,7 +94,7 @@ class _Linkage:
             denied = np.unique((memberships[rows] * memberships[nearest]).nonzero()[0])
             excluded = memberships[rows[denied]] @ memberships[candidates].T
             nearest[denied], best[denied] = self._find_neighbors(
-                rows[denied], candidates, max_comparisons, excluded
+                rows[denied], candidates, within_cell, excluded
             )
         return nearest, best
 
@@ -102,7 +102,7 @@ class _Linkage:
         self,
         rows: IntArray,
         candidates: IntArray,
-        max_comparisons: int,
+        within_cell: bool,
         excluded: sparse.csr_array | None,
     ) -> tuple[IntArray, FloatArray]:
         """`excluded` has shape (len(rows), len(candidates)). A row never finds itself."""
@@ -124,8 +124,9 @@ class _Linkage:
             return block, columns[winners], similarities[np.arange(len(block)), winners]
 
         nearest, best = rows.copy(), np.full(len(rows), -np.inf, np.float32)
-        tiles = self._index.iterate_tiles(queries[:, :-1], self._cells[candidates], max_comparisons)
-        is_large = len(rows) * min(len(candidates), max_comparisons) > _MIN_PARALLEL_PAIRS
+        query_cells = self._cells[rows] if within_cell else None
+        tiles = self._index.iterate_tiles(queries[:, :-1], self._cells[candidates], query_cells)
+        is_large = not within_cell and len(rows) * len(candidates) > _MIN_PARALLEL_PAIRS
         for block, columns, values in (parallel_map if is_large else map)(search_tile, tiles):
             is_nearer = values > best[block]
             nearest[block[is_nearer]] = candidates[columns[is_nearer]]

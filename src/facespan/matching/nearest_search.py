@@ -30,18 +30,19 @@ class CellIndex:
         return _find_nearest_centroids(vectors, self._centroids, 1)[:, 0]
 
     def iterate_tiles(
-        self, queries: FloatArray, cells: IntArray, max_comparisons: int = MAX_COMPARISONS
+        self, queries: FloatArray, cells: IntArray, query_cells: IntArray | None = None
     ) -> Iterator[tuple[IntArray, IntArray]]:
         """Yield the indices of some queries, and of the filed vectors to compare them with.
 
-        `cells` has the cell of each filed vector. Both index arrays ascend. A query visits at
-        least one cell, and otherwise about `max_comparisons` vectors.
+        `cells` has the cell of each filed vector. Both index arrays ascend. With `query_cells`,
+        each query visits only that cell.
         """
         groups: list[tuple[IntArray, IntArray]] = [(np.arange(len(queries)), np.arange(len(cells)))]
         if len(cells) > MAX_COMPARISONS:
-            cell_count = len(self._centroids)
-            probe_count = max(max_comparisons * cell_count // len(cells), 1)
-            probed = _find_nearest_centroids(queries, self._centroids, probe_count).ravel()
+            cell_count, probe_count, probed = len(self._centroids), 1, query_cells
+            if probed is None:
+                probe_count = max(MAX_COMPARISONS * cell_count // len(cells), 1)
+                probed = _find_nearest_centroids(queries, self._centroids, probe_count).ravel()
             rows = (each // probe_count for each in _group_indices(probed, cell_count))
             groups = [*zip(rows, _group_indices(cells, cell_count), strict=True)]
         for rows_of_cell, columns in groups:
