@@ -19,7 +19,7 @@ from benchmarks import datasets
 from benchmarks.tables import format_table
 from facespan import Gallery
 
-HEADER = "Task", "Network", "TPIR alone", "TPIR, `find`", "FPIR alone", "FPIR, `find`", "Misnamed"
+HEADER = "Task", "TPIR alone", "TPIR, `find`", "FPIR alone", "FPIR, `find`", "Misnamed"
 LFW_CENTER = 125
 
 
@@ -140,7 +140,7 @@ def measure_task(directory, engine_reference, task):
     draws = [measure_draw(path, task, rng) for _ in range(task.draw_count)]
     return {
         measure: 100 * np.mean([outcome for draw in draws for outcome in draw[measure]])
-        for measure in HEADER[2:]
+        for measure in HEADER[1:]
     }
 
 
@@ -149,11 +149,9 @@ def main():
         directory = Path(sys.argv[1] if len(sys.argv) > 1 else temporary_directory).resolve()
         print(format_table(HEADER, []))
         for title, task in list_tasks(directory).items():
-            for network in datasets.ENGINE_NAMES:
-                engine_reference = datasets.get_engine_reference(network)
-                values = measure_task(directory, engine_reference, task).values()
-                row = title, network, *(f"{value:.2f}" for value in values)
-                print(f"| {' | '.join(row)} |", flush=True)
+            values = measure_task(directory, datasets.get_engine_reference(), task).values()
+            row = title, *(f"{value:.2f}" for value in values)
+            print(f"| {' | '.join(row)} |", flush=True)
 
 
 if __name__ == "__main__":
