@@ -169,6 +169,9 @@ class Sighting:
         The `top_k` best-scoring people, best first, whether or not they match.
     file_id : int or None
         The `IndexedFile.id` of an indexed face.
+    close_call : bool
+        Whether the name is withheld because two people score almost equally. They are the first
+        two `candidates`.
     """
 
     file: str | None
@@ -195,6 +198,7 @@ class Sighting:
     file_id: int | None = field(default=None, compare=False)
     face_number: int | None = field(default=None, compare=False)
     candidates: tuple[Candidate, ...] = ()
+    close_call: bool = field(default=False, compare=False)
 
     def as_dict(self) -> dict[str, Any]:
         """Convert to a row of the command's and the service's output.
@@ -202,7 +206,7 @@ class Sighting:
         Returns
         -------
         dict
-            The attributes in `SIGHTING_FIELDS`, which excludes `index` and `file_id`.
+            The attributes in `SIGHTING_FIELDS`: all except `index`, `file_id` and `close_call`.
         """
         row = {name: getattr(self, name) for name in SIGHTING_FIELDS}
         return row | {"candidates": [dict(vars(each)) for each in self.candidates] or None}

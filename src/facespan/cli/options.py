@@ -125,6 +125,7 @@ stranger_rate_option = partial(
     metavar="RATE",
     help="The target false positive identification rate (FPIR).",
 )
+top_k = click.option("--top-k", type=int, metavar="N", help="Also list the N best-scoring people.")
 stranger_rate = stranger_rate_option(default=0.01)
 exclude = click.option(
     "--exclude",

@@ -12,6 +12,7 @@ import facespan.output
 from facespan.atomic_write import translate_write_errors
 from facespan.cli import formats
 from facespan.cli.console import print_message
+from facespan.cli.rows import serialize_table_sighting
 from facespan.errors import FacespanError, UsageError
 from facespan.output import row_formats
 from facespan.records import SIGHTING_FIELDS, Sighting
@@ -65,7 +66,7 @@ def write_sightings(
             stream.write(
                 ""
                 if is_live
-                else formats.format_table([*map(_serialize_table_row, rows)], _TABLE_COLUMNS)
+                else formats.format_table([*map(serialize_table_sighting, rows)], _TABLE_COLUMNS)
             )
             if any(row.start is not None for row in rows):
                 stream.write(_format_screen_time(rows))
@@ -135,11 +136,6 @@ def _report_errors(sightings: Iterable[Sighting]) -> list[Sighting]:
     rows = list(sightings)
     print_message(*(f"{row.file}: {row.error}" for row in rows if row.error))
     return rows
-
-
-def _serialize_table_row(row: Sighting) -> dict[str, object]:
-    candidates = ", ".join(f"{each.name} {each.score:.3f}" for each in row.candidates)
-    return row.as_dict() | {"candidates": candidates or None}
 
 
 def _format_live_event(row: Sighting) -> str:

@@ -8,6 +8,7 @@ from facespan.records import (
     IndexedFile,
     Person,
     Sample,
+    Sighting,
     VerificationResult,
 )
 
@@ -42,3 +43,9 @@ def serialize_cluster_face(cluster_id: int, record: IndexedFace) -> dict[str, ob
         "end": record.end,
         "time": record.time,
     }
+
+
+def serialize_table_sighting(sighting: Sighting) -> dict[str, object]:
+    """Return the table row of `sighting`, in which the candidates are text."""
+    candidates = ", ".join(f"{each.name} {each.score:.3f}" for each in sighting.candidates)
+    return sighting.as_dict() | {"candidates": candidates or None}

@@ -145,6 +145,7 @@ class CollectionMethods:
         unknown: bool = False,
         ignored: bool = False,
         stranger_rate: float = 0.01,
+        top_k: int | None = None,
     ) -> list[Sighting]:
         """Search the collection with the current people and labels, without opening any file.
 
@@ -160,6 +161,8 @@ class CollectionMethods:
             Search the ignored faces instead of the others.
         stranger_rate : float, default 0.01
             The target false positive identification rate (FPIR) for people who are not enrolled.
+        top_k : int, optional
+            The number of `candidates` in each result. The people of a close call come first.
 
         Returns
         -------
@@ -173,11 +176,15 @@ class CollectionMethods:
         UsageError
             If `stranger_rate` is not in (0, 1), or one of `paths` neither exists nor is indexed.
         """
-        return list(
-            self.iterate_faces(
-                paths, people=people, unknown=unknown, ignored=ignored, stranger_rate=stranger_rate
-            )
+        rows = self.iterate_faces(
+            paths,
+            people=people,
+            unknown=unknown,
+            ignored=ignored,
+            stranger_rate=stranger_rate,
+            top_k=top_k,
         )
+        return list(rows)
 
     def iterate_faces(
         self,
@@ -188,12 +195,13 @@ class CollectionMethods:
         ignored: bool = False,
         uploads: bool = False,
         stranger_rate: float = 0.01,
+        top_k: int | None = None,
     ) -> Iterator[Sighting]:
         """Compute the results of `find_faces` incrementally, in constant memory.
 
         Parameters
         ----------
-        paths, people, unknown, ignored, stranger_rate
+        paths, people, unknown, ignored, stranger_rate, top_k
             As in `find_faces`.
         uploads : bool, default False
             Whether to search temporary files too.
@@ -206,7 +214,7 @@ class CollectionMethods:
         query = operations.queries.build_query(
             self._resources, paths, people, unknown=unknown, ignored=ignored, uploads=uploads
         )
-        search = operations.queries.create_search(self._resources, stranger_rate)
+        search = operations.queries.create_search(self._resources, stranger_rate, top_k)
         return (row for _, row in operations.queries.iterate_rows(search, query))
 
     def find_face_page(
@@ -220,12 +228,13 @@ class CollectionMethods:
         stranger_rate: float = 0.01,
         limit: int = 100,
         cursor: str | None = None,
+        top_k: int | None = None,
     ) -> FacePage:
         """Return one page of the results of `find_faces`.
 
         Parameters
         ----------
-        paths, people, unknown, ignored, stranger_rate
+        paths, people, unknown, ignored, stranger_rate, top_k
             As in `find_faces`.
         uploads : bool, default False
             Whether to search temporary files too.
@@ -247,7 +256,7 @@ class CollectionMethods:
         query = operations.queries.build_query(
             self._resources, paths, people, unknown=unknown, ignored=ignored, uploads=uploads
         )
-        search = operations.queries.create_search(self._resources, stranger_rate)
+        search = operations.queries.create_search(self._resources, stranger_rate, top_k)
         return operations.queries.find_page(search, query, limit, cursor)
 
     def find_uncertain_faces(

@@ -34,6 +34,7 @@ class _Decision(NamedTuple):
     person_id: int | None
     source: NameSource | None
     is_overridden: bool = False
+    has_rival: bool = False
 
 
 class Identifier:
@@ -195,7 +196,7 @@ class Identifier:
             candidates.sort(key=lambda each: -each.score)
             candidates += [each for each in own.candidates if each.person_id not in scores]
             match = replace(match, candidates=tuple(candidates[: self._top_k]))
-        return _Decision(match, None, None)
+        return _Decision(match, None, None, has_rival=True)
 
 
 def _is_settled(decision: _Decision) -> bool:
@@ -204,6 +205,14 @@ def _is_settled(decision: _Decision) -> bool:
     if decision.is_overridden or decision.person_id is None or score is None or threshold is None:
         return decision.is_overridden
     return score >= compute_contested_threshold(threshold)
+
+
+def _is_close_call(decision: _Decision) -> bool:
+    """Test whether a rival claim, or a tie between the two best scores, withheld the name."""
+    match = decision.match
+    if decision.source or match.score is None or match.threshold is None:
+        return False
+    return decision.has_rival or (match.score >= match.threshold and not match.matched)
 
 
 def _expand_competitors(probe: Probe) -> list[Probe]:
@@ -267,6 +276,7 @@ def _create_sighting(
         timestamp=_format_wall_time(template.wall_time),
         file_id=reference.file_id,
         candidates=match.candidates,
+        close_call=_is_close_call(decision),
     )
 
 

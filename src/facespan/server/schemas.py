@@ -178,8 +178,12 @@ class LabelChange(RecordBody, record=collection_records.LabelChange):
 
 
 class FoundFace(Sighting):
-    """The current result of an indexed face, with the id of its file and its labels."""
+    """The current result of an indexed face, with the id of its file and its labels.
 
+    In a `close_call` the name is withheld, and the first two `candidates` score almost equally.
+    """
+
+    close_call: bool
     file_id: int | None
     labels: FaceLabels
 

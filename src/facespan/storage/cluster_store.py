@@ -27,6 +27,11 @@ class ClusterStore:
 
     def list_cluster_ids(self) -> list[int]:
         """Return the clusters by descending count of faces that are neither named nor ignored."""
+        sizes = self.count_faces()
+        return sorted(sizes, key=lambda cluster_id: (-sizes[cluster_id], cluster_id))
+
+    def count_faces(self) -> Counter[int]:
+        """Count the faces that are neither named nor ignored, for each cluster that has any."""
         # The total needs only an index. A join would read every face, and few are excluded.
         query = "SELECT cluster, count(*) FROM kept_faces WHERE {} GROUP BY cluster"
         is_excluded = (
@@ -36,8 +41,7 @@ class ClusterStore:
             " (SELECT id FROM kept_files WHERE expires <= ?))"
         )
         sizes = Counter(dict(self._database.execute(query.format("cluster IS NOT NULL"))))
-        sizes -= Counter(dict(self._database.execute(query.format(is_excluded), time.time())))
-        return sorted(sizes, key=lambda cluster_id: (-sizes[cluster_id], cluster_id))
+        return sizes - Counter(dict(self._database.execute(query.format(is_excluded), time.time())))
 
     def get_max_id(self) -> int:
         """Return the highest ID that any cluster has had, or 0."""

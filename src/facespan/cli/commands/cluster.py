@@ -34,6 +34,7 @@ _MAX_SHEET_CLUSTERS, _MAX_SHEET_FACES = 100, 10
 
 @click.command("cluster", short_help="Cluster the unknown faces.")
 @click.argument("paths", metavar="[PATH]...", type=options.PATH_STRING, nargs=-1)
+@options.create_flag_option("--singles", "Also show clusters of one face in the table and sheet.")
 @options.create_sheet_option("facespan-clusters.png")
 @options.create_format_option()
 @options.stranger_rate
@@ -42,6 +43,7 @@ _MAX_SHEET_CLUSTERS, _MAX_SHEET_FACES = 100, 10
 @options.gallery_options
 def cluster_faces(
     paths: tuple[str, ...],
+    singles: bool,
     sheet: Path,
     output_format: str,
     stranger_rate: float,
@@ -51,7 +53,8 @@ def cluster_faces(
 ) -> None:
     """Cluster the unknown faces, to name them with label --cluster ID --name NAME.
 
-    A PATH is an image, a video or a directory. The default is the whole collection.
+    A PATH is an image, a video or a directory. The default is the whole collection. The table
+    and the sheet only count the clusters of one face, unless there are no others.
     """
     from facespan.media.sources.discovery import SourceList
     from facespan.output.contact_sheet import check_sheet_replaceable, is_contact_sheet
@@ -74,16 +77,20 @@ def cluster_faces(
                 progress=reporter,
                 left_out=failures.append,
             )
-        _print_clusters(clusters, output_format)
+        shown = [each for each in clusters if singles or len(each.faces) > 1] or clusters
+        _print_clusters(shown if output_format == "table" else clusters, output_format)
         report_failures(failures)
         if clusters:
-            _write_cluster_sheet(gallery, clusters[:_MAX_SHEET_CLUSTERS], sheet)
+            _write_cluster_sheet(gallery, shown[:_MAX_SHEET_CLUSTERS], sheet)
             sheet_scope = (
-                f"the largest {_MAX_SHEET_CLUSTERS}"
-                if len(clusters) > _MAX_SHEET_CLUSTERS
-                else "them"
+                f"the largest {_MAX_SHEET_CLUSTERS}" if len(shown) > _MAX_SHEET_CLUSTERS else "them"
             )
-            print_message(f"{format_count(len(clusters), 'cluster')}; {sheet} shows {sheet_scope}.")
+            print_message(f"{format_count(len(shown), 'cluster')}; {sheet} shows {sheet_scope}.")
+            if hidden_count := len(clusters) - len(shown):
+                print_message(
+                    f"{format_count(hidden_count, 'more cluster')} of one face. To show every"
+                    " cluster, add --singles."
+                )
             print_message("To name a cluster: facespan label --cluster ID --name NAME")
         else:
             print_message("There are no unknown faces.")

@@ -18,14 +18,19 @@ from facespan.cli.console import (
     print_output,
     report_failures,
 )
+from facespan.cli.rows import serialize_table_sighting
 from facespan.errors import UsageError
 from facespan.output import row_formats
 from facespan.records import SIGHTING_FIELDS, Sighting
 
 _TABLE_COLUMNS = (
     *("face_id", "file", "name", "source", "score", "cluster", "box", "page", "start", "end"),
+    "candidates",
 )
-_UNCERTAIN_COLUMNS = "face_id", "file", "name", "nearest", "source", "score", "threshold", "box"
+_UNCERTAIN_COLUMNS = (
+    *("face_id", "file", "name", "nearest", "source", "score", "threshold", "box", "candidates"),
+)
+_UNCERTAIN_TOP_K = 3
 
 
 @click.command("index", short_help="Add files to the collection, or update it.")
@@ -106,7 +111,8 @@ def index_files(
 )
 @options.create_flag_option("--unknown", "Only faces without a name.")
 @options.create_flag_option("--ignored", "Search the ignored faces instead of the others.")
-@options.create_flag_option("--uncertain", "List doubtful XMP tags and scores near the threshold.")
+@options.create_flag_option("--uncertain", "List doubtful XMP tags and uncertain results.")
+@options.top_k
 @click.option("--limit", type=click.IntRange(1), metavar="N", help="Stop after N rows.")
 @options.create_format_option()
 @options.stranger_rate
@@ -117,6 +123,7 @@ def find_faces(
     unknown: bool,
     ignored: bool,
     uncertain: bool,
+    top_k: int | None,
     limit: int | None,
     output_format: str,
     stranger_rate: float,
@@ -124,16 +131,23 @@ def find_faces(
 ) -> None:
     """List indexed faces with their current names, without opening any image or video.
 
-    With PATH, only those files and directories are searched. With --uncertain, the column `nearest`
-    has the name to confirm or reject, and the default limit is 100.
+    With PATH, only those files and directories are searched. With --uncertain, the faces whose
+    label would settle the most results come first, and the default limit is 100. The column
+    `nearest` has the name to confirm or reject, and the table lists three `candidates`.
     """
     if uncertain and (unknown or ignored):
         raise UsageError("--uncertain cannot be combined with --unknown or --ignored")
+    if uncertain and top_k is None and output_format == "table":
+        top_k = _UNCERTAIN_TOP_K
     with options.open_gallery(**gallery_options) as gallery:
         sightings: Iterable[Sighting]
         if uncertain:
             sightings = gallery.find_uncertain_faces(
-                paths or None, people=people, limit=limit or 100, stranger_rate=stranger_rate
+                paths or None,
+                people=people,
+                limit=limit or 100,
+                stranger_rate=stranger_rate,
+                top_k=top_k,
             )
         else:
             sightings = gallery.iterate_faces(
@@ -142,16 +156,18 @@ def find_faces(
                 unknown=unknown,
                 ignored=ignored,
                 stranger_rate=stranger_rate,
+                top_k=top_k,
             )
-        rows = map(Sighting.as_dict, islice(sightings, limit))
+        sightings = islice(sightings, limit)
         if output_format == "table":  # column widths depend on all rows
             columns = _UNCERTAIN_COLUMNS if uncertain else _TABLE_COLUMNS
-            formats.print_rows(table_rows := list(rows), columns, output_format)
-            row_count = len(table_rows)
+            rows = [*map(serialize_table_sighting, sightings)]
+            formats.print_rows(rows, columns, output_format)
+            row_count = len(rows)
         else:
             formats.print_rows([], SIGHTING_FIELDS, output_format)
             row_count, is_terminal = 0, sys.stdout.isatty()
-            for row in rows:
+            for row in map(Sighting.as_dict, sightings):
                 print_output(row_formats.format_row(row, output_format, is_terminal), end="")
                 row_count += 1
     if not row_count:

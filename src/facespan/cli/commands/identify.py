@@ -81,7 +81,7 @@ _RESULT_NEUTRAL_PARAMETERS = {
     metavar="DIR",
     help="Match against DIR/<name>/* and DIR/<name>.jpg instead of the gallery, storing nothing.",
 )
-@click.option("--top-k", type=int, metavar="N", help="Also list the N best-scoring people.")
+@options.top_k
 @click.option(
     "--min-face-size",
     type=click.IntRange(0),

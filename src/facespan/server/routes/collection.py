@@ -24,11 +24,15 @@ def list_clusters(
     offset: Annotated[int, Query(ge=0, description="The number of clusters to skip.")] = 0,
     faces: Annotated[int, Query(ge=0, description="The maximum per cluster; 0 for all.")] = 0,
 ) -> JSONResponse:
-    """List the unnamed clusters, largest first. `X-Total-Count` is the end of `offset`."""
+    """List the unnamed clusters, largest first.
+
+    `X-Total-Count` is the end of `offset`. The last `X-Single-Count` clusters have one face each.
+    """
     clusters = service.gallery.clusters(limit=limit or None, offset=offset)
+    sizes = [*service.resources.store.clusters.count_faces().values()]
     return JSONResponse(
         _describe_clusters(clusters, faces or None),
-        headers={"X-Total-Count": str(service.gallery.count_clusters())},
+        headers={"X-Total-Count": str(len(sizes)), "X-Single-Count": str(sizes.count(1))},
     )
 
 

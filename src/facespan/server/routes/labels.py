@@ -31,6 +31,7 @@ from facespan.server.parameters import (
     RequestBody,
     Revision,
     StrangerRate,
+    TopK,
     Unknown,
 )
 from facespan.server.responses import JSONResponse, declare_errors
@@ -103,6 +104,7 @@ def find_faces(
     limit: Limit = 100,
     cursor: Annotated[str, Query(description="The `next_cursor` of the previous page.")] = "",
     stranger_rate: StrangerRate = 0.01,
+    top_k: TopK = 0,
 ) -> JSONResponse:
     """List indexed faces with their current names. Several people must be visible together."""
     page = service.gallery.find_face_page(
@@ -113,6 +115,7 @@ def find_faces(
         stranger_rate=stranger_rate,
         limit=limit,
         cursor=cursor,
+        top_k=top_k or None,
     )
     return JSONResponse(
         FacePage(_describe_faces(service.gallery, page.sightings), page.next_cursor)
@@ -125,18 +128,21 @@ def find_uncertain_faces(
     person_ids: PersonIds,
     uploads: IncludeUploads = False,
     limit: Limit = 100,
+    top_k: TopK = 0,
 ) -> JSONResponse:
-    """List the unlabeled faces whose score is closest to the threshold, on either side."""
+    """List doubtful XMP tags, then uncertain faces by how many results an answer would settle."""
     names = get_person_names(service.gallery, person_ids)
-    faces = service.gallery.find_uncertain_faces(people=names, uploads=uploads, limit=limit)
+    faces = service.gallery.find_uncertain_faces(
+        people=names, uploads=uploads, limit=limit, top_k=top_k or None
+    )
     return JSONResponse(_describe_faces(service.gallery, faces))
 
 
 @router.get("/v1/faces/{face}", operation_id="face", response_model=FoundFace)
-def get_face(service: ServiceDependency, face_id: FaceId) -> JSONResponse:
+def get_face(service: ServiceDependency, face_id: FaceId, top_k: TopK = 0) -> JSONResponse:
     """Return the current result of an indexed face."""
     [face] = service.resources.store.collection.get_faces([face_id])
-    rows = match_file(create_search(service.resources), face.file_id)
+    rows = match_file(create_search(service.resources, top_k=top_k or None), face.file_id)
     [body] = _describe_faces(service.gallery, [row for row in rows if row.face_id == face_id])
     return JSONResponse(body)
 
@@ -151,10 +157,10 @@ def cluster_file_faces(service: ServiceDependency, file_id: FileId) -> JSONRespo
 
 @router.get("/v1/kept/{file}/faces", operation_id="file_faces", response_model=list[FoundFace])
 def list_file_faces(
-    service: ServiceDependency, file_id: FileId, stranger_rate: StrangerRate = 0.01
+    service: ServiceDependency, file_id: FileId, stranger_rate: StrangerRate = 0.01, top_k: TopK = 0
 ) -> JSONResponse:
     """List all faces of an indexed file, including the ignored ones."""
-    faces = match_file(create_search(service.resources, stranger_rate), file_id)
+    faces = match_file(create_search(service.resources, stranger_rate, top_k or None), file_id)
     return JSONResponse(_describe_faces(service.gallery, faces))
 
 
@@ -231,7 +237,7 @@ def load_labels(gallery: Gallery, face_ids: list[int]) -> list[schemas.FaceLabel
 def _describe_faces(gallery: Gallery, rows: Collection[records.Sighting]) -> list[FoundFace]:
     labels = load_labels(gallery, [row.face_id for row in rows if row.face_id is not None])
     return [
-        FoundFace.from_record(row, file_id=row.file_id, labels=each)
+        FoundFace.from_record(row, close_call=row.close_call, file_id=row.file_id, labels=each)
         for row, each in zip(rows, labels, strict=True)
     ]
 
