@@ -7,17 +7,16 @@ from dataclasses import replace
 from facespan.array_types import FloatArray
 from facespan.engines import Engine
 from facespan.identification.engine_resolver import EngineResolver
-from facespan.identification.matchers import (
-    StaleRevisionError,
-    StoreMatcher,
-    check_revision,
-    create_matcher,
-)
+from facespan.identification.matchers import StoreMatcher, create_matcher
 from facespan.matching import MatchDecision
 from facespan.matching.matcher import Ranking
 from facespan.records import Candidate
 from facespan.storage.gallery_store import GalleryStore
 from facespan.templates import DEFAULT_QUALITY
+
+
+class _StaleRevisionError(Exception):
+    """The store changed after a matcher was synchronized with it."""
 
 
 class MatcherCache:
@@ -48,7 +47,7 @@ class MatcherCache:
         Each decision comes with the name of its rank-1 candidate.
         """
         qualities = [DEFAULT_QUALITY] * len(probes) if qualities is None else qualities
-        with suppress(StaleRevisionError):
+        with suppress(_StaleRevisionError):
             return self._match_current_revision(engine, probes, stranger_rate, qualities, top_k)
         with self._store.read_transaction():
             return self._match_current_revision(engine, probes, stranger_rate, qualities, top_k)
@@ -69,13 +68,22 @@ class MatcherCache:
     ) -> list[tuple[MatchDecision, str | None]]:
         with self._store.read_transaction():
             matcher, revision = self._synchronize_matcher(engine)
-        decisions = matcher.match_probes(probes, stranger_rate, qualities)
-        if top_k:
-            pairs = zip(decisions, matcher.rank_people(probes, top_k), strict=True)
-            decisions = [self._add_candidates(*pair, top_k) for pair in pairs]
-        names = self._load_names([decision.nearest for decision in decisions])
-        check_revision(self._store, revision)
+        try:
+            decisions = matcher.match_probes(probes, stranger_rate, qualities)
+            if top_k:
+                pairs = zip(decisions, matcher.rank_people(probes, top_k), strict=True)
+                decisions = [self._add_candidates(*pair, top_k) for pair in pairs]
+            names = self._load_names([decision.nearest for decision in decisions])
+        except Exception:  # reads of two revisions can be inconsistent
+            self._check_revision(revision)
+            raise
+        self._check_revision(revision)
         return list(zip(decisions, names, strict=True))
+
+    def _check_revision(self, expected_revision: int) -> None:
+        """Validate every read since `expected_revision` was observed: revisions only increase."""
+        if self._store.change_log.get_revision() != expected_revision:
+            raise _StaleRevisionError
 
     def _add_candidates(
         self, decision: MatchDecision, ranking: Ranking, top_k: int

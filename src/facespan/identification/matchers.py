@@ -1,5 +1,6 @@
 """Exact and approximate nearest neighbor (ANN) matchers over the people of a store."""
 
+import math
 from collections.abc import Sequence
 from importlib.util import find_spec
 from itertools import count
@@ -15,35 +16,18 @@ from facespan.storage.gallery_store import GalleryStore
 _EFFORT_GROWTH_FACTOR = 8
 
 
-class StaleRevisionError(Exception):
-    """The store changed after a matcher was synchronized with it."""
-
-
-def check_revision(store: GalleryStore, expected_revision: int) -> None:
-    """Raise `StaleRevisionError` unless `store` is still at `expected_revision`.
-
-    Revisions only increase, so success validates every read since that revision was observed.
-    """
-    if store.change_log.get_revision() != expected_revision:
-        raise StaleRevisionError
-
-
 class ExactMatcher:
     """Compares each probe with all enrolled people, whose embeddings are in memory."""
 
     def __init__(self, store: GalleryStore, scoring_model: ScoringModel) -> None:
         self._store = store
-        self._matcher = Matcher(
-            scoring_model, store.samples.load_embeddings(), store.samples.load_mean_qualities()
-        )
+        self._matcher = Matcher(scoring_model, *store.samples.load_references())
 
     def apply_changes(self, person_ids: set[int]) -> None:
         """Reload the added, modified or deleted `person_ids`. Requires a transaction."""
-        embeddings = self._store.samples.load_embeddings(person_ids)
+        embeddings, qualities = self._store.samples.load_references(person_ids)
         self._matcher = self._matcher.with_changes(
-            embeddings,
-            person_ids - embeddings.keys(),
-            self._store.samples.load_mean_qualities(person_ids),
+            embeddings, person_ids - embeddings.keys(), qualities
         )
 
     def match_probes(
@@ -83,13 +67,10 @@ class AnnMatcher:
     def match_probes(
         self, probes: Sequence[FloatArray], stranger_rate: float, qualities: Sequence[float]
     ) -> list[MatchDecision]:
-        """Return a decision for each probe, or raise `StaleRevisionError` after a change."""
-        if not len(probes):
-            return []
-        means = normalize_rows(self._scoring_model.compute_means(probes).vectors)
+        """Return a decision for each probe. It is valid only if the store has not changed."""
         return [
-            self._match_probe(probe, mean, stranger_rate, quality)
-            for probe, mean, quality in zip(probes, means, qualities, strict=True)
+            self._match_probe(probe, stranger_rate, quality)
+            for probe, quality in zip(probes, qualities, strict=True)
         ]
 
     def find_nearest_people(self, probes: Sequence[FloatArray]) -> list[int | None]:
@@ -109,20 +90,20 @@ class AnnMatcher:
         return rankings
 
     def _match_probe(
-        self, probe: FloatArray, mean: FloatArray, stranger_rate: float, quality: float
+        self, probe: FloatArray, stranger_rate: float, quality: float
     ) -> MatchDecision:
+        means = self._scoring_model.compute_means([probe])
+        mean = means.vectors[0] / math.sqrt(means.squared_norms[0])
         for attempt in count():
             with self._searcher_lock:
                 candidate_ids, is_complete = self._searcher.search_candidates(
                     mean, len(probe), _EFFORT_GROWTH_FACTOR**attempt
                 )
                 person_count = self._searcher.person_count
-                cohort_matcher, revision = self._cohort_matcher, self._revision
-            candidates = self._store.samples.load_embeddings(candidate_ids)
-            qualities = self._store.samples.load_mean_qualities(candidate_ids)
-            check_revision(self._store, revision)
+                cohort_matcher = self._cohort_matcher
+            candidates, qualities = self._store.samples.load_references(candidate_ids)
             matcher = cohort_matcher.with_candidates(candidates, person_count, qualities)
-            [decision] = matcher.match_probes([probe], stranger_rate, [quality])
+            [decision] = matcher.match_probes([probe], stranger_rate, [quality], means)
             # Widen the search while a person outside the candidate list could change a match.
             is_below_threshold = (decision.score or 0) < (decision.threshold or 0)
             if is_complete or (candidate_ids and is_below_threshold):
@@ -135,11 +116,9 @@ class AnnMatcher:
             self._searcher.update_blocks(block_ids, ann_index.read_blocks(block_ids))
             cohort_ids = ann_index.list_cohort_ids()
             if cohort_ids != self._cohort_ids or not changed_person_ids.isdisjoint(cohort_ids):
-                cohort = self._store.samples.load_embeddings(cohort_ids)
-                qualities = self._store.samples.load_mean_qualities(cohort_ids)
+                cohort, qualities = self._store.samples.load_references(cohort_ids)
                 self._cohort_matcher = Matcher(self._scoring_model, cohort, qualities)
                 self._cohort_ids = cohort_ids
-            self._revision = self._store.change_log.get_revision()
 
 
 StoreMatcher = ExactMatcher | AnnMatcher

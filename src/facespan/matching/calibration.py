@@ -10,6 +10,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -69,7 +70,7 @@ class NonMatedScoreModel(NamedTuple):
 
     def normalize_cosine(self, cosine: FloatArray) -> FloatArray:
         """Invert `compute_cosine`. The result is finite for any cosine."""
-        correlation = np.clip((cosine - self.center) / self.scale, -0.999, 0.999)
+        correlation = np.minimum(np.maximum((cosine - self.center) / self.scale, -0.999), 0.999)
         normalized_score: FloatArray = np.arctanh(correlation) / self.scale_factor
         return normalized_score
 
@@ -113,7 +114,7 @@ class Calibration:
     tails: TailParameters | None = None
     condition_weight: float = 1.0
 
-    @property
+    @cached_property
     def scale(self) -> float:
         """The scale of normalized scores that places `threshold` at `REFERENCE_FMR`."""
         return math.atanh((self.threshold - self.mean) / (1 - self.mean)) / compute_tail_quantile(

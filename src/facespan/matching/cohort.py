@@ -17,7 +17,7 @@ from facespan.matching.tail_statistics import (
     compute_tail_quantile,
     estimate_tail_scale,
 )
-from facespan.methods.linalg import iterate_blocks
+from facespan.methods.linalg import iterate_blocks, normalize_rows
 
 MAX_COHORT_SIZE = 600  # bounds the cost for larger galleries
 MAX_PROBE_COUNT = 600  # cohort embeddings used as non-mated probes
@@ -48,6 +48,7 @@ class Cohort:
         indices = _drop_duplicate_identities(scoring_model, means, self._sampled_indices)
         references, count = means.select_rows(indices), len(indices)
         self._references = references
+        self._directions = normalize_rows(references.vectors).astype(np.float32)
         self._columns = np.full(len(templates), -1)  # each person's row in `_references`, or -1
         self._columns[indices] = np.arange(count)
         self._size, self._vector_sum = count, references.vectors.sum(axis=0)
@@ -137,32 +138,36 @@ class Cohort:
         neighbors in the cohort, and so do non-mated probes of that group.
         """
         if self._median_density is None:
-            return np.zeros(len(indices))
-        excess = -DENSITY_TOLERANCE * self.scale + sum(
-            self._compute_densities(side, self._columns[indices]) - self._median_density
-            for side in (probes, references)
+            return np.zeros(indices.shape)
+        # One pass serves both sides of the pairs.
+        sides = MeanEmbeddings(*map(np.array, zip(probes, references, strict=True)))
+        probe_densities, reference_densities = self._compute_densities(
+            sides, self._columns[indices]
         )
-        offsets: FloatArray = excess * np.where(excess > 0, DENSE_SLOPE, SPARSE_SLOPE)
+        excess = (
+            probe_densities
+            + reference_densities
+            - (2 * self._median_density + DENSITY_TOLERANCE * self.scale)
+        )
+        offsets: FloatArray = np.maximum(DENSE_SLOPE * excess, SPARSE_SLOPE * excess)
         return offsets
 
     def _compute_densities(self, means: MeanEmbeddings, excluded_columns: IntArray) -> FloatArray:
-        """Return each row's mean normalized score with its nearest people, except one."""
-        cohort = self._references
-        cosines = means.vectors @ cohort.vectors.T
-        cosines /= np.sqrt(cohort.squared_norms)
-        rows = np.arange(len(cosines))
-        cosines[rows[excluded_columns >= 0], excluded_columns[excluded_columns >= 0]] = -np.inf
-        nearest = np.empty((len(rows), NEIGHBOR_COUNT), int)
-        nearest_cosines = np.empty(nearest.shape)
-        for rank in range(NEIGHBOR_COUNT):  # faster than a partition for so few
-            columns = nearest[:, rank] = cosines.argmax(axis=1)
-            nearest_cosines[:, rank], cosines[rows, columns] = cosines[rows, columns], -np.inf
-        mean = self._mean_non_mated_score
-        scores = NonMatedScoreModel.from_means(
-            means.as_column(), cohort.select_rows(nearest), mean, mean, mean
-        ).normalize_cosine(nearest_cosines / np.sqrt(means.squared_norms)[:, None])
+        """Return each mean's average normalized score with its nearest people, except one."""
+        means, mean = means.as_column(), self._mean_non_mated_score
+        # float32 is enough to select the neighbors, whose scores are then computed in float64.
+        similarities = means.vectors.astype(np.float32) @ self._directions.T
+        is_excluded = np.arange(self._size) == excluded_columns[..., None]
+        np.copyto(similarities := similarities[..., 0, :], -np.inf, where=is_excluded)
+        nearest = similarities.argpartition(-NEIGHBOR_COUNT)[..., -NEIGHBOR_COUNT:]
+        neighbors = MeanEmbeddings(*(field[nearest] for field in self._references))
+        cosines = np.vecdot(means.vectors, neighbors.vectors) / np.sqrt(
+            means.squared_norms * neighbors.squared_norms
+        )
+        score_model = NonMatedScoreModel.from_means(means, neighbors, mean, mean, mean)
         # One person under a second name must not raise the density.
-        densities: FloatArray = np.minimum(scores, self._max_neighbor_score).mean(axis=1)
+        scores = np.minimum(score_model.normalize_cosine(cosines), self._max_neighbor_score)
+        densities: FloatArray = scores.sum(axis=-1) / NEIGHBOR_COUNT
         return densities
 
     def _compute_shrunk_mean(self, total: FloatArray, count: IntArray | int) -> FloatArray:

@@ -54,6 +54,7 @@ class _CandidateScores(NamedTuple):
     """A batch of probes scored against their candidates. Arrays are (probes, candidates)."""
 
     probes: MeanEmbeddings
+    """With one element per probe."""
     references: MeanEmbeddings
     indices: IntArray
     dot_products: FloatArray
@@ -61,10 +62,6 @@ class _CandidateScores(NamedTuple):
     order: IntArray
     threshold_offsets: FloatArray
     """The allowance for the misalignment search, with one element per probe."""
-
-    def get_rank_index(self, rank: int) -> tuple[IntArray, IntArray]:
-        """Return the array index of each probe's candidate at the zero-based `rank`."""
-        return np.arange(len(self.order)), self.order[:, rank]
 
 
 def validate_stranger_rate(stranger_rate: float) -> None:
@@ -166,9 +163,11 @@ class Matcher:
         templates: Sequence[FloatArray],
         stranger_rate: float = 0.01,
         qualities: Sequence[float] | None = None,
+        means: MeanEmbeddings | None = None,
     ) -> list[MatchDecision]:
         """Decide each probe at the target false positive identification rate `stranger_rate`.
 
+        `means` are those of `templates`, if the caller has computed them.
         Raises `DataError` if a template is empty, is not finite or has the wrong dimension.
         """
         validate_stranger_rate(stranger_rate)
@@ -178,7 +177,7 @@ class Matcher:
         fmr = compute_target_fmr(stranger_rate, self._gallery_size)
         probe_qualities = np.ones(len(templates)) if qualities is None else np.array(qualities)
         decisions: list[MatchDecision] = []
-        for batch in self._score_batches(templates):
+        for batch in self._score_batches(templates, means=means):
             batch_qualities = probe_qualities[len(decisions) :][: len(batch.scores)]
             decisions += self._make_decisions(batch, batch_qualities, cohort, fmr)
         return decisions
@@ -190,7 +189,7 @@ class Matcher:
         return [
             i
             for batch in self._score_batches(templates)
-            for i in self._ids[batch.indices[batch.get_rank_index(0)]].tolist()
+            for i in self._ids[np.take_along_axis(batch.indices, batch.order, 1)[:, 0]].tolist()
         ]
 
     def rank_people(self, templates: Sequence[FloatArray], top_k: int) -> list[Ranking]:
@@ -220,11 +219,14 @@ class Matcher:
         return normalize_rows(np.stack([rows.mean(axis=0) for rows in self._templates]))
 
     def _score_batches(
-        self, templates: Sequence[FloatArray], extra_count: int = 0
+        self,
+        templates: Sequence[FloatArray],
+        extra_count: int = 0,
+        means: MeanEmbeddings | None = None,
     ) -> Iterator[_CandidateScores]:
         scoring_model, gallery = self.scoring_model, self._means
         assert gallery is not None
-        means = scoring_model.compute_means(templates)
+        means = means or scoring_model.compute_means(templates)
         if means.vectors.shape[1] != gallery.vectors.shape[1]:
             raise DataError(
                 f"probe embeddings have {means.vectors.shape[1]} dimensions,"
@@ -236,7 +238,7 @@ class Matcher:
         count = min(count + extra_count, len(self._ids))
         width = max(len(self._ids), MAX_COHORT_SIZE, count * templates[0].shape[1])
         for block in iterate_blocks(len(templates), width, 1 << 20):
-            block_means = MeanEmbeddings.from_vectors(means.vectors[block], means.sizes[block])
+            block_means = MeanEmbeddings(*(field[block] for field in means))
             yield self._score_candidates(templates[block], block_means, gallery, count)
 
     def _score_candidates(
@@ -254,7 +256,7 @@ class Matcher:
             )
             means = scoring_model.compute_means(templates)
         indices = _select_candidates(means, gallery, candidate_count)
-        probes = means.select_rows(np.arange(len(templates))).as_column()
+        probes = means.as_column()
         references = gallery.select_rows(indices)
         dot_products = np.vecdot(probes.vectors, references.vectors)
         scores = cosines = dot_products / np.sqrt(probes.squared_norms * references.squared_norms)
@@ -264,16 +266,21 @@ class Matcher:
             )
         scores = scores.round(SCORE_DECIMALS)
         order = np.lexsort((self._ids[indices], -scores))
-        return _CandidateScores(probes, references, indices, dot_products, scores, order, offsets)
+        return _CandidateScores(means, references, indices, dot_products, scores, order, offsets)
 
     def _make_decisions(
         self, candidates: _CandidateScores, qualities: FloatArray, cohort: Cohort, fmr: float
     ) -> list[MatchDecision]:
-        best, calibration = candidates.get_rank_index(0), self.scoring_model.identification_prior
-        probes = candidates.probes.select_rows((best[0], np.zeros_like(best[0])))
+        # A single probe gets scalars, whose arithmetic is ten times faster than that of arrays.
+        rows = np.arange(len(qualities)) if len(qualities) > 1 else np.intp(0)
+        best, calibration = (
+            (rows, candidates.order[rows, 0]),
+            self.scoring_model.identification_prior,
+        )
+        probes = candidates.probes.select_rows(rows)
         references = candidates.references.select_rows(best)
         indices, scores = candidates.indices[best], candidates.scores[best]
-        ids = self._ids[indices].tolist()
+        ids = self._ids[indices].reshape(-1).tolist()
 
         score_model = cohort.build_score_model(
             probes, references, indices, candidates.dot_products[best]
@@ -286,7 +293,7 @@ class Matcher:
             calibration.compute_min_threshold(probes, references, fmr),
         )
         shared = compute_shared_condition(
-            qualities, np.array([self._qualities.get(person, 1.0) for person in ids])
+            qualities[rows], np.array([self._qualities.get(person, 1.0) for person in ids])[rows]
         )
         cosine_thresholds = calibration.allow_for_quality(
             cosine_thresholds, probes, references, shared, fmr
@@ -294,15 +301,15 @@ class Matcher:
         thresholds = self.scoring_model.compute_threshold(
             cosine_thresholds, probes, references, fmr
         )
-        thresholds = (thresholds + candidates.threshold_offsets).round(SCORE_DECIMALS)
+        thresholds = (thresholds + candidates.threshold_offsets[rows]).round(SCORE_DECIMALS)
 
         matched = scores >= thresholds
         if candidates.indices.shape[1] > 1:
             # Duplicate identities can reduce the scale to 0, but a tie must not match.
             margin = np.maximum(MIN_SCORE_MARGIN * cohort.scale * score_model.scale, 1e-5)
-            matched &= scores - candidates.scores[candidates.get_rank_index(1)] >= margin
-        rows = zip(ids, scores.tolist(), thresholds.tolist(), matched.tolist(), strict=True)
-        return [MatchDecision(*row) for row in rows]
+            matched &= scores - candidates.scores[rows, candidates.order[rows, 1]] >= margin
+        columns = (column.reshape(-1).tolist() for column in (scores, thresholds, matched))
+        return [MatchDecision(*row) for row in zip(ids, *columns, strict=True)]
 
     def _compute_subspace_similarities(
         self, templates: Sequence[FloatArray], indices: IntArray
@@ -322,6 +329,8 @@ class Matcher:
 
 def _select_candidates(probes: MeanEmbeddings, gallery: MeanEmbeddings, count: int) -> IntArray:
     """Return unordered gallery indices of shape (probes, `count`)."""
+    if count == len(gallery.sizes):
+        return np.arange(count)[None].repeat(len(probes.sizes), axis=0)
     similarities = probes.vectors @ gallery.vectors.T
     similarities /= np.sqrt(gallery.squared_norms, dtype=np.float32)
-    return np.argpartition(similarities, -count, axis=1)[:, -count:]
+    return similarities.argpartition(-count)[:, -count:]

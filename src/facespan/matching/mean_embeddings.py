@@ -33,7 +33,7 @@ class MeanEmbeddings(NamedTuple):
         return MeanEmbeddings(vectors, self.squared_norms[indices], self.sizes[indices])
 
     def as_column(self) -> MeanEmbeddings:
-        """Return a view with leading shape (n, 1), to broadcast against other templates."""
+        """Return a view with a new last leading axis, to broadcast against other templates."""
         return MeanEmbeddings(
-            self.vectors[:, None], self.squared_norms[:, None], self.sizes[:, None]
+            self.vectors[..., None, :], self.squared_norms[..., None], self.sizes[..., None]
         )

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Protocol
 
 import numpy as np
@@ -76,7 +77,7 @@ class ScoringModel:
         if not 0 <= self.subspace_weight <= 1:
             raise DataError(f"set_weight must be in [0, 1], got {self.subspace_weight}")
 
-    @property
+    @cached_property
     def identification_prior(self) -> Calibration:
         """The calibration of a gallery search, which decides while the cohort is small."""
         if self.identification_threshold is None:
@@ -131,18 +132,17 @@ class ScoringModel:
     def compute_means(self, templates: Sequence[FloatArray]) -> MeanEmbeddings:
         """Average the transformed embeddings of each of at least one template, in float32."""
         sizes = _count_rows(templates)
-        if not sizes.all():
+        if np.count_nonzero(sizes) < len(sizes):
             raise DataError(f"template {sizes.argmin()} must have at least one embedding, got 0")
-        vectors = []
-        for block in iterate_blocks(
-            len(templates), math.ceil(sizes.mean()) * templates[0].shape[1], 1 << 19
-        ):
+        mean_size = -(-int(sizes.sum()) // len(sizes))
+        parts = []
+        for block in iterate_blocks(len(sizes), mean_size * templates[0].shape[1], 1 << 19):
             rows, counts = self._transform_rows(_concatenate_rows(templates[block])), sizes[block]
             if len(rows) > len(counts):
                 rows = np.add.reduceat(rows, np.cumsum(counts) - counts) / counts[:, None]
-            vectors.append(rows.astype(np.float32, copy=False))
-        means = MeanEmbeddings.from_vectors(np.concatenate(vectors), sizes)
-        if not np.isfinite(means.squared_norms).all():
+            parts.append(rows.astype(np.float32, copy=False))
+        means = MeanEmbeddings.from_vectors(np.concatenate(parts), sizes)
+        if not math.isfinite(means.squared_norms.sum()):
             raise DataError("embeddings contain NaN or infinity")
         return means
 
@@ -164,8 +164,9 @@ class ScoringModel:
 
     def needs_subspaces(self, a: MeanEmbeddings, b: MeanEmbeddings) -> bool:
         """Return False if every score equals the cosine of means."""
-        single_images = a.sizes.max() == b.sizes.max() == 1
-        return self.subspace_weight > 0 and not (single_images and self.constraint is None)
+        return self.subspace_weight > 0 and (
+            self.constraint is not None or a.sizes.max() > 1 or b.sizes.max() > 1
+        )
 
     def fuse_scores(
         self, cosines: FloatArray, similarities: FloatArray, a: MeanEmbeddings, b: MeanEmbeddings

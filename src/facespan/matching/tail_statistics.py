@@ -1,5 +1,6 @@
 """Quantiles of the upper tail of normalized non-mated scores, and estimates of its scale."""
 
+from functools import lru_cache
 from statistics import NormalDist
 
 import numpy as np
@@ -10,6 +11,7 @@ TAIL_EXPONENT = 1.15  # similar-looking people make the tail heavier than a norm
 TAIL_PAIR_COUNT = 60  # identity pairs above the quantile that estimates the scale
 
 
+@lru_cache(maxsize=16)
 def compute_tail_quantile(fmr: float) -> float:
     """Compute the normalized score, at unit scale, that a fraction `fmr` of pairs exceed."""
     return float((-NormalDist().inv_cdf(fmr)) ** TAIL_EXPONENT)

@@ -11,8 +11,11 @@ from facespan.storage.backends.base import Database
 from facespan.storage.change_log import ChangeLog
 from facespan.storage.embeddings import (
     EmbeddingsByPerson,
+    group_embeddings,
     iterate_embeddings,
+    iterate_samples,
     load_embeddings,
+    select_samples,
 )
 from facespan.storage.people import find_or_create_people
 from facespan.storage.sql_batching import (
@@ -175,27 +178,27 @@ class SampleStore:
             ((quality, sample_id) for sample_id, quality in qualities.items()),
         )
 
-    def load_mean_qualities(self, person_ids: Collection[int] | None = None) -> dict[int, float]:
-        """Return the mean quality of the samples of `person_ids`, or of all people, by ID."""
-        query = (
-            f"SELECT person, avg(coalesce(quality, {DEFAULT_QUALITY})), count(*) FROM samples"
-            " {} GROUP BY person"
-        )
-        if person_ids is None:
-            rows = self._database.execute(query.format(""))
-        else:
-            query = query.format("WHERE person IN ({})")
-            rows = execute_in_batches(self._database, query, person_ids)
-        means = {person_id: mean for person_id, mean, _ in rows}
-        if self.unsaved_qualities:
-            sample_counts = {person_id: count for person_id, _, count in rows}
-            query = f"SELECT id, person FROM samples WHERE {_UNMEASURED} AND person IN ({{}})"
-            for sample_id, person_id in execute_in_batches(self._database, query, means):
-                difference = (
-                    self.unsaved_qualities.get(sample_id, DEFAULT_QUALITY) - DEFAULT_QUALITY
-                )
-                means[person_id] += difference / sample_counts[person_id]
-        return means
+    def load_references(
+        self, person_ids: Collection[int] | None = None
+    ) -> tuple[EmbeddingsByPerson, dict[int, float]]:
+        """Load the embeddings and the mean quality of `person_ids`, or of all people, by ID.
+
+        Loading all people takes several statements, and requires a transaction.
+        """
+        embeddings: EmbeddingsByPerson = {}
+        qualities: dict[int, float] = {}
+        for rows in (
+            iterate_samples(self._database)
+            if person_ids is None
+            else [select_samples(self._database, person_ids)]
+        ):
+            embeddings |= group_embeddings(rows)
+            for person_id, _, sample_id, quality in rows:
+                if quality is None:
+                    quality = self.unsaved_qualities.get(sample_id, DEFAULT_QUALITY)
+                share = quality / len(embeddings[person_id])
+                qualities[person_id] = qualities.get(person_id, 0) + share
+        return embeddings, qualities
 
     def _insert_embeddings(
         self, names: Sequence[str], embeddings: FloatArray, qualities: Sequence[float | None]

@@ -64,7 +64,7 @@ class AnnSearcher:
         self._quantizer, width = quantizer, quantizer.width
         self._index = FastScanIndex(quantizer.centroids, width // 3)
         self._row_by_block: dict[int, int] = {}
-        self._first_ids = np.empty(0, np.int64)
+        self._first_ids: list[int] = []
         self._fine_codes = np.empty((0, width // 4), np.uint8)
         self._sizes = np.empty(0, np.uint8)
         self.person_count = 0
@@ -195,14 +195,13 @@ class AnnSearcher:
         return fine
 
     def _get_person_ids(self, slots: IntArray) -> list[int]:
-        ids: list[int] = (self._first_ids[slots // BLOCK_SIZE] + slots % BLOCK_SIZE).tolist()
-        return ids
+        return [self._first_ids[slot // BLOCK_SIZE] + slot % BLOCK_SIZE for slot in slots.tolist()]
 
     def _allocate_blocks(self, block_numbers: Collection[int]) -> None:
         for number in sorted(block_numbers):
             self._row_by_block.setdefault(number, len(self._row_by_block))
         if (size := BLOCK_SIZE * len(self._row_by_block)) > len(self._sizes):
-            self._first_ids = BLOCK_SIZE * np.array([*self._row_by_block])
+            self._first_ids = [BLOCK_SIZE * number for number in self._row_by_block]
             self._fine_codes = _pad_rows(self._fine_codes, size)
             self._sizes = _pad_rows(self._sizes, size)
             self._index.resize_storage(size)

@@ -44,8 +44,8 @@ class SQLiteConnection:
 
     def __init__(self, uri: str, display_name: str) -> None:
         self.display_name = display_name
-        self._lock = RLock()
-        with self._lock, _translate_errors(display_name):
+        self._lock, self._error_translator = RLock(), _ErrorTranslator(display_name)
+        with self._error_translator:
             self._connection = sqlite3.connect(
                 uri,
                 uri=True,
@@ -70,12 +70,12 @@ class SQLiteConnection:
 
     def execute(self, statement: str, *parameters: object) -> list[Any]:
         """Execute `statement` with `parameters` and return all result rows."""
-        with self._lock, _translate_errors(self.display_name):
+        with self._lock, self._error_translator:
             return self._connection.execute(statement, parameters).fetchall()
 
     def execute_many(self, statement: str, rows: Iterable[Sequence[object]]) -> None:
         """Execute `statement` once for each of `rows`."""
-        with self._lock, _translate_errors(self.display_name):
+        with self._lock, self._error_translator:
             self._connection.executemany(statement, rows)
 
     def bulk_insert(self, table: str, columns: str, rows: Iterable[Sequence[object]]) -> None:
@@ -107,7 +107,7 @@ class SQLiteConnection:
     @contextmanager
     def _open_transaction(self, begin_statement: str) -> Iterator[None]:
         with self._lock:
-            with self._lock, _translate_errors(self.display_name):
+            with self._lock, self._error_translator:
                 is_nested = self._connection.in_transaction
             if is_nested:
                 yield
@@ -130,7 +130,7 @@ class SQLiteDatabase(SQLiteConnection):
 
     def __init__(self, path: Path, *, create: bool) -> None:
         self._path = path
-        with _translate_errors(str(path)):
+        with _ErrorTranslator(str(path)):
             if not path.exists():
                 if not create:
                     raise GalleryNotFoundError(
@@ -164,20 +164,27 @@ class SQLiteDatabase(SQLiteConnection):
         )
 
     def _create_schema(self) -> None:
-        with _translate_errors(self.display_name):
+        with self._error_translator:
             self._path.chmod(0o600)
         migrate_database(self)
         self.execute(f"PRAGMA application_id = {_APPLICATION_ID}")
 
 
-@contextmanager
-def _translate_errors(display_name: str) -> Iterator[None]:
-    try:
-        yield
-    except (sqlite3.Error, OSError, OverflowError) as error:
+class _ErrorTranslator:
+    """A context that raises `GalleryError`. A generator would cost as much as a short query."""
+
+    def __init__(self, display_name: str) -> None:
+        self._display_name = display_name
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, _type: object, error: BaseException | None, _traceback: object) -> None:
+        if not isinstance(error, (sqlite3.Error, OSError, OverflowError)):
+            return
         primary_code = getattr(error, "sqlite_errorcode", 0) & 0xFF
         if primary_code == sqlite3.SQLITE_NOTADB:
-            raise GalleryError(f"{display_name} is not a facespan gallery") from None
+            raise GalleryError(f"{self._display_name} is not a facespan gallery") from None
         error_type = ReadOnlyError if primary_code == sqlite3.SQLITE_READONLY else GalleryError
         cause = getattr(error, "strerror", None) or error
-        raise error_type(f"gallery {display_name}: {cause}") from error
+        raise error_type(f"gallery {self._display_name}: {cause}") from error
