@@ -188,6 +188,33 @@ def test_cluster_then_enroll_names_an_unlabeled_directory(
     assert run_cli("kept").out == ""
 
 
+@pytest.mark.real_data("CFP")
+def test_tables_hide_single_faces_and_list_candidates(run_cli, datasets_directory, sface_reference):
+    def count_table_rows(*arguments):
+        return len(run_cli("cluster", *arguments).out.splitlines()) - 1
+
+    for path in sorted((datasets_directory / "cfp").glob("*/frontal-*"))[8:11]:
+        shutil.copy(path, f"{path.parent.name}-{path.name}")
+    result = run_cli("cluster", ".", "--engine", sface_reference)
+    assert len(result.out.splitlines()) == 2
+    assert "1 more cluster of one face" in result.err
+    sheet = Image.open("facespan-clusters.png").tobytes()
+    assert count_table_rows("--singles") == 2
+    assert Image.open("facespan-clusters.png").tobytes() != sheet
+    rows = run_cli("cluster", "--format", "jsonl").rows
+    assert [row["cluster"] for row in rows] == [1, 1, 2]
+    run_cli("label", "--cluster", 1, "--name", "Ada")
+    assert count_table_rows() == 1  # a single face, because there is no other cluster
+
+    [row] = run_cli("find", "--unknown", "--top-k", 2, "--format", "jsonl").rows
+    assert [each["name"] for each in row["candidates"]] == ["Ada"]
+    run_cli("label", 2, "--name", "Eve")
+    shutil.copy(datasets_directory / "cfp/001/frontal-01.jpg", "new.jpg")
+    run_cli("index", "new.jpg")
+    table = run_cli("find", "--uncertain").out
+    assert "Ada 0." in table and "Eve 0." in table
+
+
 def test_demo_reports_methods_and_searches_and_writes_only_the_sheet(run_cli):
     result = run_cli("demo")
     assert result.code == 0

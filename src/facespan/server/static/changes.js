@@ -55,19 +55,19 @@ export function commitChange(describe, apply) {
  * `validate` may reject a response, and `proposedNames` must still be enrolled.
  */
 export function commitLabels(describe, requests, { validate, proposedNames = [] }) {
-  const [labels, expected] = [[], []];
-  const revert = () => sendRequest("PUT", "labels", { body: { labels, expected } });
-  return commitChange(() => describe(expected), async () => {
+  const [previous, current] = [new Map(), new Map()]; // by face id, because several requests can label one face
+  const revert = () => sendRequest("PUT", "labels", { body: { labels: [...previous.values()], expected: [...current.values()] } });
+  return commitChange(() => describe([...current.values()]), async () => {
     await checkEnrolled(proposedNames);
     try {
       for (const [path, body] of requests) {
         const change = await sendRequest("POST", path, { body });
         validate?.(change);
-        labels.push(...change.previous);
-        expected.push(...change.current);
+        for (const labels of change.previous) if (!previous.has(labels.face_id)) previous.set(labels.face_id, labels);
+        for (const labels of change.current) current.set(labels.face_id, labels);
       }
     } catch (error) {
-      if (labels.length) await revert();
+      if (previous.size) await revert();
       throw error;
     }
     return revert;

@@ -53,6 +53,10 @@ export class ClusterCard {
     return Boolean(this.#input.value || this.#list.selectedTiles.length || this.node.contains(document.activeElement));
   }
 
+  get isSingle() {
+    return this.#cluster.faces.length === 1;
+  }
+
   update(cluster) {
     this.#cluster = cluster;
     const { id, faces, suggestion } = cluster;

@@ -1,10 +1,11 @@
 // The list of clusters. An update keeps each card, so marks, text and focus survive it.
+// Clusters of one face come last, and are collapsed unless there are no others.
 
 import { buildPath, fetchResponse, sendRequest } from "./api.js";
 import { hasPendingChanges, waitForChanges } from "./changes.js";
 import { ClusterCard } from "./cluster-card.js";
 import { countGridColumns, createElement, createEmptyState, setChildren, syncChildren } from "./dom.js";
-import { formatCount } from "./format.js";
+import { formatCount, formatList } from "./format.js";
 
 const PAGE_SIZE = 12;
 const FIRST_ROW_SIZE = 3; // the largest clusters take longest to load, so these are shown first
@@ -12,9 +13,12 @@ const REFRESH_DELAY_MILLISECONDS = 250;
 let needsFullUpdate = false; // a change outside this list can leave old faces without a cluster
 addEventListener("gallerychange", () => (needsFullUpdate ||= !document.querySelector(".clusters")));
 
+const isTouchScreen = () => matchMedia("(pointer: coarse)").matches;
+
 export function createClusterList() {
   const list = createElement("div.clusters", { onkeydown: handlePageKey, onfocusin: ({ target }) => isNearEnd(target) && loadNextPage() });
   const moreButton = createElement("button.more", { onclick: loadNextPage }, "Show more");
+  const singlesButton = createElement("button.more", { onclick: toggleSingles });
   const status = createElement("span.muted");
   const emptyState = createEmptyState("check", "No clusters", "Unknown faces from the collection and from uploads are listed here.",
     createElement("a.button.primary", { href: "#identify" }, "Add photos or videos"));
@@ -22,12 +26,19 @@ export function createClusterList() {
   let cards = new Map(); // by cluster id
   let [limit, totalCount, version, timer, isLoading, isUpdating, hasLoaded] = [PAGE_SIZE, 0, 0, null, false, false, false];
 
+  let [singleCount, isExpanded] = [0, false];
+
+  // A cluster that the server counts as larger is listed with one face if the others match a person.
+  const hasOnlySingles = () => limit >= totalCount - singleCount && [...cards.values()].every((card) => card.isSingle);
+  const showsSingles = () => isExpanded || hasOnlySingles();
+  const hasNextPage = () => limit < totalCount - (showsSingles() ? 0 : singleCount);
   const listInputs = () => [...list.querySelectorAll(".cluster:not([aria-busy]) input")];
   const isNearEnd = (input) => listInputs().slice(-3).includes(input);
 
   async function fetchClusters(query) {
     const { body, getHeader } = await fetchResponse("GET", buildPath("clusters", query));
     totalCount = Number(getHeader("X-Total-Count"));
+    singleCount = Number(getHeader("X-Single-Count"));
     return body;
   }
 
@@ -38,11 +49,27 @@ export function createClusterList() {
   }
 
   function render() {
-    syncChildren(list, [...cards.values()].map((card) => card.node));
-    moreButton.hidden = limit >= totalCount;
+    const [allCards, isShown] = [[...cards.values()], showsSingles()];
+    const [singles, others] = [true, false].map((isSingle) => allCards.filter((card) => card.isSingle === isSingle));
+    const collapsedCount = singles.length + Math.max(Math.min(singleCount, totalCount - limit), 0);
+    syncChildren(list, [...others, ...singles.filter((card) => isShown || card.isInUse)].map((card) => card.node));
+    moreButton.hidden = !hasNextPage();
+    singlesButton.hidden = !collapsedCount || hasOnlySingles() || (!isExpanded && hasNextPage());
+    singlesButton.ariaExpanded = String(isExpanded);
+    singlesButton.textContent = `${isExpanded ? "Hide" : "Show"} ${formatCount(collapsedCount, "single face")}`;
     emptyState.hidden = cards.size > 0 || isUpdating || limit < totalCount;
     keyHint.hidden = !cards.size;
-    setChildren(status, isUpdating ? "Looking for new clusters…" : totalCount > 0 && formatCount(totalCount, "cluster"));
+    const counts = [[others.length + Math.max(totalCount - singleCount - limit, 0), "cluster"], [collapsedCount, "single face"]];
+    setChildren(status, isUpdating ? "Looking for new clusters…" : formatList(counts.filter(([count]) => count).map((each) => formatCount(...each))));
+  }
+
+  async function toggleSingles() {
+    isExpanded = !isExpanded;
+    render();
+    if (!isExpanded) return singlesButton.scrollIntoView({ block: "nearest" });
+    const findFirstSingle = () => [...cards.values()].find((card) => card.isSingle);
+    if (!findFirstSingle()) await loadNextPage();
+    if (!isTouchScreen()) findFirstSingle()?.node.querySelector("input").focus();
   }
 
   async function reloadCards(count = limit) {
@@ -58,21 +85,21 @@ export function createClusterList() {
   function scheduleReload() {
     clearTimeout(timer);
     version += 1;
-    timer = setTimeout(() => list.isConnected && reloadCards(), REFRESH_DELAY_MILLISECONDS);
+    timer = setTimeout(() => list.isConnected && reloadCards().then(restoreFocus), REFRESH_DELAY_MILLISECONDS);
   }
 
   async function loadNextPage() {
-    if (isLoading || cards.size >= totalCount) return;
+    if (isLoading || !hasNextPage()) return;
     isLoading = true;
     try {
       // Each labeled cluster shifts the offsets, so the request overlaps the loaded cards.
-      const [loadedIds, offset] = [new Set(cards.keys()), Math.max(cards.size - PAGE_SIZE, 0)];
-      const clusters = await fetchClusters({ limit: cards.size - offset + PAGE_SIZE, offset });
+      const [loadedIds, offset] = [new Set(cards.keys()), Math.max(Math.min(cards.size, limit) - PAGE_SIZE, 0)];
+      const clusters = await fetchClusters({ limit: limit + PAGE_SIZE - offset, offset });
       cards = new Map([...cards, ...clusters.filter(({ id }) => !loadedIds.has(id)).map(getUpdatedCard)]);
-      limit = Math.max(limit, cards.size);
+      limit += PAGE_SIZE;
       render();
       if (timer) scheduleReload(); // a reload in progress has the old limit
-      if (document.activeElement === document.body) focusFirstInput(); // every card was labeled meanwhile
+      restoreFocus();
     } finally {
       isLoading = false;
     }
@@ -93,7 +120,8 @@ export function createClusterList() {
     if (document.activeElement.matches("body, h1")) focusFirstInput();
   }
 
-  const focusFirstInput = () => matchMedia("(pointer: coarse)").matches || listInputs()[0]?.focus({ preventScroll: true });
+  const focusFirstInput = () => isTouchScreen() || listInputs()[0]?.focus({ preventScroll: true });
+  const restoreFocus = () => document.activeElement === document.body && focusFirstInput(); // after every card was labeled
 
   const cardCallbacks = {
     /** The focus moves before the request, so that typing can continue without a pause. */
@@ -104,8 +132,8 @@ export function createClusterList() {
     },
     onLabeled(clusterId) {
       cards.delete(clusterId);
-      totalCount -= 1;
       render();
+      restoreFocus();
       scheduleReload();
     },
   };
@@ -120,7 +148,7 @@ export function createClusterList() {
   }
 
   return {
-    node: createElement("section", {}, createElement("p.caption", {}, status, keyHint), list, moreButton, emptyState),
+    node: createElement("section", {}, createElement("p.caption", {}, status, keyHint), list, moreButton, singlesButton, emptyState),
     headingAction: createElement("button", { onclick: () => updateClusters(true) }, "Update clusters"),
     focus: focusFirstInput,
     async refresh() {

@@ -57,8 +57,11 @@ export function showConfirmDialog(title, text, buttonLabel, onConfirm) {
   return showDialog(title, createElement("p.muted", {}, text), createElement("button.danger.solid", { type: "submit" }, buttonLabel), onConfirm);
 }
 
-/** `describeAction(person)` returns the button label and a note for the person with the typed name. */
-export function showNameDialog({ title, image, value = "", describeAction, onConfirm }) {
+/**
+ * `describeAction(person)` returns the button label and a note for the person with the typed name.
+ * Each of `suggestions` is a button that submits that name.
+ */
+export function showNameDialog({ title, image, value = "", suggestions = [], describeAction, onConfirm }) {
   const [note, button] = [createElement("p.muted.note"), createElement("button.primary", { type: "submit" })];
   const input = createNameInput({ value, oninput: updateLabels, onfocus: () => input.select() });
   let person; // as the button describes it, even if the list of people is loaded again meanwhile
@@ -66,8 +69,15 @@ export function showNameDialog({ title, image, value = "", describeAction, onCon
     person = findPersonByName(input.value);
     [button.textContent, note.textContent] = describeAction(person);
   }
+  function submitSuggestion(name) {
+    input.value = name;
+    updateLabels();
+    input.form.requestSubmit();
+  }
   updateLabels();
-  const fields = createElement("div.name-fields", {}, image, createElement("div", {}, createElement("label", {}, "Name", input), note));
+  const suggestionButtons = suggestions.map((name) => createElement("button.suggestion", { onclick: () => submitSuggestion(name) }, createElement("span.name", {}, name)));
+  const fields = createElement("div.name-fields", {}, image, createElement("div", {}, createElement("label", {}, "Name", input), note,
+    createElement("div.actions", { role: "group", "aria-label": "Likely people" }, suggestionButtons)));
   return showDialog(title, fields, button, () => onConfirm(normalizeName(input.value), person));
 }
 

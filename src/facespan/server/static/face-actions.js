@@ -4,6 +4,7 @@ import { commitLabels } from "./changes.js";
 import { showNameDialog } from "./dialogs.js";
 import { formatCount } from "./format.js";
 import { createFaceImage } from "./images.js";
+import { CHOICE_KEYS, listCloseCallNames, listLikelyNames } from "./likely-people.js";
 
 /**
  * `getBody` returns the labeling request for one face, or null if the action does not apply to it.
@@ -21,6 +22,15 @@ export const FACE_ACTIONS = {
   restore: { label: "Restore", key: "c", verb: "Restored", getBody: (face) => (face.ignored ? { clear: true } : null) },
 };
 
+/** Each names a face as the person at its own index in `listLikelyNames`. */
+export const CHOICE_ACTIONS = CHOICE_KEYS.map((key, index) => ({
+  key, verb: "Named",
+  getBody(face) {
+    const name = listLikelyNames(face)[index];
+    return name ? { name } : null;
+  },
+}));
+
 /** Returns the face as the server will report it after `body`, so that a view need not wait. */
 function predictFace(face, { name = null, reject, ignore = false, clear = false }) {
   const rejected = clear && !face.ignored ? [] : face.labels.rejected.concat(reject ?? []);
@@ -33,11 +43,18 @@ async function askForName(faces) {
   await showNameDialog({
     title: faces.length > 1 ? `Who is in these ${faces.length.toLocaleString()} faces?` : "Who is this?",
     image: createFaceImage(faces[0].face_id),
+    suggestions: listLikelyNames(faces[0]).filter((name) => faces.every((face) => listLikelyNames(face).includes(name))),
     describeAction: (person) => ["Name", person ? `${person.name} is already enrolled.` : "A new name adds a person."],
     onConfirm: (name) => (enteredName = name),
   });
   return enteredName;
 }
+
+/** Rejecting only one person of a close call would give the face the name of the other. */
+const listRivalRejections = (face) => listCloseCallNames(face).slice(1).map((reject) => ["labels", { reject, faces: [face.face_id] }]);
+
+/** A tag in a file can propose a person who is not enrolled yet. */
+const listEnrolledProposals = (face) => listLikelyNames(face).filter((name) => face.source !== "xmp" || name !== face.nearest);
 
 /** Resolves to whether labels changed. `onStart` receives the predicted faces before the request. */
 export async function applyFaceAction(action, selectedFaces, onStart) {
@@ -47,9 +64,10 @@ export async function applyFaceAction(action, selectedFaces, onStart) {
   onStart?.(faces.map((face) => predictFace(face, action.getBody(face, name))));
   const requests = [...Map.groupBy(faces, (face) => JSON.stringify(action.getBody(face, name)))]
     .map(([body, group]) => ["labels", { ...JSON.parse(body), faces: group.map((face) => face.face_id), expected: group.map((face) => face.labels) }]);
-  const target = requests.length === 1 && (requests[0][1].name ?? requests[0][1].reject);
-  // A tag in a file can propose a person who is not enrolled yet.
-  const proposedNames = action === FACE_ACTIONS.confirm ? faces.filter((face) => face.source !== "xmp").map((face) => face.candidate) : [];
+  if (action === FACE_ACTIONS.reject) requests.push(...faces.flatMap(listRivalRejections));
+  const targets = [...new Set(requests.map(([, body]) => body.name ?? body.reject))];
+  const target = (targets.length === 1 || faces.length === 1) && targets.join(" and ");
+  const proposedNames = faces.flatMap((face) => listEnrolledProposals(face).filter((each) => each === action.getBody(face, name).name));
   await commitLabels(() => `${action.verb} ${formatCount(faces.length, "face")}${target ? ` as ${target}` : ""}`, requests, { proposedNames });
   return true;
 }

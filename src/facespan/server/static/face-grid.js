@@ -3,13 +3,16 @@
 import { getJson } from "./api.js";
 import { waitForChanges } from "./changes.js";
 import { createElement, setChildren } from "./dom.js";
-import { applyFaceAction, FACE_ACTIONS } from "./face-actions.js";
+import { applyFaceAction, CHOICE_ACTIONS, FACE_ACTIONS } from "./face-actions.js";
 import { formatCount, formatEvidence, formatFaceSource } from "./format.js";
 import { createFaceImage } from "./images.js";
+import { formatCloseCall, listLikelyNames } from "./likely-people.js";
+import { createTaskQueue } from "./tasks.js";
 import { TileList } from "./tile-list.js";
 import { openViewer } from "./viewer.js";
 
 const PAGE_SIZE = 60;
+const REACTION_MILLISECONDS = 400; // earlier input was meant for the tile that a refresh replaced
 
 /** Returns the `fetchPage` of a search with the parameters `query`. */
 export function createFaceSearch(query) {
@@ -26,6 +29,9 @@ export class FaceGrid {
   #tiles = new Map(); // by face id
   #cursor = null;
   #version = 0;
+  #enqueueRefresh = createTaskQueue();
+  #labelsBeforeAnswer = new Map(); // as JSON, by face id
+  #replacement = { time: -Infinity };
   #actionButtons;
   #status = createElement("span.muted");
   #moreButton = createElement("button.more", { onclick: () => this.#loadNextPage() }, "Show more");
@@ -33,10 +39,11 @@ export class FaceGrid {
 
   /**
    * `fetchPage(cursor, limit)` resolves to `{ faces, cursor }`. After an action, a face stays if
-   * `includesFace` accepts it. `actionNames` are keys of FACE_ACTIONS.
+   * `includesFace` accepts it. `actionNames` are keys of FACE_ACTIONS. With `isQueue`, each tile offers
+   * its likely people, with images from `createPortrait(name)`, and each action is followed by a refresh.
    */
   constructor(options) {
-    this.#options = { getTitle: (face) => face.name ?? "Unknown", createImage: (face) => createFaceImage(face.face_id), ...options };
+    this.#options = { getTitle: (face) => face.name ?? formatCloseCall(face) ?? "Unknown", createImage: (face) => createFaceImage(face.face_id), ...options };
     this.#list = new TileList({
       label: "Faces", selectsOnClick: options.selectsOnClick, onChange: () => this.#updateToolbar(),
       onOpen: (tile) => openViewer([...this.#faces.keys()], Number(tile.dataset.id)),
@@ -48,6 +55,7 @@ export class FaceGrid {
     const selectButton = createElement("button.quiet", { onclick: () => this.#list.setSelected(this.#list.tiles, !this.#list.selectedTiles.length) }, "Select all");
     this.#toolbar = createElement("div.toolbar", {}, selectButton, this.#status, createElement("div.actions", {}, [...this.#actionButtons.values()]));
     this.#list.node.classList.add(options.isLarge ? "large" : "medium");
+    this.#list.node.classList.toggle("queue", Boolean(options.isQueue));
     this.node = createElement("section.face-grid", { onkeydown: (event) => this.#handleKey(event) }, this.#toolbar, this.#list.node, this.#moreButton, options.emptyState);
   }
 
@@ -56,9 +64,14 @@ export class FaceGrid {
   }
 
   /** Loads as many faces as are shown. The selection and the focus stay. */
-  async refresh() {
-    const [version, faces] = [++this.#version, []];
+  refresh() {
+    const version = ++this.#version;
+    return this.#enqueueRefresh(() => version === this.#version && this.#reloadFaces(version));
+  }
+
+  async #reloadFaces(version) {
     await waitForChanges();
+    const faces = [];
     let cursor = null;
     do {
       const page = await this.#options.fetchPage(cursor, Math.min(Math.max(this.#faces.size, PAGE_SIZE), 1000));
@@ -66,8 +79,32 @@ export class FaceGrid {
       ({ cursor } = page);
     } while (cursor && faces.length < this.#faces.size);
     if (version !== this.#version) return;
+    if (this.#options.isQueue) return this.#replaceQueue(faces);
     this.#faces.clear();
     this.#addPage({ faces, cursor });
+  }
+
+  /** The faces up to the active one keep their order, and a face whose answer was undone gets the focus. */
+  #replaceQueue(faces) {
+    const { tiles, activeTile } = this.#list;
+    const [shownIds, index] = [[...this.#faces.keys()], Math.max(tiles.indexOf(activeTile), 0)];
+    const facesById = new Map(faces.map((face) => [face.face_id, face]));
+    const undoneIds = faces.filter((face) => this.#labelsBeforeAnswer.get(face.face_id) === JSON.stringify(face.labels)).map((face) => face.face_id);
+    for (const id of undoneIds) this.#labelsBeforeAnswer.delete(id);
+    const order = [...shownIds.slice(0, index), ...undoneIds, shownIds[index], ...facesById.keys()];
+    const hasFocus = this.node.contains(document.activeElement) || document.activeElement === document.body;
+    this.#faces = new Map(order.filter((id) => facesById.has(id)).map((id) => [id, facesById.get(id)]));
+    this.#render();
+    if (undoneIds.length && hasFocus) this.#tiles.get(undoneIds[0]).focus();
+    else if (hasFocus && !this.#toolbar.contains(document.activeElement)) this.focus();
+    if (tiles.length && !undoneIds.length) {
+      const movedTiles = new Set(this.#list.tiles.filter((tile, each) => tile !== tiles[each]));
+      this.#replacement = { time: performance.now(), movedTiles, hasNewFocus: this.#list.activeTile !== activeTile };
+    }
+  }
+
+  get #recentReplacement() {
+    return performance.now() - this.#replacement.time < REACTION_MILLISECONDS ? this.#replacement : null;
   }
 
   async #loadNextPage() {
@@ -91,13 +128,29 @@ export class FaceGrid {
   }
 
   #updateTile(face) {
-    // The image can include the candidate's portrait, so another candidate needs a new tile.
+    const names = this.#options.isQueue ? listLikelyNames(face) : [];
     const previousTile = this.#tiles.get(face.face_id);
-    const tile = previousTile?.dataset.candidate === String(face.candidate) ? previousTile : TileList.createTile("", this.#options.createImage(face), createElement("strong.name"), createElement("small.muted.name"));
+    const tile = previousTile?.dataset.choices === JSON.stringify(names) ? previousTile : this.#createTile(face, names);
     const [title, detail] = [this.#options.getTitle(face), (this.#options.getDetail ?? formatFaceSource)(face)];
     [tile.children[1].textContent, tile.children[2].textContent] = [title, detail];
-    tile.ariaLabel = tile.title = [...new Set([title, detail, formatFaceSource(face), formatEvidence(face)])].filter(Boolean).join(", ");
-    Object.assign(tile.dataset, { id: face.face_id, candidate: face.candidate });
+    const choices = names.map((name, index) => `press ${CHOICE_ACTIONS[index].key} for ${name}`);
+    tile.ariaLabel = tile.title = [...new Set([title, ...choices, detail, formatFaceSource(face), formatEvidence(face)])].filter(Boolean).join(", ");
+    return tile;
+  }
+
+  /** An option cannot contain a tab stop, so the keyboard reaches the choices by their shortcuts. */
+  #createTile(face, names) {
+    const choices = names.map((name, index) => {
+      const action = CHOICE_ACTIONS[index];
+      const onclick = (event) => {
+        event.stopPropagation();
+        if (!this.#recentReplacement?.movedTiles.has(tile)) this.#applyAction(action, [this.#faces.get(face.face_id)]);
+      };
+      return createElement("div.choice", { role: "button", title: name, "aria-keyshortcuts": action.key, onclick },
+        this.#options.createPortrait(name), createElement("span.name", {}, name), createElement("kbd", { "aria-hidden": "true" }, action.key));
+    });
+    const tile = TileList.createTile("", this.#options.createImage(face), createElement("strong.name"), createElement("small.muted.name"), ...choices);
+    Object.assign(tile.dataset, { id: face.face_id, choices: JSON.stringify(names) });
     return tile;
   }
 
@@ -116,13 +169,14 @@ export class FaceGrid {
   }
 
   #handleKey(event) {
-    const action = [...this.#actionButtons.keys()].find(({ key }) => key === event.key.toLowerCase());
+    const actions = [...this.#actionButtons.keys(), ...(this.#options.isQueue ? CHOICE_ACTIONS : [])];
+    const action = actions.find(({ key }) => key === event.key.toLowerCase());
     if (!action || event.ctrlKey || event.metaKey || event.altKey || event.repeat) return;
     event.preventDefault();
-    this.#applyAction(action);
+    if (!this.#recentReplacement?.hasNewFocus) this.#applyAction(action);
   }
 
-  async #applyAction(action) {
+  async #applyAction(action, targets = this.#listTargets(true)) {
     const showPredictions = (faces) => {
       this.#version += 1;
       for (const face of faces) {
@@ -133,15 +187,17 @@ export class FaceGrid {
       this.#list.setSelected(this.#list.tiles, false);
       this.#render();
     };
+    let hasChanged;
     try {
-      await applyFaceAction(action, this.#listTargets(true), showPredictions);
+      hasChanged = await applyFaceAction(action, targets, showPredictions);
+      if (hasChanged) for (const face of targets.filter((each) => action.getBody(each))) this.#labelsBeforeAnswer.set(face.face_id, JSON.stringify(face.labels));
     } catch (error) {
       this.refresh();
       throw error;
     }
-    // Cleared labels leave the name to the scores, which the server computes.
-    if (this.#faces.size && action !== FACE_ACTIONS.clear && action !== FACE_ACTIONS.restore) return;
-    await this.refresh();
+    // An answer settles other faces of a queue, and cleared labels leave the name to the scores.
+    const isStale = !this.#faces.size || this.#options.isQueue || action === FACE_ACTIONS.clear || action === FACE_ACTIONS.restore;
+    if (hasChanged && isStale) await this.refresh();
     if (document.activeElement === document.body) this.focus();
   }
 }

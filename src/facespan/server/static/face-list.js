@@ -35,7 +35,7 @@ export function createFaceList({ onShow, onHighlight }) {
     row.node.style.setProperty("--color", getFaceColor(face));
     row.portrait.ariaLabel = `Show ${face.title}${face.time === null ? "" : ` at ${formatTime(face.time, 1)}`}, face ${face.number}`;
     row.portrait.lastChild.textContent = face.number;
-    setChildren(row.text, createElement("strong.name", { title: face.title }, face.title),
+    setChildren(row.text, createElement(face.close_call ? "strong.close-call" : "strong.name", { title: face.title }, face.title),
       face.track !== null && createElement("small.muted", {}, `${formatTime(face.start, 1)} to ${formatTime(face.end, 1)}`),
       createElement("small.muted", { title: face.nearest && `Nearest: ${face.nearest}` }, formatEvidence(face)));
     for (const [action, button] of row.buttons) {

@@ -21,10 +21,13 @@ export function formatDuration(seconds) {
 export const formatFaceSource = ({ file, time }) => getBaseName(file) + (time === null ? "" : ` at ${formatTime(time)}`);
 
 /** Formats the source of a face's name, or its score and threshold. */
-export function formatEvidence({ name, source, score, threshold, ignored }) {
+export function formatEvidence({ name, source, score, threshold, ignored, close_call: isCloseCall }) {
   if (ignored) return "Ignored";
   if (source === "label") return name ? "Confirmed" : "Match rejected";
   if (source === "xmp") return "Doubtful photo tag";
   if (source === "context") return "From similar photos";
+  if (isCloseCall) return "Close call";
+  // The results of a job have no `close_call`, and no context.
+  if (isCloseCall === false && !name && score !== null && score >= threshold) return "Other photos disagree";
   return score === null ? "" : `Score ${score.toFixed(2).replace("-0.00", "0.00")}, needs ${threshold.toFixed(2)}`;
 }

@@ -79,7 +79,7 @@ addEventListener("beforeunload", (event) => (hasUnsentFiles() || isEnrolling() |
 
 // An action can put another button under the pointer or the focus, which a repetition must not press.
 addEventListener("click", (event) => {
-  if (event.detail < 2 || !event.target.closest("button") || event.target.closest(".controls, .viewer > header")) return;
+  if (event.detail < 2 || !event.target.closest("button, [role=button]") || event.target.closest(".controls, .viewer > header")) return;
   event.preventDefault();
   event.stopPropagation();
 }, { capture: true });

@@ -6,6 +6,7 @@ import { FACE_ACTIONS } from "./face-actions.js";
 import { createFaceList, runFaceAction } from "./face-list.js";
 import { formatSentence } from "./format.js";
 import { setImageBlob } from "./images.js";
+import { formatCloseCall } from "./likely-people.js";
 import { Player } from "./player.js";
 import { Stage } from "./stage.js";
 import { createTimeline } from "./timeline.js";
@@ -57,7 +58,7 @@ export class MediaPanel {
   }
 
   async setFaces(sightings) {
-    const unknownTracks = this.player ? sightings.filter((face) => !face.name && !face.labels.ignored) : [];
+    const unknownTracks = this.player ? sightings.filter((face) => !face.name && !face.labels.ignored && !formatCloseCall(face)) : [];
     if (unknownTracks.length > 1 && !this.#personKeys) {
       const clusters = await getJson(`kept/${this.#options.fileId}/clusters`);
       this.#personKeys = new Map(clusters.flatMap((faceIds, index) => faceIds.map((faceId) => [faceId, index])));
@@ -66,7 +67,7 @@ export class MediaPanel {
     this.#faces = sightings.map((face, index) => {
       const { ignored } = face.labels;
       const unknownTitle = unknownKeys.length > 1 ? `Unknown ${unknownKeys.indexOf(this.#personKeys.get(face.face_id)) + 1}` : "Unknown";
-      const title = face.name ?? (ignored ? "Ignored" : unknownTitle);
+      const title = face.name ?? (ignored ? "Ignored" : formatCloseCall(face) ?? unknownTitle);
       return { ...face, ignored, title, number: index + 1, candidate: face.name, personKey: face.person_id ?? title };
     });
     this.#faceList.setFaces(this.#faces);

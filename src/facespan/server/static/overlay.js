@@ -26,7 +26,7 @@ function placeLabel(box, width, bounds, obstacles) {
 /** Returns `[text, width]` pairs in order of preference: the name, a truncated name, the number. */
 function listLabelVariants(face, useShortLabels) {
   const measureWidth = (text) => Math.ceil(textContext.measureText(text).width) + LABEL_PADDING;
-  const widths = useShortLabels && !face.name ? [] : [MAX_LABEL_WIDTH, MAX_LABEL_WIDTH / 2];
+  const widths = useShortLabels && !face.name && !face.close_call ? [] : [MAX_LABEL_WIDTH, MAX_LABEL_WIDTH / 2];
   return [...widths.map((maxWidth) => [face.title, Math.min(measureWidth(face.title), maxWidth)]), [String(face.number), measureWidth(face.number)]];
 }
 

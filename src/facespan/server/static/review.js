@@ -1,44 +1,20 @@
 // The review view: uncertain matches, clusters, unknown faces and ignored faces.
 
-import { getJson } from "./api.js";
 import { createClusterList } from "./cluster-list.js";
 import { createElement, createEmptyState, createHeading } from "./dom.js";
 import { createDownloadButton } from "./downloads.js";
 import { createFaceSearch, FaceGrid } from "./face-grid.js";
-import { formatEvidence } from "./format.js";
-import { createFaceImage, createLazyImage, fetchPortrait } from "./images.js";
-import { findPersonByName, loadPeople } from "./people-store.js";
+import { TOP_K } from "./likely-people.js";
+import { loadPeople } from "./people-store.js";
+import { createReviewQueue } from "./review-queue.js";
 
 const createClustersLink = () => createElement("a.button.primary", { href: "#review/clusters" }, "Name the clusters");
-
-async function fetchUncertainFaces(_, limit) {
-  const [faces] = await Promise.all([getJson("faces/uncertain", { uploads: true, limit }), loadPeople()]);
-  return { faces: faces.map((face) => ({ ...face, candidate: face.source === "xmp" ? face.nearest : face.name ?? face.nearest })), cursor: null };
-}
-
-/** Returns a function that creates a face's image, with an inset of the person proposed for it. */
-function createComparisonFactory() {
-  const portraitsByName = new Map();
-  return ({ face_id: faceId, candidate }) => {
-    if (!findPersonByName(candidate)) return createFaceImage(faceId); // a tag can name a new person
-    const portrait = createLazyImage(() => {
-      if (!portraitsByName.has(candidate)) portraitsByName.set(candidate, fetchPortrait(findPersonByName(candidate).id));
-      return portraitsByName.get(candidate);
-    });
-    portrait.className = "reference";
-    return [createFaceImage(faceId), portrait];
-  };
-}
 
 const TABS = new Map(Object.entries({
   uncertain: {
     label: "Uncertain",
-    subtitle: "Doubtful photo tags and the closest decisions come first. Does each face show the proposed person?",
-    create: () => new FaceGrid({
-      fetchPage: fetchUncertainFaces, actionNames: ["confirm", "reject", "rename", "ignore"], selectsOnClick: true,
-      createImage: createComparisonFactory(), includesFace: () => false, getTitle: (face) => `${face.candidate}?`, getDetail: formatEvidence,
-      emptyState: createEmptyState("check", "No uncertain matches", "No face has a score near its threshold.", createClustersLink()),
-    }),
+    subtitle: "Choose the person for each face. The answers that settle the most faces come first.",
+    create: () => createReviewQueue(createEmptyState("check", "No uncertain matches", "No face has a score near its threshold.", createClustersLink())),
   },
   clusters: {
     label: "Clusters",
@@ -50,7 +26,7 @@ const TABS = new Map(Object.entries({
     subtitle: "These faces have no name.",
     query: { unknown: true },
     create: () => new FaceGrid({
-      fetchPage: createFaceSearch({ unknown: true }), actionNames: ["rename", "ignore", "clear"], includesFace: (face) => !face.name && !face.ignored,
+      fetchPage: createFaceSearch({ unknown: true, top_k: TOP_K }), actionNames: ["rename", "ignore", "clear"], includesFace: (face) => !face.name && !face.ignored,
       emptyState: createEmptyState("check", "No unknown faces", "Every face is named or ignored."),
     }),
   },

@@ -36,15 +36,20 @@ export class TileList {
     return this.#activeTile;
   }
 
-  /** If the active tile is removed, its successor inherits the focus. */
+  /** If the active tile is removed, the tile that takes its position inherits the focus. */
   setTiles(tiles) {
     const [previousTiles, remainingTiles] = [this.tiles, new Set(tiles)];
     const hadFocus = this.node.contains(document.activeElement);
-    const index = previousTiles.indexOf(this.#activeTile);
-    const successor = index < 0 ? null : (previousTiles.slice(index).find((tile) => remainingTiles.has(tile)) ?? tiles[Math.min(index, tiles.length - 1)]);
+    const index = previousTiles.filter((tile) => remainingTiles.has(tile) || tile === this.#activeTile).indexOf(this.#activeTile);
+    const activeTile = remainingTiles.has(this.#activeTile) ? this.#activeTile : tiles[Math.min(Math.max(index, 0), tiles.length - 1)];
     syncChildren(this.node, tiles);
+    if (this.tiles.some((tile, each) => tile !== tiles[each])) {
+      // The other tiles move around the active one, which would lose its focus.
+      activeTile.before(...tiles.slice(0, tiles.indexOf(activeTile)));
+      activeTile.after(...tiles.slice(tiles.indexOf(activeTile) + 1));
+    }
     this.node.hidden = !tiles.length;
-    this.#activateTile(successor ?? tiles[0]);
+    this.#activateTile(activeTile);
     if (hadFocus) this.#activeTile?.focus({ preventScroll: true });
   }
 

@@ -4,11 +4,14 @@ import { getJson } from "./api.js";
 import { createElement, createIconButton, setChildren } from "./dom.js";
 import { ROW_FORMATS, showDownloadDialog, SUBTITLE_FORMATS, TIMELINE_FORMATS } from "./downloads.js";
 import { formatSentence, getBaseName } from "./format.js";
+import { TOP_K } from "./likely-people.js";
 import { MediaPanel } from "./media-panel.js";
 import { moveNotices } from "./notices.js";
 
 const MAX_IMAGE_SIDE = 8192;
 const PAN_PIXELS = 80;
+
+const fetchFileFaces = (fileId) => getJson(`kept/${fileId}/faces`, { top_k: TOP_K });
 
 export function openViewer(faceIds, initialFaceId) {
   if (document.querySelector(".viewer")) return;
@@ -27,7 +30,7 @@ export function openViewer(faceIds, initialFaceId) {
     try {
       const nextFace = await getJson(`faces/${faceIds[index]}`);
       const nextPanel = new MediaPanel({ fileId: nextFace.file_id, isVideo: nextFace.track !== null, isZoomable: true, maxSide: MAX_IMAGE_SIDE });
-      await nextPanel.setFaces(await getJson(`kept/${nextFace.file_id}/faces`));
+      await nextPanel.setFaces(await fetchFileFaces(nextFace.file_id));
       if (index !== nextIndex || !dialog.open) return;
       panel?.close();
       [face, panel] = [nextFace, nextPanel];
@@ -45,7 +48,7 @@ export function openViewer(faceIds, initialFaceId) {
   }
 
   async function refreshFaces() {
-    await panel?.setFaces(await getJson(`kept/${face.file_id}/faces`));
+    await panel?.setFaces(await fetchFileFaces(face.file_id));
   }
 
   function downloadResults() {
