@@ -14,13 +14,12 @@ from facespan.errors import MediaError
 from facespan.matching.thresholds import IdentityThresholds
 from facespan.media.video.frames import Frame
 from facespan.media.video.reader import read_video
-from facespan.records import Box, FaceDetection
+from facespan.records import Box
 from facespan.templates import FaceObservation, FaceQuality
 from facespan.tracking import TrackerConfig, get_box_at_time, merge_tracks_by_identity, track_faces
-from facespan.tracking.frame_analyzer import FrameDetection
 from facespan.tracking.frame_sampling import split_into_segments
-from facespan.tracking.track import Track
 from facespan.tracking.trajectory import HIDDEN_BOX
+from facespan.tracking.view_comparison import contradicts_views
 
 FRAME_SIZE = 256, 144
 
@@ -179,28 +178,34 @@ def test_track_does_not_resume_across_ended_track_at_its_position(
     assert sorted(get_time_spans(tracks)) == list(pairwise(times))
 
 
-def create_detection(time, cosine, pose_score):
-    box, embedding = Box(0, 0, 8, 8), np.array([cosine, np.sqrt(1 - cosine**2)])
-    return FrameDetection(
-        Frame.from_array(np.zeros((8, 8, 3), np.uint8), time, time + 0.1),
-        FaceDetection(box, np.zeros((5, 2)), 1.0),
-        FaceObservation(box, embedding, FaceQuality(80, 1.0, pose_score, 1.0), time),
-    )
+def create_observation(cosine, pose_score=0.8, size=80, quality=1.0):
+    embedding = np.array([cosine, np.sqrt(1 - cosine**2)])
+    return FaceObservation(Box(0, 0, 8, 8), embedding, FaceQuality(size, 1, pose_score, 1, quality))
 
 
 @pytest.mark.parametrize(
-    ("cosine", "pose_score", "expected"),
-    [(0.3, 0.8, False), (0.2, 0.8, True), (0.2, 0.4, False), (0.05, 0.4, True), (0.05, 0, False)],
+    ("cosine", "view", "expected"),
+    [
+        (0.3, {}, False),
+        (0.2, {}, True),
+        (0.2, {"pose_score": 0.4}, False),
+        (0.05, {"pose_score": 0.4}, True),
+        (0.05, {"pose_score": 0}, False),
+        (0.2, {"size": 400}, True),
+        (0.1, {"size": 25}, False),
+        (0.05, {"quality": 0.4}, False),
+    ],
 )
-def test_pose_change_lowers_drift_threshold_without_disabling_it(cosine, pose_score, expected):
-    track = Track([create_detection(0, 1, 0.8)], TrackerConfig())
-    track.add_detections([create_detection(1, cosine, pose_score)])
-    assert track.has_drifted(IdentityThresholds(0.334)) == expected
+def test_different_view_lowers_drift_threshold_without_disabling_it(cosine, view, expected):
+    thresholds = IdentityThresholds(0.334)
+    references, observation = [create_observation(1)], create_observation(cosine, **view)
+    assert contradicts_views(references, observation, thresholds.drift, thresholds) == expected
 
 
 def test_face_is_followed_directly_to_last_frame_before_cut(engine):
     detector = mock.Mock(wraps=engine.detector)
     subject = scenes.load_pointing_subjects()[0]
+    subject = replace(subject, pose_images=subject.pose_images[:1])
     black = np.zeros((*FRAME_SIZE[::-1], 3), np.uint8)
     frames = [
         *render_frames(create_static_appearance(subject, 0, 0.95)),

@@ -19,6 +19,7 @@ from facespan.records import Box, FaceDetection
 from facespan.templates import FaceObservation
 from facespan.tracking.geometry import compute_center_distance
 from facespan.tracking.patches import create_patch
+from facespan.tracking.view_comparison import FULL_DETAIL_SIZE
 
 
 class TimedFrame(Protocol):
@@ -34,6 +35,14 @@ class TimedFrame(Protocol):
     def pixels(self) -> RGBImage:
         """The upright 8-bit RGB pixels."""
 
+    @property
+    def size(self) -> tuple[int, int]:
+        """The width and height of `pixels`."""
+
+    @property
+    def preview(self) -> RGBImage:
+        """An upright gray subsample of `PREVIEW_SIZE`."""
+
 
 class Segment(NamedTuple):
     """A detection frame, and the frames since the previous one, for local search."""
@@ -44,15 +53,11 @@ class Segment(NamedTuple):
 
 @dataclass(eq=False)
 class FrameDetection:
-    """One face in one video frame, with its `observation` once that is computed.
-
-    `is_reused` means that the embedding is that of an earlier frame.
-    """
+    """One face in one video frame, with its `observation` once that is computed."""
 
     frame: TimedFrame
     face: FaceDetection
     observation: FaceObservation | None = None
-    is_reused: bool = False
 
     @property
     def time(self) -> float:
@@ -67,11 +72,16 @@ class FrameDetection:
     @property
     def salience(self) -> float:
         """The face area weighted by centrality."""
-        return compute_salience(self.box, *self.frame.pixels.shape[1::-1])
+        return compute_salience(self.box, *self.frame.size)
+
+    @property
+    def view_score(self) -> float:
+        """A rank of the views of one face that needs no embedding."""
+        return self.face.confidence * min(*self.box[2:], FULL_DETAIL_SIZE)
 
     @cached_property
     def patch(self) -> MatLike:
-        """The face's pixels, for `patches_match`."""
+        """The face's pixels, for `correlate_patches`."""
         return create_patch(self.frame.pixels, self.box)
 
 

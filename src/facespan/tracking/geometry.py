@@ -46,6 +46,19 @@ def compute_ious(row_boxes: Sequence[Box], column_boxes: Sequence[Box], scale: f
     return np.asarray(intersections / (a_sizes.prod(axis=2) + b_sizes.prod(axis=2) - intersections))
 
 
+def enclose_boxes(boxes: Sequence[Box]) -> Box:
+    """Return the smallest box that contains all `boxes`."""
+    left, top = min(box.x for box in boxes), min(box.y for box in boxes)
+    right, bottom = max(b.x + b.width for b in boxes), max(b.y + b.height for b in boxes)
+    return Box(left, top, right - left, bottom - top)
+
+
+def scale_box(box: Box, scale: float) -> Box:
+    """Return `box` scaled about its center."""
+    x, y = (round((scale - 1) * side / 2) for side in box[2:])
+    return Box(box.x - x, box.y - y, box.width + 2 * x, box.height + 2 * y)
+
+
 def interpolate_box(box_a: Box, box_b: Box, fraction: float) -> Box:
     """Return the box at `fraction` of the way from `box_a` to `box_b`."""
     return Box(

@@ -4,26 +4,26 @@ Full detection runs on a few frames per second, and on any frame in which a face
 changes. In the other frames, each face is found by local search.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from functools import cached_property
 from math import inf
-from typing import NamedTuple
 
-from cv2.typing import MatLike
+import cv2
+import numpy as np
 
 from facespan.analysis.analyzer import FaceAnalyzer
 from facespan.array_types import RGBImage
-from facespan.templates import FaceObservation, FaceTemplate
+from facespan.media.video.frames import PREVIEW_SIZE
+from facespan.templates import FaceTemplate
 from facespan.tracking.config import LIVE_INTERVAL_SECONDS, TrackerConfig
-from facespan.tracking.frame_analyzer import FrameAnalyzer, FrameDetection, Segment
+from facespan.tracking.frame_analyzer import FrameAnalyzer, Segment
 from facespan.tracking.live_association import LiveAssociator
-from facespan.tracking.patches import patches_match
 
 _DEFAULT_FRAME_SECONDS = 1 / 30
 _MIN_STEP_SECONDS = 0.001
 _MAX_FRAME_SECONDS = 0.2  # a longer step is a pause, not the display time of a frame
 _SEARCH_INTERVAL_SECONDS = 0.06  # between detections while a track is lost or there is none
 _MAX_FOLLOWED_FRAMES = 15  # between detections, whatever the timestamps
-_MAX_REUSE_SECONDS = 1.1
 
 
 @dataclass(eq=False)
@@ -35,11 +35,14 @@ class _ArrayFrame:
     follows_cut: bool = False
     received_at: float | None = None
 
+    @property
+    def size(self) -> tuple[int, int]:
+        return self.pixels.shape[1], self.pixels.shape[0]
 
-class _EmbeddedFace(NamedTuple):
-    time: float
-    observation: FaceObservation
-    patch: MatLike
+    @cached_property
+    def preview(self) -> RGBImage:
+        pixels = cv2.resize(self.pixels, PREVIEW_SIZE, interpolation=cv2.INTER_NEAREST)
+        return np.asarray(cv2.cvtColor(pixels, cv2.COLOR_RGB2GRAY), np.uint8)
 
 
 class FrameClock:
@@ -74,7 +77,6 @@ class IncrementalTracker:
     def __init__(self, analyzer: FaceAnalyzer) -> None:
         self._frame_analyzer = FrameAnalyzer(analyzer)
         self.associator = LiveAssociator(self._frame_analyzer, TrackerConfig())
-        self._embedded_faces: list[_EmbeddedFace] = []
         self._clock = FrameClock()
         self._detection_time, self._followed_count = -inf, 0
 
@@ -85,7 +87,6 @@ class IncrementalTracker:
             self._followed_count += 1
             return False
         detections = self._frame_analyzer.detect_faces(frame)
-        self._embedded_faces = [self._embed_face(detection) for detection in detections]
         self.associator.update_tracks(Segment(frame), detections)
         self.associator.number_visible_tracks()
         self._detection_time, self._followed_count = frame.time, 0
@@ -93,23 +94,12 @@ class IncrementalTracker:
 
     def flush_tracks(self) -> list[FaceTemplate]:
         """Close all tracks. The next frame starts a new sequence, with any timestamp."""
-        self._clock, self._detection_time, self._embedded_faces = FrameClock(), -inf, []
+        self._clock, self._detection_time = FrameClock(), -inf
         return list(self.associator.flush_open_tracks())
 
     def _is_detection_due(self, frame: _ArrayFrame) -> bool:
         if self._followed_count >= _MAX_FOLLOWED_FRAMES:
             return True
-        if self.associator.lost_tracks or not self.associator.visible_tracks:
+        if self.associator.hidden_tracks or not self.associator.visible_tracks:
             return frame.time - self._detection_time >= _SEARCH_INTERVAL_SECONDS
         return frame.end_time - self._detection_time > LIVE_INTERVAL_SECONDS
-
-    def _embed_face(self, detection: FrameDetection) -> _EmbeddedFace:
-        """Give `detection` an observation, reusing the recent embedding of an unchanged face."""
-        for face in self._embedded_faces:
-            is_recent = detection.time - face.time <= _MAX_REUSE_SECONDS
-            if is_recent and patches_match(face.patch, detection.patch):
-                observation = replace(face.observation, box=detection.box, time=detection.time)
-                detection.observation, detection.is_reused = observation, True
-                return face
-        observation = self._frame_analyzer.get_observation(detection)
-        return _EmbeddedFace(detection.time, observation, detection.patch)

@@ -1,53 +1,82 @@
-"""Tracing of a face through the frames between two full detections."""
+"""Following of a face from one frame to another, with embeddings only where motion is ambiguous."""
 
-from collections.abc import Iterable
+from collections.abc import Sequence
 
+from facespan.records import Box
 from facespan.tracking.config import MAX_MISSED_SECONDS
+from facespan.tracking.continuity import FrameHistory
 from facespan.tracking.frame_analyzer import FrameAnalyzer, FrameDetection, Segment, TimedFrame
-from facespan.tracking.geometry import boxes_coincide, interpolate_box
-from facespan.tracking.patches import locate_upper_face, patches_match
+from facespan.tracking.geometry import enclose_boxes, interpolate_box
+from facespan.tracking.patches import SAME_VIEW_CORRELATION, correlate_patches
 from facespan.tracking.track import Track
+from facespan.tracking.view_comparison import contradicts_views
 
 _TRAJECTORY_STEP_SECONDS = 0.09
+_MIN_SMOOTH_CORRELATION = 0.6  # of two patches that motion alone may link
 
 
 class LocalSearch:
-    """Search frames only near the last position of a face."""
+    """Search frames only near the last position of a face.
+
+    `obstacles` are the regions that other faces may occupy, in which position proves nothing.
+    """
 
     def __init__(self, frame_analyzer: FrameAnalyzer) -> None:
         self._frame_analyzer = frame_analyzer
+        self.history = FrameHistory()
 
-    def follow_face(self, previous: FrameDetection, frame: TimedFrame) -> FrameDetection | None:
-        """Find a face in an adjacent frame, or return None if it is absent or another person."""
-        detection = self._frame_analyzer.detect_near_box(frame, previous.box, previous)
-        return detection if detection and self._is_same_face(previous, detection) else None
+    def is_same_face(
+        self, previous: FrameDetection, current: FrameDetection, is_smooth: bool
+    ) -> bool:
+        """Compare two nearby faces. `is_smooth` means that unambiguous motion connects them."""
+        correlation = correlate_patches(previous.patch, current.patch)
+        if correlation >= (_MIN_SMOOTH_CORRELATION if is_smooth else SAME_VIEW_CORRELATION):
+            return True
+        analyzer, thresholds = self._frame_analyzer, self._frame_analyzer.thresholds
+        a, b = analyzer.get_observation(previous), analyzer.get_observation(current)
+        if is_smooth:
+            return not contradicts_views([a], b, thresholds.replacement, thresholds)
+        # Proximity is evidence too. An allowance for quality would end a dark track in each frame.
+        return float(a.embedding @ b.embedding) >= thresholds.association
 
-    def trace_forward(self, track: Track, segment: Segment) -> list[FrameDetection]:
-        """Trace a face to its last frame, after extending `track` directly to a cut if possible."""
-        frames = [*segment.earlier_frames, segment.detection_frame]
-        # Most faces stay until a cut, and one search there replaces those on the way.
-        if (
-            segment.detection_frame.follows_cut
-            and len(frames) > 2
-            and (last := self.follow_face(track.last_detection, frames[-2]))
-        ):
-            self.extend_track(track, last, segment)
-            frames = frames[-1:]
-        return self._trace_face(track.last_detection, frames)
+    def is_smooth(
+        self, previous: FrameDetection, current: FrameDetection, obstacles: Sequence[Box]
+    ) -> bool:
+        """Return whether no cut and no other face lies between two detections."""
+        region = enclose_boxes([previous.box, current.box])
+        return not any(map(region.overlap, obstacles)) and not self.history.find_cuts(
+            region, current.frame, *sorted([previous.time, current.time])
+        )
 
-    def trace_backward(
-        self, detection: FrameDetection, segment: Segment, tracks: Iterable[Track]
+    def follow_face(
+        self, previous: FrameDetection, frame: TimedFrame, obstacles: Sequence[Box]
+    ) -> FrameDetection | None:
+        """Find a face in a nearby frame, or return None if it is absent or another person."""
+        found = self._frame_analyzer.detect_near_box(frame, previous.box, previous)
+        if found and self.is_same_face(previous, found, self.is_smooth(previous, found, obstacles)):
+            return found
+        return None
+
+    def trace_face(
+        self, origin: FrameDetection, frames: Sequence[TimedFrame], obstacles: Sequence[Box]
     ) -> list[FrameDetection]:
-        """Trace a face back to its first frame, or to one of `tracks`. Return it in time order."""
-        lost = [track for track in tracks if track.last_detection.time < detection.time]
-        tracklet = [detection]
-        for earlier in self._trace_face(detection, reversed(segment.earlier_frames)):
-            if any(
-                earlier.time < track.end and boxes_coincide(earlier.box, track.last_detection.box)
-                for track in lost
-            ):
-                break
-            tracklet.insert(0, earlier)
+        """Follow a face through `frames`, nearest first, and return it at the frames searched.
+
+        The farthest frame is searched first. On failure, or across a cut, `frames` are bisected.
+        """
+        if not frames:
+            return []
+        split_index = self._find_cut_index(origin, frames) if frames[1:] else None
+        if split_index is None:
+            if detection := self.follow_face(origin, frames[-1], obstacles):
+                return [detection]
+            if not frames[1:]:
+                return []
+        split_index = split_index or len(frames) // 2
+        tracklet = self.trace_face(origin, frames[:split_index], obstacles)
+        last = tracklet[-1] if tracklet else origin
+        if abs(frames[split_index - 1].time - last.time) <= MAX_MISSED_SECONDS:
+            tracklet += self.trace_face(last, frames[split_index:], obstacles)
         return tracklet
 
     def extend_track(self, track: Track, detection: FrameDetection, segment: Segment) -> None:
@@ -65,27 +94,11 @@ class LocalSearch:
                         track.trajectory.append((time, box))
         track.add_detections([detection])
 
-    def _trace_face(
-        self, origin: FrameDetection, frames: Iterable[TimedFrame]
-    ) -> list[FrameDetection]:
-        """Follow a face through `frames`, nearest first, until it disappears or changes."""
-        tracklet = [origin]
-        for frame in frames:
-            if detection := self.follow_face(tracklet[-1], frame):
-                tracklet.append(detection)
-            elif abs(frame.time - tracklet[-1].time) > MAX_MISSED_SECONDS:
-                break
-        return tracklet[1:]
-
-    def _is_same_face(self, previous: FrameDetection, current: FrameDetection) -> bool:
-        if patches_match(previous.patch, current.patch):
-            return True
-        analyzer = self._frame_analyzer
-        a, b = analyzer.get_observation(previous), analyzer.get_observation(current)
-        # Continuity is evidence too. An allowance for quality would end a dark track in each frame.
-        if float(a.embedding @ b.embedding) >= analyzer.thresholds.association:
-            return True
-        if not analyzer.is_pose_sensitive:
-            return False
-        box = locate_upper_face(previous.frame.pixels, previous.box, current.frame.pixels)
-        return box is not None and boxes_coincide(box, current.box)
+    def _find_cut_index(self, origin: FrameDetection, frames: Sequence[TimedFrame]) -> int | None:
+        """Return the number of `frames` before the nearest cut, but at least 1."""
+        span = sorted([origin.time, frames[-1].time])
+        cut_times = self.history.find_cuts(origin.box, origin.frame, *span)
+        for index, frame in enumerate(frames):
+            if any((origin.time < time) != (frame.time < time) for time in cut_times):
+                return max(index, 1)
+        return None

@@ -2,29 +2,55 @@
 
 from __future__ import annotations
 
-from bisect import bisect_left
+from bisect import bisect_left, insort
 from collections.abc import Iterable, Sequence
+from enum import Enum, auto
 from math import inf
 from operator import itemgetter
 from weakref import WeakSet
 
 import numpy as np
+from cv2.typing import MatLike
 
 from facespan.array_types import RGBImage
 from facespan.matching.thresholds import IdentityThresholds
 from facespan.records import Box
 from facespan.templates import FaceObservation, FaceTemplate
-from facespan.tracking.config import MAX_GAP_SECONDS, TrackerConfig
+from facespan.tracking.config import FILE_INTERVAL_SECONDS, MAX_GAP_SECONDS, TrackerConfig
 from facespan.tracking.frame_analyzer import FrameDetection
-from facespan.tracking.geometry import boxes_coincide, compute_center_distance
+from facespan.tracking.geometry import (
+    boxes_coincide,
+    compute_center_distance,
+    compute_center_offset,
+    enclose_boxes,
+)
 from facespan.tracking.observation_selection import select_observations
+from facespan.tracking.patches import SAME_VIEW_CORRELATION, correlate_patches
 from facespan.tracking.trajectory import HIDDEN_BOX
+from facespan.tracking.view_comparison import compute_max_similarity, contradicts_views
 
 _MIN_SECONDS, _MIN_SINGLE_FRAME_SECONDS = 0.15, 0.5  # the latter as in a slide show
 _MAX_SPEED = 5.0  # face sizes per second
 _RECENT_SECONDS = 2.5  # the age up to which a split can move an observation to a new track
-_MIN_POSE_SCORE_RATIO = 0.7  # below it, the drift threshold falls toward the non-mated mean
 _MAX_INTERPOLATED_GAP_SECONDS = 0.2
+_MAX_MOTION_DISTANCE, _MAX_SIZE_RATIO = 1.0, 1.6  # from the predicted box; the former in face sizes
+_MIN_OBSERVATION_COUNT = 3  # embedded without delay, so that a short track has several views
+_CHECK_SECONDS, _UNCHANGED_CHECK_SECONDS = 0.95, 1.95  # between embeddings of a followed face
+_MIN_BETTER_VIEW_RATIO = 1.25
+_SKIPPED_INTERVAL_SECONDS = 0.4  # between the unembedded faces that a track retains
+
+
+class TrackState(Enum):
+    """The state of a track after a frame. A track with a `predecessor` is also tentative."""
+
+    TRACKED = auto()
+    """The face is detected. It can continue by motion or by embedding."""
+    COASTING = auto()
+    """The face is not detected, but the head is still there. It can continue in the same ways."""
+    LOST = auto()
+    """The head is gone or has jumped. Only a matching embedding resumes the track."""
+    CLOSED = auto()
+    """The track has timed out, has drifted or was superseded."""
 
 
 class Track:
@@ -33,17 +59,19 @@ class Track:
     def __init__(self, tracklet: Sequence[FrameDetection], config: TrackerConfig) -> None:
         self._config = config
         self.start, self.first_box = tracklet[0].time, tracklet[0].box
-        self.last_detection = tracklet[-1]
+        self.state = TrackState.TRACKED
+        self.last_detection = tracklet[0]
         self.end = self.start
+        self.present_time = self.start
+        """The latest time at which the head was in view."""
+        self._velocity = np.zeros(2)  # of the center, in pixels per second
         self.follows_cut = tracklet[0].frame.follows_cut
         self.number: int | None = None
         self.has_provisional_result = False
-        self.replaced_by: Track | None = None
-        """The track of another person at this position, which blocks direct association."""
-        self.has_overlapping_track = False
-        """Whether a track of possibly the same person overlapped this one while it was lost."""
+        self.is_occluded = False
+        """Whether another face covers the position of this hidden one."""
         self.predecessor: Track | None = None
-        """The lost live track that this one may continue, which makes this one tentative."""
+        """The hidden track that this one may continue, which makes this one tentative."""
         self.companions: WeakSet[Track] = WeakSet()
         """The live tracks that were visible in one frame with this one, and so are other faces."""
         self.drift_start: float | None = None
@@ -54,6 +82,9 @@ class Track:
         self.trajectory: list[tuple[float, Box]] | None = [] if config.record_trajectories else None
         self._committed: list[FaceObservation] = []
         self._recent: list[FaceObservation] = []
+        self._skipped: list[FrameDetection] = []
+        self._last_embedded: tuple[float, MatLike] | None = None  # time and patch
+        self._best_view_score = 0.0
         self._salience_totals = np.zeros(2)  # sum and count
         self.add_detections(tracklet)
         self.commit_observations()
@@ -90,6 +121,24 @@ class Track:
         max_distance = 1 + _MAX_SPEED * (time - self.last_detection.time)
         return compute_center_distance(self.last_detection.box, box) <= max_distance
 
+    def predict_region(self, time: float) -> Box:
+        """Return the region that the face crosses until `time`, if it stops or keeps its speed."""
+        return enclose_boxes([self.last_detection.box, self._predict_box(time)])
+
+    def expects_box(self, box: Box, time: float) -> bool:
+        """Return whether `box` has about the size and the position that the motion predicts."""
+        last_box = self.last_detection.box
+        smaller, larger = sorted(max(each[2:]) for each in (last_box, box))
+        return larger <= _MAX_SIZE_RATIO * smaller and any(
+            compute_center_distance(each, box) <= _MAX_MOTION_DISTANCE
+            for each in (last_box, self._predict_box(time))
+        )
+
+    def _predict_box(self, time: float) -> Box:
+        box = self.last_detection.box
+        x, y = self._velocity * min(time - self.last_detection.time, FILE_INTERVAL_SECONDS)
+        return box._replace(x=box.x + round(x), y=box.y + round(y))
+
     def can_resume_as(self, later_track: Track) -> bool:
         """Return whether time and position allow `later_track` to follow an occlusion."""
         is_in_time = self.last_detection.time < later_track.start <= self.end + MAX_GAP_SECONDS
@@ -97,25 +146,60 @@ class Track:
 
     def compute_similarity(self, observation: FaceObservation) -> float:
         """Return the maximum cosine similarity of `observation` to those of the track."""
-        return _compute_max_similarity(self.observations, observation)
+        return compute_max_similarity(self.observations, observation)
+
+    def is_observation_due(self) -> bool:
+        """Return whether the latest face is worth embedding, as a new view or a drift check."""
+        assert self._last_embedded
+        detection, (time, patch) = self.last_detection, self._last_embedded
+        seconds = detection.time - time
+        if correlate_patches(patch, detection.patch) >= SAME_VIEW_CORRELATION:
+            return seconds >= _UNCHANGED_CHECK_SECONDS
+        return (
+            seconds >= _CHECK_SECONDS
+            or len(self.observations) < _MIN_OBSERVATION_COUNT
+            or detection.view_score >= _MIN_BETTER_VIEW_RATIO * self._best_view_score
+        )
+
+    def list_skipped_detections(self) -> list[FrameDetection]:
+        """Return some of the recent faces that were not embedded."""
+        return [each for each in self._skipped if not each.observation]
+
+    def add_observation(self, detection: FrameDetection) -> None:
+        """Record the observation of one of the track's detections, unless it is recorded."""
+        observation = detection.observation
+        if observation is None or observation in self.observations:
+            return
+        insort(self._recent, observation, key=_get_timestamp)
+        if observation is self._recent[-1]:
+            self._last_embedded = detection.time, detection.patch
+        self._best_view_score = max(self._best_view_score, detection.view_score)
+        if self._config.record_snapshots:
+            self._snapshots[observation] = detection.frame.pixels
 
     def add_detections(self, tracklet: Iterable[FrameDetection]) -> None:
         """Append detections, and commit the observations that are no longer recent."""
         for detection in tracklet:
-            self.last_detection = detection
-            self.end = detection.frame.end_time - detection.frame.skipped_seconds
+            previous, self.last_detection = self.last_detection, detection
+            if seconds := detection.time - previous.time:
+                offset = np.array(compute_center_offset(previous.box, detection.box))
+                weight = min(seconds / FILE_INTERVAL_SECONDS, 1)  # a short step is mostly jitter
+                self._velocity += weight * (offset / seconds - self._velocity)
+            self.end = self.present_time = (
+                detection.frame.end_time - detection.frame.skipped_seconds
+            )
             self._salience_totals += detection.salience, 1
             if self.trajectory is not None:
                 self.trajectory.append((detection.time, detection.box))
-            # A reused embedding adds nothing to a track that has an observation already.
-            if detection.observation and not (detection.is_reused and self.observations):
-                self._recent.append(detection.observation)
-                if self._config.record_snapshots:
-                    self._snapshots[detection.observation] = detection.frame.pixels
-        while (
-            self._recent
-            and self.last_detection.time - _get_timestamp(self._recent[0]) > _RECENT_SECONDS
-        ):
+            self.add_observation(previous)  # a comparison with `detection` may have embedded it
+            self.add_observation(detection)
+            if not self._skipped or (
+                detection.time - self._skipped[-1].time >= _SKIPPED_INTERVAL_SECONDS
+            ):
+                self._skipped.append(detection)
+        min_time = self.last_detection.time - _RECENT_SECONDS
+        self._skipped = [each for each in self._skipped if each.time >= min_time]
+        while self._recent and _get_timestamp(self._recent[0]) < min_time:
             self._committed = select_observations([*self._committed, self._recent.pop(0)])
             # Only the best committed observation can still become the best of the track.
             candidates = self._committed[0], *self._recent
@@ -123,21 +207,18 @@ class Track:
                 key: self._snapshots[key] for key in self._snapshots.keys() & candidates
             }
 
-    def record_gap(self, time: float) -> None:
-        """Mark the face as hidden in the trajectory from the end of the track until `time`."""
+    def merge_track(self, later_track: Track) -> None:
+        """Append another track of the same person, with no box in a gap that shows no head."""
         if (
             self.trajectory is not None
-            and time - self.end > _MAX_INTERPOLATED_GAP_SECONDS
-            and not self.has_overlapping_track
+            and later_track.start - self.end > _MAX_INTERPOLATED_GAP_SECONDS
+            and not self.is_occluded
         ):
             self.trajectory.append((self.end, HIDDEN_BOX))
-        self.has_overlapping_track = False
-
-    def merge_track(self, later_track: Track) -> None:
-        """Append another track of the same person."""
-        self.record_gap(later_track.start)
+        self.state, self.is_occluded = later_track.state, False
         self.last_detection, self.end = later_track.last_detection, later_track.end
-        self.replaced_by = None
+        self.present_time, self._velocity = later_track.present_time, later_track._velocity
+        self._skipped, self._last_embedded = later_track._skipped, later_track._last_embedded
         self._committed = select_observations([*self.observations, *later_track._committed])
         self._recent = later_track._recent
         self._snapshots |= later_track._snapshots
@@ -147,21 +228,16 @@ class Track:
 
     def has_drifted(self, thresholds: IdentityThresholds) -> bool:
         """Test whether the identity has changed gradually, as in a dissolve."""
-        if not (self._committed and self._recent):
-            return False
-        newest = self._recent[-1]
-        ratio = max(_compute_pose_score_ratio(each, newest) for each in self._committed)
-        # A pose change lowers mated scores, but seldom to the level of non-mated ones.
-        weight = min(ratio / _MIN_POSE_SCORE_RATIO, 1) ** 2
-        threshold = weight * thresholds.drift + (1 - weight) * thresholds.non_mated_mean
-        return _compute_max_similarity(self._committed, newest) < threshold
+        return bool(self._committed and self._recent) and contradicts_views(
+            self._committed, self._recent[-1], thresholds.drift, thresholds
+        )
 
     def split_at_drift(self) -> Track:
         """End the track where its observations come to resemble the newest; return the rest."""
         *candidates, newest = self._recent
         margins = [
-            _compute_max_similarity([newest], observation)
-            - _compute_max_similarity(self._committed, observation)
+            compute_max_similarity([newest], observation)
+            - compute_max_similarity(self._committed, observation)
             for observation in candidates
         ]
         # Choose the split index that minimizes the total margin of misassigned observations.
@@ -173,7 +249,7 @@ class Track:
         new_track._recent, new_track.follows_cut = reassigned, False
         new_track._snapshots |= self._snapshots
         new_track.companions.update(self.companions)
-        self.end = new_track.start
+        self.state, self.end = TrackState.CLOSED, new_track.start
         if self.trajectory is not None:
             index = bisect_left(self.trajectory, self.end, key=itemgetter(0))
             self.trajectory, new_track.trajectory = self.trajectory[:index], self.trajectory[index:]
@@ -196,21 +272,6 @@ class Track:
             wall_time=None if self._clock_origin is None else self._clock_origin + self.start,
             snapshot=self._snapshots.get(observations[0]),
         )
-
-
-def _compute_max_similarity(
-    references: Sequence[FaceObservation], observation: FaceObservation
-) -> float:
-    """Return the maximum cosine similarity between `observation` and `references`."""
-    return float(
-        (np.stack([other.embedding for other in references]) @ observation.embedding).max()
-    )
-
-
-def _compute_pose_score_ratio(a: FaceObservation, b: FaceObservation) -> float:
-    """Return the lower pose and illumination score divided by the higher one."""
-    low, high = sorted(each.quality.pose_illumination_score for each in (a, b))
-    return low / high if high else 1.0
 
 
 def _get_timestamp(observation: FaceObservation) -> float:

@@ -29,6 +29,7 @@ class _ThreadReformatters(threading.local):
 
     def __init__(self) -> None:
         self.reformat = VideoReformatter().reformat
+        self.reformat_preview = VideoReformatter().reformat
         self.reformat_thumbnail = VideoReformatter().reformat
 
 

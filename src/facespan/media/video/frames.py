@@ -20,6 +20,7 @@ from facespan.media.video.color import ColorConversion, reformatters
 from facespan.memory_errors import check_memory_error
 
 MAX_FRAME_PIXELS = 70_000_000  # twice 8K; below the image limit, since many frames are buffered
+PREVIEW_SIZE = 192, 108
 _THUMBNAIL_SIZE = 32, 32
 _INTERLACED_FIELD_ORDERS = 2, 3, 4, 5  # AVFieldOrder, other than unknown and progressive
 
@@ -58,6 +59,10 @@ class DisplayTransform:
     def convert_to_rgb(self, decoded_frame: av.VideoFrame) -> RGBImage:
         """Convert a stored frame to its displayed form."""
         pixels = self.color.convert_to_rgb(decoded_frame, self.compute_display_size(decoded_frame))
+        return self.orient_pixels(pixels)
+
+    def orient_pixels(self, pixels: cv2.typing.MatLike) -> RGBImage:
+        """Rotate and mirror the pixels of a stored frame."""
         if self.transpose:
             pixels = cv2.transpose(pixels)
         if self.mirror:
@@ -143,6 +148,12 @@ class Frame:
                 self._pixels = self.display.convert_to_rgb(frame or self.decoded_frame)
         return self._pixels
 
+    @property
+    def size(self) -> tuple[int, int]:
+        """The width and height of `pixels`."""
+        width, height = self.display.compute_display_size(self.decoded_frame)
+        return (height, width) if self.display.transpose else (width, height)
+
     def _deinterlace_frame(self) -> av.VideoFrame:
         """Filter this frame alone, since the pixels of most frames are never requested."""
         current = self.decoded_frame
@@ -168,6 +179,15 @@ class Frame:
                 self.decoded_frame, *_THUMBNAIL_SIZE, "gray", interpolation="POINT", threads=1
             )
         return np.asarray(thumbnail.to_ndarray(), np.uint8)
+
+    @cached_property
+    def preview(self) -> RGBImage:
+        """An upright gray subsample, in which a face is still a few pixels wide."""
+        with translate_decoder_errors():
+            preview = reformatters.reformat_preview(
+                self.decoded_frame, *PREVIEW_SIZE, "gray", interpolation="POINT", threads=1
+            )
+        return self.display.orient_pixels(preview.to_ndarray())
 
     @classmethod
     def from_array(cls, pixels: RGBImage, time: float, end_time: float) -> Frame:
