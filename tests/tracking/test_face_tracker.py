@@ -93,6 +93,7 @@ def test_simultaneous_tracks_compete_for_name(engine, known_subjects):
     left, right = (f.embedding for f in facespan.FaceAnalyzer(engine).analyze_image(frames[0]))
     # A reference that both faces match, neither by a wide margin.
     noise = np.random.default_rng(0).normal(size=left.shape) / np.sqrt(left.size)
+    noise -= (noise @ left) * left + (noise @ right) * right
     with facespan.Gallery(":memory:", engine.reference) as gallery:
         gallery.enroll_descriptors(["Ada"], [1.3 * left + right + 1.5 * noise])
         assert gallery.create_tracker().update(render_frames(appearances[1])[0])[0].name == "Ada"
