@@ -82,8 +82,9 @@ def load_tracks(engine):
 def benchmark_tracks():
     """Cluster tracks offline, as `cluster` does, and online, as `identify` does."""
     rows = []
-    for path in sorted((datasets.get_data_directory() / "models").glob("*.toml")):
-        scoring_model = create_default_scoring_model(engine := load_engine(path))
+    for name in datasets.ENGINE_NAMES:
+        engine = load_engine(datasets.get_engine_reference(name))
+        scoring_model = create_default_scoring_model(engine)
         for title, pairs in load_tracks(engine).items():
             files, y_true = [[track] for track, _ in pairs], [person for _, person in pairs]
             numbering = UnknownNumbering(scoring_model)
@@ -92,7 +93,7 @@ def benchmark_tracks():
                 compute_pairwise_precision_recall(labels, y_true)
                 for labels in (cluster_templates(scoring_model, files), online)
             ]
-            rows.append((path.stem, title, len(files), *(f"{p:.2f} / {r:.2f}" for p, r in results)))
+            rows.append((name, title, len(files), *(f"{p:.2f} / {r:.2f}" for p, r in results)))
     print(format_table(["Network", "Data", "Tracks", "`cluster`", "`identify`"], rows), end="\n\n")
 
 
