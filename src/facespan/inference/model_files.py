@@ -1,14 +1,13 @@
 """Locate and verify model files, downloading them from the Hugging Face hub if necessary."""
 
 import functools
-import hashlib
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from facespan.atomic_write import stage_file
 from facespan.errors import EngineError
-from facespan.inference.cache import get_cache_directory
+from facespan.inference.cache import compute_sha256, get_cache_directory
 
 DownloadCallback = Callable[[str, int, int], None]
 """Called with the file name, the bytes received and the total bytes."""
@@ -84,7 +83,7 @@ def _find_local_model(file: ModelFile, models_directory: Path | None) -> Resolve
     try:
         search_paths.append(file.directory / Path(file.file).expanduser())
         for path in filter(Path.is_file, search_paths):
-            actual_sha256 = _compute_sha256(path)
+            actual_sha256 = compute_sha256(path)
             if file.sha256 and actual_sha256 != file.sha256:
                 raise EngineError(
                     f"{path} is corrupt or is a different model: its SHA-256 is {actual_sha256}, "
@@ -95,7 +94,7 @@ def _find_local_model(file: ModelFile, models_directory: Path | None) -> Resolve
             raise EngineError(
                 f"{file.section}.file was not found at {' or '.join(map(str, search_paths))}"
             )
-        if file.cache_path.is_file() and _compute_sha256(file.cache_path) == file.sha256:
+        if file.cache_path.is_file() and compute_sha256(file.cache_path) == file.sha256:
             return ResolvedModel(file.section, file.cache_path, file.sha256)
     except (OSError, RuntimeError) as error:  # RuntimeError: ~user does not exist
         raise EngineError(f"cannot read {file.section}.file: {error}") from error
@@ -111,12 +110,12 @@ def _download_model(file: ModelFile, progress: DownloadCallback | None) -> Resol
     # The file enters the cache only after its hash has been verified.
     with stage_file(file.cache_path) as staged_path:
         shared_path = hub.find_cached_file(file.repo, file.file, file.revision)
-        if shared_path and _compute_sha256(shared_path) == file.sha256:
+        if shared_path and compute_sha256(shared_path) == file.sha256:
             copyfile(shared_path, staged_path)
         else:
             on_progress = functools.partial(progress, file.name) if progress else None
             hub.download_file(file.repo, file.file, file.revision, staged_path, on_progress)
-        if (actual_sha256 := _compute_sha256(staged_path)) != file.sha256:
+        if (actual_sha256 := compute_sha256(staged_path)) != file.sha256:
             raise EngineError(
                 f"its SHA-256 is {actual_sha256}, but {file.section}.sha256 is {file.sha256}"
             )
@@ -140,17 +139,3 @@ def _format_missing_files_message(cause: str, files: Sequence[ModelFile]) -> str
             "or use --engine classic, which needs no files but is much less accurate",
         ]
     )
-
-
-def _compute_sha256(path: Path) -> str:
-    status = path.stat()
-    return _compute_cached_sha256(
-        path, (status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
-    )
-
-
-@functools.lru_cache(maxsize=16)
-def _compute_cached_sha256(path: Path, version: object) -> str:
-    """Hash a file. `version` is only a cache key that changes when the file does."""
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
