@@ -60,17 +60,31 @@ class OpenCV:
 
 
 class Deepface:
-    """deepface with YuNet and SFace, its fastest models."""
+    """deepface with YuNet and SFace, its fastest models, on ONNX Runtime, its fastest backend."""
 
     def __init__(self, options):
         os.environ["DEEPFACE_HOME"] = str(Path(options.models).parents[1])
+        os.environ["DEEPFACE_BACKEND_ENGINE"] = "onnx"
+        import cv2
+        import onnxruntime
         from deepface import DeepFace
 
+        def create_session_options(create_default=onnxruntime.SessionOptions):
+            (session_options := create_default()).intra_op_num_threads = 1
+            return session_options
+
+        # deepface has no setting for this, and a thread per core in each process would slow it.
+        onnxruntime.SessionOptions = create_session_options
+        cv2.setNumThreads(1)
         self.represent = DeepFace.represent
 
     def process_image(self, path):
         faces = self.represent(path, "SFace", enforce_detection=False, detector_backend="yunet")
-        return [([face["facial_area"][key] for key in "xywh"], face["embedding"]) for face in faces]
+        return [
+            ([face["facial_area"][key] for key in "xywh"], face["embedding"])
+            for face in faces
+            if face["face_confidence"]  # without a detection, it embeds the whole image
+        ]
 
 
 class FaceRecognition:

@@ -1,10 +1,11 @@
 """Compare the time of facespan and other libraries, as whole processes.
 
-python -m benchmarks.speed.peers [PART...] [--rounds N] [--deepface PYTHON]
+python -m benchmarks.speed.peers [PART...] [--rounds N] [--quick] [--deepface PYTHON]
 [--face_recognition PYTHON]
 
 The default parts are camera, heic, small, http, wider and cold. The parts clips and hd time
-video. Set FACESPAN_BASELINE to the `src` directory of another release to measure it too.
+video, and the part libraries runs deepface and face_recognition. `--quick` gives the parts camera,
+small and libraries a quarter of their photos, and only the main programs.
 """
 
 import argparse
@@ -22,7 +23,7 @@ from benchmarks.processes import ProcessResult, time_process
 from benchmarks.speed import service
 from benchmarks.speed.speed_comparison import (
     FACESPAN,
-    FACESPAN_INT8,
+    FACESPAN_FLOAT32,
     HEADER,
     OPENCV,
     Program,
@@ -36,11 +37,17 @@ from facespan import Box
 from facespan.media.video.reader import get_video_duration, read_video
 
 _MAX_FAMILY_FACES = 4
+_SMALL_PHOTO_PROGRAMS = FACESPAN, OPENCV, configure_opencv(1, 0.7), FACESPAN_FLOAT32
+_QUICK_ARGUMENTS = {
+    "camera": (8, False),
+    "small": (250, 500, _SMALL_PHOTO_PROGRAMS[:2]),
+    "libraries": (50, 300),
+}
 
 
 def _list_video_programs(frame_steps):
     opencv = (Program(f"OpenCV, frame step {n}", "opencv", ("--step", str(n))) for n in frame_steps)
-    return FACESPAN, FACESPAN_INT8, *opencv
+    return FACESPAN, FACESPAN_FLOAT32, *opencv
 
 
 def _create_detection_scorer(labels, min_height=0):
@@ -54,29 +61,24 @@ def _create_detection_scorer(labels, min_height=0):
     return score_output
 
 
-def _list_baseline_programs():
-    source = os.environ.get("FACESPAN_BASELINE")
-    return [Program("facespan, baseline", source=source)] if source else []
-
-
-def benchmark_camera_photos(comparison, stride=2):
+def benchmark_camera_photos(comparison, stride=2, has_variants=True):
     """Identify and index 12-megapixel JPEG files."""
     paths, labels = camera_photos.generate_photos(camera_photos.list_scenes(stride), ".jpg")
-    directory, baseline = (
-        comparison.copy_dataset("camera", {"all": paths}),
-        _list_baseline_programs(),
-    )
-    comparison.enroll_known_people("camera-known", [FACESPAN, FACESPAN_INT8, OPENCV, *baseline])
-    programs = [
-        FACESPAN,
-        Program("facespan index", command="index"),
-        Program("facespan, min-face-size 96", options=("--min-face-size", "96")),
-        FACESPAN_INT8,
-        *baseline,
-        *(configure_opencv(*settings) for settings in [(4, 0.7), (4, 0.9), (2, 0.7)]),
-    ]
+    directory = comparison.copy_dataset("camera", {"all": paths})
+    programs = [FACESPAN, configure_opencv(4, 0.7)]
+    if has_variants:
+        programs += [
+            configure_opencv(4, 0.9),
+            configure_opencv(2, 0.7),
+            FACESPAN_FLOAT32,
+            Program("facespan index", command="index"),
+            Program("facespan, min-face-size 96", options=("--min-face-size", "96")),
+        ]
+    comparison.enroll_known_people("camera-known", [*programs[:2], *programs[4:5]])
     workload, score_output = f"{len(paths)} JPEG, 12 MP", _create_detection_scorer(labels)
     rows = comparison.compare_programs(workload, "identify", directory, programs, score_output)
+    if not has_variants:
+        return rows
     labels = {stem: boxes for stem, boxes in labels.items() if len(boxes) <= _MAX_FAMILY_FACES}
     rows += comparison.compare_programs(
         f"{len(labels)} of them with at most {_MAX_FAMILY_FACES} faces",
@@ -103,7 +105,7 @@ def benchmark_heic_photos(comparison, stride=16):
 def benchmark_wider(comparison, stride=1):
     """Detect faces from 24 pixels in scenes at their own size, and in the photos without faces."""
     data, labels = datasets.get_data_directory() / "data", camera_photos.read_wider_labels()
-    programs, rows = [FACESPAN, *_list_baseline_programs()], []
+    programs, rows = [FACESPAN], []
     comparison.enroll_known_people("wider-known", programs)
     for name in ("wider", "no-faces"):
         paths = sorted((data / name).iterdir())[::stride]
@@ -117,7 +119,7 @@ def benchmark_wider(comparison, stride=1):
     return rows
 
 
-def _select_lfw(person_count, probe_count):
+def select_lfw(person_count, probe_count):
     """Return one reference photo of each person, and the probes of each person."""
     ranked = sorted(datasets.list_dataset("lfw").items(), key=lambda item: -len(item[1]))
     selected = dict(ranked[:person_count])
@@ -129,11 +131,10 @@ def _select_lfw(person_count, probe_count):
     )
 
 
-def benchmark_small_photos(comparison, person_count=1000, probe_count=2000):
-    references, probes = _select_lfw(person_count, probe_count)
-    programs = [FACESPAN, FACESPAN_INT8, OPENCV, configure_opencv(1, 0.7)]
-    programs += _list_baseline_programs()
-    programs += (Program(library, library) for library in comparison.interpreters)
+def benchmark_small_photos(
+    comparison, person_count=1000, probe_count=2000, programs=_SMALL_PHOTO_PROGRAMS
+):
+    references, probes = select_lfw(person_count, probe_count)
     return comparison.compare_programs(
         f"Enroll {person_count:,} people",
         "enroll",
@@ -148,9 +149,15 @@ def benchmark_small_photos(comparison, person_count=1000, probe_count=2000):
     )
 
 
+def benchmark_libraries(comparison, person_count=200, probe_count=1200):
+    """Compare with the libraries that have their own environments, on fewer LFW photos."""
+    programs = [FACESPAN, *(Program(library, library) for library in comparison.interpreters)]
+    return benchmark_small_photos(comparison, person_count, probe_count, programs)
+
+
 def benchmark_http(comparison, probe_count=2000):
     """Send one LFW photo per request. The CPU time includes that of the clients."""
-    references, probes = _select_lfw(100, probe_count)
+    references, probes = select_lfw(100, probe_count)
     comparison.enroll_people("http-references", references, [FACESPAN])
     directory = comparison.copy_dataset("http-probes", probes)
     exchanges = [service.build_identify_exchange(p.read_bytes()) for p in directory.rglob("*.jpg")]
@@ -173,8 +180,7 @@ def benchmark_http(comparison, probe_count=2000):
     return format_rows(f"{len(exchanges):,} LFW photos", runs)
 
 
-def benchmark_cold_start(comparison, rounds=10):
-    programs = [FACESPAN, *_list_baseline_programs()]
+def benchmark_cold_start(comparison, rounds=10, programs=(FACESPAN,)):
     comparison.enroll_known_people("cold-known", programs)
     image = datasets.get_data_directory() / "inputs/cases/clean.jpg"
     runs = defaultdict(list)
@@ -240,16 +246,20 @@ if __name__ == "__main__":
         "cold": benchmark_cold_start,
     }
     parts = photo_parts | {"clips": benchmark_videos, "hd": benchmark_hd_video}
+    parts["libraries"] = benchmark_libraries
     parser = argparse.ArgumentParser(usage=__doc__)
     parser.add_argument("parts", nargs="*")
     parser.add_argument("--rounds", type=int, default=1)
+    parser.add_argument("--quick", action="store_true")
     parser.add_argument("--deepface")
     parser.add_argument("--face_recognition")
     arguments = vars(parser.parse_args())
     names, rounds = arguments.pop("parts") or photo_parts, arguments.pop("rounds")
+    sizes = _QUICK_ARGUMENTS if arguments.pop("quick") else {}
     interpreters = {library: python for library, python in arguments.items() if python}
     print(f"Load average: {os.getloadavg()[0]:.1f}\n\n{format_table(HEADER, [])}")
     for name in names:
         with TemporaryDirectory() as temporary:
-            rows = parts[name](SpeedComparison(Path(temporary), interpreters, rounds))
+            comparison = SpeedComparison(Path(temporary), interpreters, rounds)
+            rows = parts[name](comparison, *sizes.get(name, ()))
         print(format_table(HEADER, rows).split("\n", 2)[2], flush=True)

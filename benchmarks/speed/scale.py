@@ -205,12 +205,15 @@ class ScaleBenchmark:
         backup_path.unlink(), restored_path.unlink()
         return f"{size:,}", *sizes, *durations
 
-    def iterate_tables(self, small: Sequence[int], large: Sequence[int]) -> Iterator[str]:
+    def format_search_table(self, sizes: Sequence[int]) -> str:
         columns = "Same nearest", "Rank 1", "Rank 1, exact", "Named"
-        yield format_table(
+        return format_table(
             ["People", "Probes", "Count", "ms", "Flat ms", "Speed-up", *columns],
-            [row for size in large for row in self.measure_search(size)],
+            [row for size in sizes for row in self.measure_search(size)],
         )
+
+    def iterate_tables(self, small: Sequence[int], large: Sequence[int]) -> Iterator[str]:
+        yield self.format_search_table(large)
         yield format_table(
             ["People", "A new process's first answer", "Seconds", "Peak MiB"],
             [row for size in (small[-1], large[-1]) for row in self.measure_cold_start(size)],
@@ -238,13 +241,15 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("directory", type=Path)
     parser.add_argument("--cpu", action="store_true", help="time by CPU seconds, on a busy machine")
+    parser.add_argument("--search", type=int, metavar="PEOPLE", help="time only the searches")
     options = parser.parse_args()
     options.directory.mkdir(parents=True, exist_ok=True)
     clock = get_cpu_seconds if options.cpu else time.perf_counter
     bench = ScaleBenchmark(
         options.directory, LfwEmbeddings.load_cached(options.directory, None), clock
     )
-    for text in bench.iterate_tables([1000, 10_000], [200_000, 1_000_000]):
+    tables = bench.iterate_tables([1000, 10_000], [200_000, 1_000_000])
+    for text in [bench.format_search_table([options.search])] if options.search else tables:
         print(text, end="\n\n", flush=True)
 
 

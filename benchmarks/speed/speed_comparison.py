@@ -1,5 +1,6 @@
 """Run facespan and other libraries on the same inputs, as whole processes."""
 
+import compileall
 import json
 import shutil
 import sys
@@ -7,6 +8,7 @@ from dataclasses import dataclass, field
 from operator import attrgetter
 from pathlib import Path
 
+import facespan
 from benchmarks import datasets
 from benchmarks.processes import run_facespan, time_process
 from benchmarks.speed import peer
@@ -21,16 +23,17 @@ class Program:
     name: str
     library: str = "facespan"
     options: tuple[str, ...] = ()
-    engine_suffix: str = ""
     command: str | None = None
     """Replaces the command of the workload."""
     source: str | None = None
     """The `src` directory of another release of facespan."""
     workers: str = ""
     """The value of FACESPAN_WORKERS."""
+    precision: str = ""
+    """The value of FACESPAN_PRECISION."""
 
 
-FACESPAN, FACESPAN_INT8 = Program("facespan"), Program("facespan, int8", engine_suffix="+int8")
+FACESPAN, FACESPAN_FLOAT32 = Program("facespan"), Program("facespan, float32", precision="float32")
 OPENCV = Program("OpenCV", "opencv")
 
 
@@ -53,6 +56,8 @@ class SpeedComparison:
     """The other libraries run the model files of `sface`."""
 
     def __post_init__(self):
+        # An installed package has bytecode, which PYTHONDONTWRITEBYTECODE denies to a checkout.
+        compileall.compile_dir(Path(facespan.__file__).parent, quiet=1)
         self.models = self.directory / ".deepface" / "weights"
         self.models.mkdir(parents=True)
         for name in (peer.DETECTOR_FILE, peer.EMBEDDER_FILE):
@@ -66,7 +71,7 @@ class SpeedComparison:
         return self.directory / name
 
     def get_gallery_path(self, program):
-        suffix = f"{program.engine_suffix}.db" if program.library == "facespan" else ".npz"
+        suffix = f"{program.precision}.db" if program.library == "facespan" else ".npz"
         return self.directory / f"{'baseline' if program.source else program.library}{suffix}"
 
     def run_program(self, program, command, directory):
@@ -80,16 +85,15 @@ class SpeedComparison:
             return time_process(interpreter, peer.__file__, *arguments)
         if command == "index":
             gallery = shutil.copy(gallery, self.directory / "indexed.db")
-        options = "--gallery", gallery, "--engine", self.engine + program.engine_suffix
+        options = "--gallery", gallery, "--engine", self.engine
         if command == "index":  # the boxes come from a second command, which decodes nothing
             run = run_facespan(command, directory, *options, *program.options)
             rows = run_facespan("identify", directory, *options, "--format", "jsonl")
             return run._replace(stdout=rows.stdout)
         inputs = ["--folder", directory] if command == "enroll" else [directory]
         options += *program.options, "--format", "jsonl"
-        return run_facespan(
-            command, *inputs, *options, source=program.source, FACESPAN_WORKERS=program.workers
-        )
+        variables = {"FACESPAN_WORKERS": program.workers, "FACESPAN_PRECISION": program.precision}
+        return run_facespan(command, *inputs, *options, source=program.source, **variables)
 
     def compare_programs(self, workload, command, directory, programs, score_output=None):
         """Report the fastest of `rounds` interleaved runs. Runs over 30 s are not repeated."""
@@ -101,7 +105,7 @@ class SpeedComparison:
         runs_by_name = {program.name: completed for program, completed in runs.items()}
         return format_rows(workload, runs_by_name, score_output)
 
-    def enroll_people(self, name, people, programs=(FACESPAN, FACESPAN_INT8, OPENCV)):
+    def enroll_people(self, name, people, programs=(FACESPAN, FACESPAN_FLOAT32, OPENCV)):
         """Create the galleries, which also fills the caches of optimized graphs."""
         directory = self.copy_dataset(name, people)
         for program in programs:
