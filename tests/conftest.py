@@ -103,7 +103,7 @@ def find_program():
 @pytest.fixture(autouse=True)
 def _isolate_environment(monkeypatch):
     """Unset the environment variables that select the developer's gallery and engine."""
-    for name in ("GALLERY", "ENGINE", "BENCHMARK_ENGINE", "TOKEN", "WORKERS"):
+    for name in ("GALLERY", "ENGINE", "BENCHMARK_ENGINE", "TOKEN", "WORKERS", "PRECISION"):
         monkeypatch.delenv(f"FACESPAN_{name}", raising=False)
 
 

@@ -10,6 +10,7 @@ from facespan.embedding.base import EmbeddingWarper
 from facespan.embedding.non_mated_mean import embed_degraded_faces, estimate_non_mated_mean
 from facespan.inference.cache import load_or_build
 from facespan.inference.model_files import ResolvedModel
+from facespan.inference.precision import find_packaged_ranges
 from facespan.inference.preprocessing import Preprocessing
 from facespan.inference.session import Network
 from facespan.records import FaceDetection
@@ -31,7 +32,8 @@ class OnnxEmbedder:
         def optimize_graph() -> bytes:
             from facespan.inference.optimization.embedder_graph import optimize_embedder_graph
 
-            return optimize_embedder_graph(model.path, preprocessing, int8)
+            ranges_path = find_packaged_ranges(model, preprocessing)
+            return optimize_embedder_graph(model.path, preprocessing, int8, ranges_path)
 
         options_key = f"embedder int8={int8} {preprocessing.to_canonical_string()}"
         self._network = Network(model, options_key, optimize_graph, provider)

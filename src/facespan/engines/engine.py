@@ -8,6 +8,7 @@ from pathlib import Path
 from facespan.array_types import FloatArray, RGBImage
 from facespan.detection.base import Detector
 from facespan.embedding.base import Embedder, EmbeddingWarper
+from facespan.inference.precision import is_cpu_provider
 from facespan.records import Box, FaceDetection
 
 
@@ -43,6 +44,8 @@ class Engine:
         Replaces a lower `threshold` in searches of a gallery, which often holds relatives.
     condition_weight : float
         Scales the increase of a threshold for two faces of low quality.
+    precision : {"float32", "int8"}
+        The arithmetic of the embedding network. It is not part of `identity`.
     """
 
     name: str
@@ -57,11 +60,12 @@ class Engine:
     provider: str | None = None
     identification_threshold: float | None = None
     condition_weight: float = 1.0
+    precision: str = "float32"
 
     @property
     def runs_on_cpu(self) -> bool:
         """Whether the networks use the CPU provider."""
-        return (self.provider or "cpu").lower().startswith("cpu")
+        return is_cpu_provider(self.provider)
 
     @property
     def variants(self) -> EmbeddingWarper | None:

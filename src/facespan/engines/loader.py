@@ -16,6 +16,7 @@ from facespan.engines.engine_file import EngineConfig, read_engine_file
 from facespan.engines.registry import DETECTOR_KINDS, EMBEDDER_KINDS, ComponentSpec
 from facespan.errors import EngineError
 from facespan.inference.model_files import DownloadCallback, resolve_model_files
+from facespan.inference.precision import find_packaged_ranges, is_cpu_provider, resolve_precision
 
 _BUILTIN_DIRECTORY = Path(__file__).with_name("builtin")
 _INT8_SUFFIX = "+int8"
@@ -28,20 +29,24 @@ def load_engine(
     models: str | os.PathLike[str] | None = None,
     provider: str | None = None,
     progress: DownloadCallback | None = None,
+    precision: str | None = None,
 ) -> Engine:
     """Load an engine, downloading its model files if necessary.
 
     Parameters
     ----------
     reference : str or path-like
-        ``"sface"``, ``"classic"`` or the path of an engine file. The suffix ``+int8`` quantizes the
-        embedding network.
+        ``"sface"``, ``"classic"`` or the path of an engine file. The suffix ``+int8`` quantizes any
+        embedding network, whatever `precision` is, and changes the engine's identity.
     models : str or path-like, optional
         Directory of model files, by default ``FACESPAN_MODELS``. Disables downloads.
     provider : str, optional
         ONNX Runtime execution provider. The default is the CPU.
     progress : callable, optional
         Called during a download with the file name, the bytes received and the total bytes.
+    precision : {"auto", "float32", "int8"}, optional
+        The arithmetic of SFace on the CPU, by default ``FACESPAN_PRECISION`` or else ``"auto"``,
+        which is int8 on CPUs with AVX2 or ARM's dot product instructions.
 
     Returns
     -------
@@ -51,31 +56,28 @@ def load_engine(
     Raises
     ------
     EngineError
-        If the engine file, a model file or the provider is missing or invalid.
+        If the engine file, a model file or the provider is missing or invalid, or the precision is
+        unknown.
     """
-    int8 = os.fspath(reference).endswith(_INT8_SUFFIX)
-    suffix = _INT8_SUFFIX if int8 else ""
+    prefers_int8 = resolve_precision(precision) == "int8" and is_cpu_provider(provider)
+    suffix = _INT8_SUFFIX if os.fspath(reference).endswith(_INT8_SUFFIX) else ""
     canonical_reference, path = _resolve_reference(os.fspath(reference).removesuffix(suffix))
     config = read_engine_file(path)
-    if int8 and not EMBEDDER_KINDS[config.embedder.kind].supports_int8:
+    if suffix and not EMBEDDER_KINDS[config.embedder.kind].supports_int8:
         raise EngineError(f"the engine {config.name} has no network to quantize; remove {suffix}")
     model_files = [c.model_file for c in (config.detector, config.embedder) if c.model_file]
     models = models or os.environ.get("FACESPAN_MODELS")
     models_directory = Path(models).expanduser().absolute() if models else None
     resolved = resolve_model_files(model_files, models_directory, progress)
     detector = ComponentSpec(config.detector.kind, resolved.get("detector"), provider)
-    embedder = ComponentSpec(
-        config.embedder.kind,
-        resolved.get("descriptor"),
-        provider,
-        config.embedder.preprocessing,
-        int8,
-    )
+    model, preprocessing = resolved.get("descriptor"), config.embedder.preprocessing
+    int8 = bool(suffix or (prefers_int8 and find_packaged_ranges(model, preprocessing)))
+    embedder = ComponentSpec(config.embedder.kind, model, provider, preprocessing, int8)
     threshold, impostor_mean = _complete_calibration(config, _load_embedder(embedder))
     return Engine(
         name=config.name + suffix,
         reference=canonical_reference + suffix,
-        identity=_compute_identity(detector, embedder),
+        identity=_compute_identity(detector, embedder, suffix),
         detector=_load_detector(detector),
         embedder=_load_embedder(embedder),
         threshold=threshold,
@@ -85,6 +87,7 @@ def load_engine(
         condition_weight=config.condition_weight,
         models=models_directory,
         provider=provider,
+        precision="int8" if int8 else "float32",
     )
 
 
@@ -97,7 +100,9 @@ def _reduce_engine(engine: Engine) -> tuple[Any, ...]:
 
 def _reload_engine(values: dict[str, Any]) -> Engine:
     reference = values["reference"]
-    engine = load_engine(reference, models=values["models"], provider=values["provider"])
+    engine = load_engine(
+        reference, **{key: values[key] for key in ("models", "provider", "precision")}
+    )
     if engine.identity != values["identity"]:
         raise EngineError(f"{reference} has other files or settings than in the calling process")
     return replace(engine, **values)
@@ -116,7 +121,7 @@ def _complete_calibration(config: EngineConfig, embedder: Embedder) -> tuple[flo
     return max(config.threshold, min_threshold), mean
 
 
-def _compute_identity(detector: ComponentSpec, embedder: ComponentSpec) -> str:
+def _compute_identity(detector: ComponentSpec, embedder: ComponentSpec, suffix: str) -> str:
     """Hash everything that determines the embeddings. Galleries store this: never change it."""
     lines = [
         *(
@@ -124,7 +129,7 @@ def _compute_identity(detector: ComponentSpec, embedder: ComponentSpec) -> str:
             for spec in (detector, embedder)
         ),
         embedder.preprocessing.to_canonical_string().strip() if embedder.preprocessing else "",
-        _INT8_SUFFIX if embedder.int8 else "",
+        suffix,
     ]
     return hashlib.sha256("\n".join(lines).encode()).hexdigest()
 

@@ -26,8 +26,8 @@ _CONCURRENT_PROVIDERS = {CPU_PROVIDER, *_CUDA_PROVIDERS}
 # The sessions of other providers, such as DirectML and WebGPU, share unsynchronized device state.
 _DEVICE_LOCK = Lock()
 INPUT_NAME, OUTPUT_NAME = "facespan/pixels", "facespan/output"
-_OPTIMIZER_VERSION = 6
-"""Increment whenever an optimization changes its output, to invalidate cached graphs."""
+_OPTIMIZER_VERSION = 7
+"""Increment whenever an optimization or a ranges file changes, to invalidate cached graphs."""
 
 
 class Network:

@@ -67,8 +67,8 @@ class IdentityThresholds:
 
     @property
     def identical(self) -> float:
-        """Reached by the same pixels in any container."""
-        return 0.9999
+        """Reached by the same pixels in any container, also between float32 and int8."""
+        return self._interpolate_to_one(0.96)
 
     @property
     def clustering(self) -> float:

@@ -1,5 +1,7 @@
 """Optimize an embedding network and validate the result against the original model."""
 
+import logging
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -8,13 +10,18 @@ import numpy as np
 from onnx import TensorProto, helper
 
 from facespan.array_types import RGBImage
+from facespan.inference.optimization.activation_ranges import (
+    ActivationRanges,
+    measure_ranges,
+    read_ranges,
+)
 from facespan.inference.optimization.calibration_faces import render_calibration_face
 from facespan.inference.optimization.graph import Array, Graph
 from facespan.inference.optimization.layer_fusion import expand_prelus, fold_batch_normalizations
 from facespan.inference.optimization.pruning import prune_inactive_channels
 from facespan.inference.optimization.quantization import (
     MIN_QUANTIZATION_OPSET,
-    equalize_prelu_channels,
+    list_calibration_tensors,
     quantize_graph,
 )
 from facespan.inference.preprocessing import Preprocessing
@@ -24,8 +31,10 @@ _MIN_EQUIVALENT_COSINE = 0.99999
 """Minimum cosine similarity of a face's embeddings before and after optimization."""
 _MAX_INT8_RELATIVE_ERROR = 0.1
 """Maximum cosine distance caused by int8, relative to the mean distance of different faces."""
+_CALIBRATION_SEEDS = range(24)
 _VALIDATION_SEEDS = range(100, 106)
 """Seeds of the synthetic validation faces, disjoint from the int8 calibration seeds."""
+_logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -55,11 +64,14 @@ class _ModelSignature:
         )
 
 
-def optimize_embedder_graph(path: Path, preprocessing: Preprocessing, int8: bool) -> bytes:
+def optimize_embedder_graph(
+    path: Path, preprocessing: Preprocessing, int8: bool, ranges_path: Path | None = None
+) -> bytes:
     """Return an optimized model from uint8 RGB (batch, height, width, 3) to one vector per face.
 
     If a float32 optimization fails or changes the embeddings, only the preprocessing is added.
-    Raises `ValueError` if the model is not an embedding network, or quantization fails.
+    Without `ranges_path`, `int8` is calibrated on synthetic faces, and its failure raises
+    `ValueError`, as does a model that is not an embedding network.
     """
     graph = Graph.from_file(path, MIN_QUANTIZATION_OPSET if int8 else 0)
     signature = _ModelSignature.from_graph(graph, preprocessing.output)
@@ -74,27 +86,58 @@ def optimize_embedder_graph(path: Path, preprocessing: Preprocessing, int8: bool
         actual = _normalize_outputs(outputs)
         if not (cosine := (actual * expected).sum(axis=1).min()) >= min_cosine:
             raise ValueError(f"cosine to the original is {cosine:.3f}, below {min_cosine:.3f}")
-        dynamic_model = _try_dynamic_batch(graph, signature, validation_batches, outputs)
-        return dynamic_model or graph.serialize_model(signature.shape, [OUTPUT_NAME])
+        # int8 weights fit the CPU's cache, so a batch would only evict the activations.
+        if not int8 and (
+            model := _try_dynamic_batch(graph, signature, validation_batches, outputs)
+        ):
+            return model
+        return graph.serialize_model(signature.shape, [OUTPUT_NAME])
 
-    _insert_preprocessing(graph, signature, preprocessing)
     try:
-        fold_batch_normalizations(graph)
-        prune_inactive_channels(graph)
+        _simplify_graph(graph, signature, preprocessing)
         if int8:
-            equalize_prelu_channels(graph, signature.shape)
-        expand_prelus(graph, int8=int8)
+            ranges = (
+                read_ranges(ranges_path)
+                if ranges_path
+                else _measure_synthetic_ranges(graph, signature.shape)
+            )
+            quantize_graph(graph, ranges)
+        expand_prelus(graph)
         if int8:
-            quantize_graph(graph, signature.shape)
             mean_distance = 1 - (expected @ expected.T)[np.triu_indices(len(expected), 1)].mean()
             return serialize_and_validate(1 - _MAX_INT8_RELATIVE_ERROR * mean_distance)
         return serialize_and_validate(_MIN_EQUIVALENT_COSINE)
     except Exception as error:  # optimization is optional, so an unsupported graph must still run
+        if int8 and ranges_path:
+            _logger.warning("Running %s in float32, because int8 failed: %s", path.name, error)
+            return optimize_embedder_graph(path, preprocessing, False)
         if int8:
             raise ValueError(f"int8 quantization failed: {error}; remove +int8") from error
     graph = Graph.from_file(path)
     _insert_preprocessing(graph, signature, preprocessing)
     return graph.serialize_model(signature.shape, [OUTPUT_NAME])
+
+
+def calibrate_embedder_graph(
+    path: Path, preprocessing: Preprocessing, crops: Sequence[RGBImage], float_layer_count: int
+) -> ActivationRanges:
+    """Measure the ranges for int8 on `crops`, except in the first convolutions."""
+    graph = Graph.from_file(path, MIN_QUANTIZATION_OPSET)
+    signature = _ModelSignature.from_graph(graph, preprocessing.output)
+    _simplify_graph(graph, signature, preprocessing)
+    names = list_calibration_tensors(graph, float_layer_count)
+    return measure_ranges(graph, signature.shape, names, crops)
+
+
+def _simplify_graph(graph: Graph, signature: _ModelSignature, preprocessing: Preprocessing) -> None:
+    _insert_preprocessing(graph, signature, preprocessing)
+    fold_batch_normalizations(graph)
+    prune_inactive_channels(graph)
+
+
+def _measure_synthetic_ranges(graph: Graph, shape: list[int]) -> ActivationRanges:
+    crops = [render_calibration_face(seed, *shape[1:3]) for seed in _CALIBRATION_SEEDS]
+    return measure_ranges(graph, shape, list_calibration_tensors(graph), crops)
 
 
 def _run_graph(graph: Graph, shape: list[int], batches: list[RGBImage]) -> list[Array]:

@@ -24,11 +24,10 @@ def fold_batch_normalizations(graph: Graph) -> None:
             graph.nodes = [node for node in graph.nodes if node is not batch_norm]
 
 
-def expand_prelus(graph: Graph, *, int8: bool = False) -> None:
+def expand_prelus(graph: Graph) -> None:
     """Replace PRelu, which is slow in ONNX Runtime, with depthwise convolutions and Relu.
 
-    In float32, ``prelu(x) = a * x + (1 - a) * relu(x)``, whose sum ONNX Runtime fuses into a
-    convolution. In int8, ``x + (1 - a) * relu(-x)`` has one convolution fewer to round.
+    ``prelu(x) = a * x + (1 - a) * relu(x)``, whose sum ONNX Runtime fuses into a convolution.
     """
     channel_counts = {
         conv.output[0]: len(graph.get_weights(conv)[0]) for conv in graph.find_convolutions()
@@ -45,9 +44,7 @@ def expand_prelus(graph: Graph, *, int8: bool = False) -> None:
             graph.nodes.append(node)
             continue
         x, slopes = node.input[0], slopes.ravel()
-        rectified = graph.add_node("Relu", scale_channels(x, (-1 if int8 else 1) * abs(1 - slopes)))
+        rectified = graph.add_node("Relu", scale_channels(x, abs(1 - slopes)))
         if slopes.max() > 1:
             rectified = scale_channels(rectified, np.sign(1 - slopes))
-        graph.add_node(
-            "Add", x if int8 else scale_channels(x, slopes), rectified, name=node.output[0]
-        )
+        graph.add_node("Add", scale_channels(x, slopes), rectified, name=node.output[0])
