@@ -4,6 +4,7 @@ import json
 import subprocess
 import tempfile
 import time
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
@@ -33,6 +34,9 @@ class SoleExporter:
 
     def may_remove(self, record, face_index):
         return True
+
+    def may_overrule(self, name, face_index, is_correction):
+        return not is_correction
 
     def is_erased(self, name):
         return False
@@ -141,6 +145,9 @@ def count_preserved_packets(source_directory: Path, directory: Path) -> tuple[in
         for image in images:
             write_names(image, *faces)
         readings.append(run_exiftool(*sidecars))
+
+    for tags in chain.from_iterable(readings):  # an export states the size of its image
+        tags.get("XMP-mwg-rs:RegionInfo", {}).pop("AppliedToDimensions", None)
 
     def omit_exported_tags(tags: dict) -> dict:
         return {key: value for key, value in tags.items() if not key.startswith(_EXPORTED_TAGS)}

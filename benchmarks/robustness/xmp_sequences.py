@@ -24,7 +24,7 @@ PERSON_COUNT = 5
 OPERATION_WEIGHTS = {
     "index": 3, "label": 4, "export": 6, "reject": 1, "clear": 1, "rename": 1, "remove": 2,
     "back_up": 1, "restore": 1, "mirror": 2, "crop": 1, "overwrite": 2, "resize": 1, "rotate": 1,
-    "rate": 1,
+    "rate": 1, "respell": 1,
 }  # fmt: skip
 
 
@@ -168,6 +168,27 @@ class XmpSequence:
             self.identities[new_name] = self.identities[name]
             former_names = self.models[side].former_names
             former_names[new_name] = {name, *former_names.pop(name, ())}
+
+    def _respell(self, side):
+        """Rename an exported region as a photo manager does, and check the next export."""
+        self._export(side)
+        photo, gallery = self.random.choice(self.photos), self.galleries[side]
+        sidecars = [Path(f"{photo.path}.xmp"), photo.path.with_suffix(".xmp")]
+        regions = read_visible_tags(photo.path)[0]
+        labels = {row.name for row in gallery.find_faces(photo.path) if row.source == "label"}
+        for name, x in regions:
+            key = photo.path, name, x
+            is_own = key in self.models[side].own_regions - self.foreign_regions
+            if is_own and name in labels and [each for each, _ in regions].count(name) == 1:
+                self.identities[new_name := f"name {next(self.numbers)}"] = self.identities[name]
+                sidecar = next(filter(Path.exists, sidecars))
+                old, new = (f"<mwg-rs:Name>{each}<".encode() for each in (name, new_name))
+                sidecar.write_bytes(sidecar.read_bytes().replace(old, new))
+                self.foreign_regions.add((photo.path, new_name, x))
+                self._export(side)
+                assert (name, x) not in read_visible_tags(photo.path)[0], f"lost correction: {key}"
+                self.counts["corrected regions"] += 1
+                return
 
     def _remove(self, side):
         gallery, model = self.galleries[side], self.models[side]

@@ -29,7 +29,9 @@ class Group(NamedTuple):
 
 @pytest.fixture(scope="session")
 def portraits(data_directory):
-    return dict(zip(NAMES, datasets.list_dataset("cfp").values(), strict=False))
+    people = datasets.list_dataset("cfp")
+    similar_people = {"Lookalike": people["037"], "Stranger": people["077"]}
+    return dict(zip(NAMES, people.values(), strict=False)) | similar_people
 
 
 @pytest.fixture(scope="session")
@@ -84,6 +86,10 @@ def label_faces(gallery, path, *names):
     for face, name in zip(list_faces(gallery, path), names, strict=False):
         if name:
             gallery.label_face(face.face_id, name)
+
+
+def list_suggestions(gallery):
+    return [row.nearest for row in gallery.find_uncertain_faces() if row.source == "xmp"]
 
 
 def list_people(gallery):

@@ -133,7 +133,9 @@ def test_removed_person_does_not_return_from_xmp(
     assert [person.name for person in gallery.people()] == ["Ada"]
     tables = read_tables(tmp_path / "xmp.db")
     (tombstone,) = (row for row in tables["labeled_faces"] if "erasure" in row)
-    assert not any(isinstance(value, bytes) for value in tombstone)  # no embedding and no names
+    assert not any(
+        isinstance(value, bytes) and value for value in tombstone
+    )  # no embedding or name
     assert {path for key, _, path, *_ in tables["label_regions"] if key == tombstone[0]} == {None}
     assert len(tables["label_crops"]) == 1
     (face,) = gallery.find_faces(unknown=True)

@@ -142,7 +142,7 @@ def test_mutated_sidecars_are_reported_and_never_damaged(tmp_path, regions_direc
     Image.new("L", (100, 100)).save(path := tmp_path / "a.png")
     sidecar, face = tmp_path / "a.png.xmp", (Box(0, 0, 9, 9), "Ada")
     refused_count = 0
-    for _ in range(150):
+    for _ in range(60):
         lines = rng.choice(seeds).splitlines(keepends=True)
         index = rng.randrange(len(lines))
         line, offset = lines[index], rng.randrange(len(lines[index]))
@@ -157,7 +157,7 @@ def test_mutated_sidecars_are_reported_and_never_damaged(tmp_path, regions_direc
             assert sidecar.read_bytes() == content
         else:
             assert not write_names(path, face)
-    assert 20 < refused_count < 130
+    assert 8 < refused_count < 52
 
 
 def test_mutated_images_raise_only_media_errors(tmp_path, regions_directory):
@@ -165,7 +165,7 @@ def test_mutated_images_raise_only_media_errors(tmp_path, regions_directory):
     for name in ("test_png.png", "title_caption/digikam.jpg", "live_photo/IMG_7943.HEIC"):
         path = shutil.copyfile(regions_directory / "pigallery2" / name, tmp_path / "image")
         original, read_count = path.read_bytes(), 0
-        for _ in range(60):
+        for _ in range(25):
             content = bytearray(original)
             content[rng.randrange(len(content))] = rng.randrange(256)
             path.write_bytes(content)

@@ -9,6 +9,7 @@ from facespan.errors import MediaError
 from facespan.records import Box
 from facespan.xmp.packet import get_text, list_items, parse_packet
 from facespan.xmp.reader import read_image_regions
+from facespan.xmp.tag_placement import FaceEvidence, place_tags
 from tests.xmp.test_xmp_regions import MARKED_AREA, list_tags
 
 OTHER_BOX = Box(100, 40, 30, 30)
@@ -91,6 +92,26 @@ def test_only_a_label_is_added_beside_a_foreign_region(image_path, sidecar):
     assert not xmp.write_names(image_path, (xmp.FACE_BOX, "Ada"))
     assert xmp.write_names(image_path, (xmp.FACE_BOX, "Ada", True))
     assert import_names(image_path) == [(0, "Ada"), (0, "Eve")]
+
+
+@pytest.mark.parametrize("unit", ["normalized", "pixel"])
+@pytest.mark.parametrize("scale", [(2, 2), (3, 2)], ids=["resized", "cropped"])
+def test_export_states_the_size_and_keeps_other_regions(image_path, sidecar, unit, scale):
+    size = Image.open(image_path).size
+    old_size = size[0] * scale[0], size[1] * scale[1]
+    area = [
+        value * old_size[i % 2] if unit == "pixel" else value for i, value in enumerate(MARKED_AREA)
+    ]
+    packet = create_packet(("Eve", area), size=old_size)
+    sidecar.write_bytes(packet.replace(b" stArea:x", f' stArea:unit="{unit}" stArea:x'.encode()))
+    for name in "Ada", "Bob":
+        assert xmp.write_names(image_path, (OTHER_BOX, name, True))
+    image_regions = read_image_regions(image_path)
+    foreign, exported = image_regions.packets[0].regions
+    assert foreign.applied_size == exported.applied_size == size
+    assert foreign.area == pytest.approx(MARKED_AREA, abs=1e-4)
+    tags = place_tags(image_regions, FaceEvidence([xmp.FACE_BOX, OTHER_BOX], {}, {}, str))
+    assert tags == [(1, "Bob", False), (0, "Eve", scale[0] != scale[1])]
 
 
 @pytest.mark.parametrize(

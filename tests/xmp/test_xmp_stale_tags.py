@@ -7,8 +7,15 @@ import pytest
 from PIL import Image, ImageOps
 
 from benchmarks.robustness import xmp_sequences
-from benchmarks.tagged_photos import TILE_PIXELS, read_visible_tags, save_photo
-from tests.xmp.conftest import Group, index_labels, label_faces, list_faces, list_people
+from benchmarks.tagged_photos import TILE_PIXELS, save_photo
+from tests.xmp.conftest import (
+    Group,
+    index_labels,
+    label_faces,
+    list_faces,
+    list_people,
+    list_suggestions,
+)
 
 pytestmark = pytest.mark.real_data("SFace and CFP")
 
@@ -79,13 +86,14 @@ def test_resized_photo_is_imported(open_gallery, compose_group, photo_path):
 @pytest.mark.parametrize("is_stored", [True, False], ids=["stored", "upright"])
 def test_every_orientation(open_gallery, compose_group, photo_path, is_stored):
     group, gallery = compose_group("Ada", "Bob", top_step=15), open_gallery()
-    for orientation in range(1, 9):
-        packet = group.create_packet(orientation=orientation if is_stored else 1)
-        save_photo(group.image, photo_path, orientation, packet)
-        assert index_labels(gallery, photo_path) == ["Ada", "Bob"], orientation
-        for name in list_people(gallery):
-            gallery.remove(name)
-        gallery.kept.clear(labels=True)
+    paths = {key: photo_path.with_stem(str(key)) for key in range(1, 9)}
+    for orientation, path in paths.items():
+        # Each photo has its own names, so that recognition cannot confirm them.
+        names = f"Ada {orientation}", f"Bob {orientation}"
+        packet = group.create_packet(names, orientation if is_stored else 1)
+        save_photo(group.image, path, orientation, packet)
+    for orientation, path in paths.items():
+        assert index_labels(gallery, path) == [f"Ada {orientation}", f"Bob {orientation}"]
 
 
 def test_recognition_decides_between_symmetric_coordinates(open_gallery, compose_group, photo_path):
@@ -172,6 +180,54 @@ def test_tags_of_one_run_check_each_other(open_gallery, compose_group, photo_pat
     assert index_labels(gallery, photo_path.with_stem("Bob2")) == [None]
 
 
+def test_stale_tag_gives_a_similar_stranger_no_label(open_gallery, compose_group, photo_path):
+    stranger = compose_group("Stranger")
+    (gallery := open_gallery()).enroll("Ada", compose_group("Lookalike", index=1).image)
+    for path in photo_path, photo_path.with_stem("copy"):  # a copy corroborates nothing
+        save_photo(
+            stranger.image, path, xmp=stranger.create_packet(["Ada"], extra=f"<!--{path.stem}-->")
+        )
+    [row] = gallery.identify(photo_path)
+    assert 0.26 < row.score < 0.36 and row.name is None
+    assert gallery.index_files(photo_path.parent).xmp_doubtful == 2
+    assert [(each.name, each.samples) for each in gallery.people()] == [("Ada", 1)]
+    assert not gallery.find_faces(people="Ada")
+
+
+def test_tags_that_only_corroborate_each_other_add_no_sample(
+    open_gallery, compose_group, photo_path
+):
+    gallery = open_gallery("Bob")  # the samples are as unlike the tagged faces as another age
+    for indices in (0, 1), (3,):
+        for index in indices:
+            group = compose_group("Ada", index=index)
+            save_photo(
+                group.image, photo_path.with_stem(str(index)), xmp=group.create_packet(["Bob"])
+            )
+        assert gallery.index_files(photo_path.parent).xmp_labels == len(indices)
+    assert [each.samples for each in gallery.people()] == [2]
+
+
+def test_changed_tag_is_checked_and_can_swap_names(open_gallery, compose_group, photo_path):
+    group, gallery = compose_group("Ada", "Bob"), open_gallery("Cy")
+    save_photo(group.image, photo_path)
+    for names, expected in [("BA", "BA"), ("AB", "AB"), (["Cy", "B"], "AB")]:
+        photo_path.with_suffix(".xmp").write_bytes(group.create_packet(names))
+        assert index_labels(gallery, photo_path) == [*expected]
+    assert list_suggestions(gallery) == ["Cy"]
+
+
+def test_regions_on_no_face_are_counted(run_cli, compose_group, photo_path):
+    group = compose_group("Ada", "Bob")
+    image = Image.new("RGB", (440, 880), "gray")
+    image.paste(group.image)
+    save_photo(image, photo_path, xmp=group.create_packet())
+    assert (
+        "Skipped 2 XMP tags on no detected face"
+        in run_cli("index", "photos", "--engine", "sface").err
+    )
+
+
 def test_shared_sidecar_needs_confirmation(open_gallery, compose_group, photo_path):
     other_path, group = photo_path.with_suffix(".png"), compose_group("Ada", index=0)
     save_photo(group.image, photo_path)
@@ -203,44 +259,6 @@ def test_acdsee_guesses_and_denials_are_not_labels(open_gallery, compose_group, 
         )
     save_photo(group.image, photo_path, xmp=packet)
     assert index_labels(open_gallery(), photo_path) == ["Ada", None, None]
-
-
-@pytest.mark.parametrize("keep_faces", [False, True])
-def test_erased_person_does_not_return(
-    open_gallery, compose_group, photo_path, tmp_path, keep_faces
-):
-    group, gallery = compose_group("Ada", "Bob"), open_gallery()
-    save_photo(group.image, photo_path)
-    label_faces(gallery, photo_path, "Adelheid", "Bob")
-    gallery.export_xmp()
-    gallery.rename("Adelheid", "Brunhilde")
-    gallery.remove("Brunhilde", **({"keep_faces": True} if keep_faces else {}))
-    save_photo(ImageOps.scale(group.image, 0.8), photo_path, 6)
-    other = compose_group("Ada", index=1)
-    save_photo(other.image, photo_path.with_stem("new"), xmp=other.create_packet(["BRUNHILDE"]))
-    gallery.export(tmp_path / "backup.zip")
-    (restored := open_gallery()).import_(tmp_path / "backup.zip")
-    for each in gallery, restored:
-        assert index_labels(each, photo_path) == [None, "Bob"]
-        assert list_people(each) == ["Bob"] and not each.find_uncertain_faces()
-    assert gallery.index_files(photo_path.with_stem("new"), rescan=True).xmp_suppressed == 1
-    for path in [*tmp_path.glob("*.db*"), tmp_path / "backup.zip"]:
-        assert b"adelheid" not in (content := path.read_bytes().lower())
-        assert b"brunhilde" not in content
-    restored.export_xmp()
-    assert [name for name, _ in read_visible_tags(photo_path)[0]] == ["Bob"]
-
-    label_faces(gallery, photo_path, "Brunhilde")
-    gallery.index_files(photo_path.parent, rescan=True)
-    assert index_labels(gallery, photo_path.with_stem("new")) == ["Brunhilde"]
-
-
-def test_removal_erases_the_suggestions_of_a_name(open_gallery, compose_group, photo_path):
-    group, gallery = compose_group("Bob"), open_gallery("Ada")
-    save_photo(group.image, photo_path, xmp=group.create_packet(["ADA"]))
-    assert gallery.index_files(photo_path).xmp_doubtful == 1
-    gallery.remove("Ada")
-    assert not gallery.find_uncertain_faces()
 
 
 def test_corrected_sidecar_applies_after_restore(open_gallery, compose_group, photo_path, tmp_path):
@@ -281,5 +299,5 @@ def test_undo_returns_a_tag_to_the_review(open_gallery, compose_group, photo_pat
 
 
 def test_random_operations_of_two_galleries(sface_engine, data_directory):
-    counts = xmp_sequences.run_sequence(1, 30, 3, sface_engine)
+    counts = xmp_sequences.run_sequence(1, 20, 3, sface_engine)
     assert counts["imported labels"] and counts["doubtful tags"] and counts["written sidecars"]

@@ -114,6 +114,7 @@ def update_labels(
     include_crops: bool = True,
     check_identity: bool = False,
     expected: Iterable[FaceLabels] = (),
+    label_only_ids: Collection[int] = (),
 ) -> LabelChange:
     """Change the labels of indexed faces in one transaction.
 
@@ -122,7 +123,7 @@ def update_labels(
 
     With the `origin` "xmp", faces that the user has labeled or enrolled are left unchanged. With
     `check_identity`, nothing changes if no face is enrolled and one is refused as another person.
-    `expected` is as in `Gallery.set_labels`.
+    `expected` is as in `Gallery.set_labels`. The faces `label_only_ids` are not enrolled.
     """
     store, engine = resources.store, resources.engine_resolver.resolve_engine()
     with store.write_transaction():
@@ -133,7 +134,8 @@ def update_labels(
         targets = _resolve_names(store, map(update, previous))
         _check_unchanged(previous, _resolve_names(store, expected), targets)
         # Enrollment comes first: it synchronizes the matcher, which must not see uncommitted rows.
-        enrollments = _enroll_faces(resources, engine, faces, targets, force, include_crops)
+        candidates = [face for face in faces if face.record.id not in label_only_ids]
+        enrollments = _enroll_faces(resources, engine, candidates, targets, force, include_crops)
         if check_identity and any(map(is_other_person, enrollments)):
             return LabelChange((), enrollments)
         _write_labels(store, engine, faces, targets, origin, include_crops)
@@ -205,7 +207,7 @@ def _load_faces(
 
 def _is_decided_by_user(face: _LabeledFace) -> bool:
     if face.record.labeled_face_id:
-        return face.state.origin != "xmp" or face.person_id != face.state.person_id
+        return face.state.origin == "user" or face.person_id != face.state.person_id
     return bool(face.samples)
 
 

@@ -32,6 +32,8 @@ class IndexResult:
         `Gallery.find_uncertain_faces` lists them.
     xmp_suppressed : int
         The number of faces whose XMP tag was not applied because it names a removed person.
+    xmp_unplaced : int
+        The number of named XMP regions that lie on no detected face.
     """
 
     added: int = 0
@@ -44,6 +46,7 @@ class IndexResult:
     xmp_errors: tuple[str, ...] = ()
     xmp_doubtful: int = 0
     xmp_suppressed: int = 0
+    xmp_unplaced: int = 0
 
 
 @dataclass(frozen=True)

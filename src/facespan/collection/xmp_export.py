@@ -22,7 +22,7 @@ from facespan.media.sources.source import detect_media_kind
 from facespan.records import EnrollmentFailure
 from facespan.storage.gallery_store import GalleryStore
 from facespan.storage.path_store import FileStatus
-from facespan.storage.xmp_store import hash_name
+from facespan.storage.xmp_store import hash_name, hash_occurrence
 from facespan.xmp.regions import RegionRecord
 from facespan.xmp.sidecar_files import SidecarFinder
 from facespan.xmp.sidecar_writer import ExportedFace, write_sidecar
@@ -128,6 +128,17 @@ class _FileExporter:
 
     def is_erased(self, name: str) -> bool:
         return self.find_person(name).is_erased
+
+    def may_overrule(self, name: str, face_index: int, is_correction: bool) -> bool:
+        store, key = self.resources.store, self.faces[face_index].record.labeled_face_id
+        assert key is not None
+        known_hashes = store.xmp.load_name_hashes([key]).get(key, set())
+        if not known_hashes.isdisjoint((hash_name(name), hash_occurrence(name))):
+            return True
+        # An import has not applied the tag, so only a later decision of the user overrules it.
+        is_noticed = hash_occurrence(name, 0) in known_hashes
+        state = store.labels.load_states([key])[key]
+        return state.origin == "user" and (is_noticed or not is_correction)
 
     def may_remove(self, record: RegionRecord, face_index: int | None) -> bool:
         person = self.find_person(record.name)

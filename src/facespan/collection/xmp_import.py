@@ -1,9 +1,10 @@
 """Import of the trusted names in XMP as labels, and of the doubtful ones as suggestions."""
 
 import hashlib
-from collections import Counter
-from collections.abc import Sequence
+from collections import Counter, defaultdict
+from collections.abc import Collection, Sequence
 from dataclasses import replace
+from functools import cache, partial
 from pathlib import Path
 from threading import Event
 
@@ -17,11 +18,11 @@ from facespan.identification.resources import GalleryResources
 from facespan.media.sources.paths import resolve_source_paths
 from facespan.media.sources.source import Source, detect_media_kind
 from facespan.storage.gallery_store import GalleryStore
-from facespan.storage.path_store import FileStatus
-from facespan.storage.xmp_store import hash_name
+from facespan.storage.path_store import FileStatus, PathRecord
+from facespan.storage.xmp_store import hash_name, hash_occurrence
 from facespan.xmp.reader import ImageRegions, read_image_regions
 from facespan.xmp.sidecar_files import SidecarFinder
-from facespan.xmp.tag_placement import list_person_names
+from facespan.xmp.tag_placement import count_tag_names, list_person_names
 
 _BATCH_FILES = 2_000  # each batch enrolls up to `MAX_ENROLLED_FACES` faces per name
 
@@ -36,7 +37,8 @@ def import_xmp_labels(
 ) -> IndexResult:
     """Import the XMP that has changed since the last run, and add the counts to `result`."""
     store, finder = resources.store, SidecarFinder()
-    label_count, doubtful_count, suppressed_count, errors = 0, 0, 0, list[str]()
+    label_count, doubtful_count, suppressed_count, unplaced_count = 0, 0, 0, 0
+    errors: list[str] = []
     for batch in split_batches(_list_changed_paths(store, finder, sources, rescan), _BATCH_FILES):
         if stop and stop.is_set():
             break
@@ -52,19 +54,24 @@ def import_xmp_labels(
             if (regions := _read_named_regions(path, finder, errors))
         }
         faces: dict[int, TaggedFace] = {}
+        pending = images
         # The tags that corroborate each other come first, so that their samples check the others.
         # The samples of those can in turn confirm suspect tags.
         for requires_support in (True, False, False):
-            if images:
-                verified = verify_tags(resources, images, requires_support=requires_support)
+            if pending:
+                verified = verify_tags(resources, pending, requires_support=requires_support)
                 label_count += _apply_labels(resources, verified, final=not requires_support)
+                _release_corrected_labels(store, verified)
                 faces |= {face.record.id: face for face in verified}
                 file_ids = {face.record.file_id for face in verified if face.doubtful_name}
-                images = {path: x for path, x in images.items() if x[0].file_id in file_ids}
-        undecided = [face for face in faces.values() if not face.is_decided_by_user]
+                pending = {path: x for path, x in pending.items() if x[0].file_id in file_ids}
+        undecided = [
+            face for face in faces.values() if face.is_corrected or not face.is_decided_by_user
+        ]
         suggestions = {face.record.id: name for face in undecided if (name := face.doubtful_name)}
         doubtful_count += len(suggestions)
         suppressed_count += sum(not face.tags for face in undecided)
+        unplaced_count += _count_unplaced_tags(store, images.values(), faces.values())
         with store.write_transaction():
             store.xmp.save_suggestions({each.file_id for each in records.values()}, suggestions)
             store.xmp.save_signatures({path: signatures[path] for path in records})
@@ -74,6 +81,7 @@ def import_xmp_labels(
         xmp_errors=tuple(errors),
         xmp_doubtful=doubtful_count,
         xmp_suppressed=suppressed_count,
+        xmp_unplaced=unplaced_count,
     )
 
 
@@ -105,6 +113,49 @@ def _read_named_regions(path: str, finder: SidecarFinder, errors: list[str]) -> 
     return regions if list_person_names(regions) else None
 
 
+def _count_unplaced_tags(
+    store: GalleryStore,
+    images: Collection[tuple[PathRecord, ImageRegions]],
+    faces: Collection[TaggedFace],
+) -> int:
+    """Count the named regions on none of `faces`, except for those of erased faces."""
+    counts = defaultdict[int, Counter[str]](Counter)
+    for record, regions in images:
+        counts[record.file_id] |= count_tag_names(regions)
+    for face in faces:
+        counts[face.record.file_id] -= Counter(
+            {*(tag.name for tag in face.tags), *face.suppressed_names}
+        )
+    return sum(
+        count
+        for names in counts.values()
+        for name, count in names.items()
+        if not find_tagged_person(store, name).is_suppressed
+    )
+
+
+def _release_corrected_labels(store: GalleryStore, faces: Sequence[TaggedFace]) -> None:
+    """Treat each label that another program has corrected as an imported one, which tags change.
+
+    The correction is recorded, so that the user's next decision about the face is final.
+    """
+    names = {
+        key: face.tags[0].name
+        for face in faces
+        if face.is_corrected and (key := face.record.labeled_face_id)
+    }
+    if not names:
+        return
+    with store.write_transaction():
+        states, hashes = store.labels.load_states(names), store.xmp.load_name_hashes(names)
+        store.labels.save_states(
+            {key: state._replace(origin="xmp") for key, state in states.items()}
+        )
+        store.xmp.save_name_hashes(
+            {key: {*hashes.get(key, ()), hash_occurrence(names[key], 0)} for key in states}
+        )
+
+
 def _apply_labels(resources: GalleryResources, faces: Sequence[TaggedFace], final: bool) -> int:
     """Apply the trusted names, and return the number of changed labels.
 
@@ -112,28 +163,42 @@ def _apply_labels(resources: GalleryResources, faces: Sequence[TaggedFace], fina
     """
     store = resources.store
     faces = [face for face in faces if face.trusted_names and (final or not face.doubtful_name)]
-    keys = {face.record.labeled_face_id: face.record.id for face in faces}
+    keys = {face.record.labeled_face_id: face.record.id for face in faces if not face.is_tombstone}
     known_hashes = {
         keys[key]: hashes
         for key, hashes in store.xmp.load_name_hashes([*filter(None, keys)]).items()
     }
+    find_person = cache(partial(find_tagged_person, store))
     targets = {
-        face.record.id: target
+        face.record.id: person
         for face in faces
         if not face.is_decided_by_user
         and (name := _select_changed_name(face, known_hashes.get(face.record.id, set())))
-        and (target := find_tagged_person(store, name).name) != face.label
+        and (person := find_person(name)).name != face.label
     }
     label_count = 0
     if targets:
+        # Only a match adds a sample to an enrolled person: a wrong sample names a stranger.
+        enrolled_ids = {
+            *store.samples.load_embeddings({each.id for each in targets.values() if each.id})
+        }
         change = update_labels(
             resources,
             targets.keys(),
-            lambda labels: FaceLabels(labels.face_id, targets[labels.face_id], labels.rejected),
+            lambda labels: FaceLabels(
+                labels.face_id, targets[labels.face_id].name, labels.rejected
+            ),
             origin="xmp",
+            label_only_ids={
+                face.record.id
+                for face in faces
+                if (person := targets.get(face.record.id))
+                and person.id in enrolled_ids
+                and not face.shows_person(person)
+            },
         )
         label_count = len(change.previous)
-    seen = {face.record.id: _hash_seen_tags(face) for face in faces if not face.is_tombstone}
+    seen = {face.record.id: _hash_seen_tags(face) for face in faces}
     with store.write_transaction():
         store.xmp.save_name_hashes(
             {
@@ -152,28 +217,23 @@ def _select_changed_name(face: TaggedFace, known_hashes: set[int]) -> str | None
     """
     names = face.trusted_names
     for name in names:
-        if known_hashes.isdisjoint((hash_name(name), _hash_occurrence(name, 1))):
+        if known_hashes.isdisjoint((hash_name(name), hash_occurrence(name))):
             return name
     is_reverted = (
         face.label is not None
         and hash_name(face.label) in known_hashes
         and face.label not in names
-        and _hash_occurrence(names[0], names.count(names[0])) not in known_hashes
+        and hash_occurrence(names[0], names.count(names[0])) not in known_hashes
     )
     return names[0] if is_reverted else None
 
 
 def _hash_seen_tags(face: TaggedFace) -> set[int]:
-    """Return checksums of the first trusted name, and of each tag from that one on."""
+    """Return checksums of the first trusted name and of each tag; earlier ones are noticed."""
     names = [tag.name for tag in face.tags]
-    counts = Counter(names[names.index(face.trusted_names[0]) :])
-    return {hash_name(face.trusted_names[0])} | {
-        _hash_occurrence(name, number)
-        for name, count in counts.items()
-        for number in range(1, count + 1)
+    counts = Counter(names[(start := names.index(face.trusted_names[0])) :])
+    return {
+        hash_name(face.trusted_names[0]),
+        *(hash_occurrence(name, 0) for name in names[:start]),
+        *(hash_occurrence(name, number + 1) for name in counts for number in range(counts[name])),
     }
-
-
-def _hash_occurrence(name: str, number: int) -> int:
-    """Return a checksum that differs from that of any name, so that it gives the face no name."""
-    return hash_name(f"{name}\n{number}")

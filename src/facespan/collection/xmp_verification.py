@@ -1,14 +1,13 @@
 """The decision whether an XMP tag can be trusted.
 
 A tag is trusted if recognition confirms it, or if it is not suspect (see `xmp.tag_placement`) and
-recognition does not contradict it. Any other tag is doubtful.
+its face resembles another face with that name, if there is one. Any other tag is doubtful.
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache, partial
-from itertools import takewhile
 
 import numpy as np
 
@@ -24,10 +23,17 @@ from facespan.records import Box
 from facespan.storage.collection_store import IndexedFaceRecord
 from facespan.storage.gallery_store import GalleryStore
 from facespan.storage.path_store import PathRecord
-from facespan.storage.xmp_store import hash_name
+from facespan.storage.xmp_store import hash_name, hash_occurrence
 from facespan.xmp.fingerprint import compute_fingerprint
 from facespan.xmp.reader import ImageRegions
-from facespan.xmp.tag_placement import FaceEvidence, Tag, list_person_names, place_tags
+from facespan.xmp.regions import RegionRecord
+from facespan.xmp.tag_placement import (
+    FaceEvidence,
+    Tag,
+    iterate_replaced_tags,
+    list_person_names,
+    place_tags,
+)
 
 _MIN_UNMOVED_IOU = 0.5
 
@@ -40,6 +46,7 @@ class TaggedFace:
 
     `is_certain` means that the user or a confident match gives `person_id`; an imported label is
     not evidence about tags. `label` is the name under which the face is labeled or enrolled.
+    `is_corrected` means that the first tag has replaced the export of a name that the user gave.
     """
 
     record: IndexedFaceRecord
@@ -50,6 +57,8 @@ class TaggedFace:
     is_tombstone: bool
     tags: list[Tag] = field(default_factory=list)
     trusted_names: list[str] = field(default_factory=list)
+    suppressed_names: list[str] = field(default_factory=list)
+    is_corrected: bool = False
 
     @property
     def box(self) -> Box:
@@ -74,8 +83,7 @@ def verify_tags(
 ) -> list[TaggedFace]:
     """Return the faces under the named regions of `images`, which is keyed by path.
 
-    A face whose first tag names an erased person has no `tags`. With `requires_support`, a tag is
-    trusted only if its face matches a sample of the person, or another face with that tag.
+    With `requires_support`, a tag is not trusted merely because no other face has its name.
     """
     store, search = resources.store, create_search(resources)
     find_person, thresholds = (
@@ -83,6 +91,12 @@ def verify_tags(
         search.identifier.thresholds,
     )
     faces_by_file = _load_faces(resources, search, {each.file_id for each, _ in images.values()})
+    keys = {face.record.labeled_face_id for faces in faces_by_file.values() for face in faces}
+    known_hashes = store.xmp.load_name_hashes([*filter(None, keys)])
+
+    def get_known_hashes(face: TaggedFace) -> set[int] | None:
+        return known_hashes.get(key) if (key := face.record.labeled_face_id) else None
+
     tagged_faces = {}
     for path, (record, regions) in images.items():
         faces = faces_by_file[record.file_id]
@@ -98,9 +112,18 @@ def verify_tags(
             cache(partial(_compute_fingerprint_at, store, faces)),
         )
         for tag in place_tags(regions, evidence):
-            (face := faces[tag.face_index]).tags.append(tag)
+            face = faces[tag.face_index]
             tagged_faces[face.record.id] = face
-    references = _collect_references(store, tagged_faces.values(), find_person)
+            if _is_suppressed(tag.name, people[tag.name], face, get_known_hashes(face)):
+                face.suppressed_names.append(tag.name)
+            else:
+                face.tags.append(tag)
+        for index, exported in iterate_replaced_tags(regions, evidence.boxes):
+            face = faces[index]
+            face.is_corrected |= _is_corrected(face, exported, find_person, get_known_hashes(face))
+    references = _collect_references(
+        store, tagged_faces.values(), find_person, thresholds.duplicate
+    )
 
     def is_trusted(tag: Tag, face: TaggedFace) -> bool:
         person = find_person(tag.name)
@@ -108,20 +131,18 @@ def verify_tags(
             return True
         if tag.is_suspect or person.is_ambiguous or face.is_certain:
             return False
-        # The correction of an imported label must not be compared with its own sample.
-        if face.label:
-            return True
-        if not _is_comparable(face):
+        embedding = face.record.template.embeddings[0]
+        similarities = references.get(compute_name_key(person.name), embedding[None]) @ embedding
+        # Neither the face itself nor a copy of it is evidence for its tag.
+        similarities = similarities[similarities < thresholds.duplicate]
+        if not similarities.size:
             return not requires_support
-        face_ids, embeddings = references[compute_name_key(person.name)]
-        similarities = (embeddings @ face.record.template.embeddings[0])[face_ids != face.record.id]
-        if requires_support:
-            return bool((similarities >= thresholds.verification).any())
-        return not similarities.size or similarities.max() >= thresholds.exclusion
+        is_strict = requires_support or _is_comparable(face)
+        return bool(
+            similarities.max() >= (thresholds.verification if is_strict else thresholds.exclusion)
+        )
 
     for face in tagged_faces.values():
-        # An erased name also blocks the names that it superseded.
-        face.tags = [*takewhile(lambda tag: not find_person(tag.name).is_erased, face.tags)]
         face.trusted_names = [tag.name for tag in face.tags if is_trusted(tag, face)]
     return [*tagged_faces.values()]
 
@@ -134,6 +155,33 @@ def is_on_first_page(face: IndexedFaceRecord) -> bool:
 def compute_face_fingerprint(store: GalleryStore, face: IndexedFaceRecord) -> str:
     """Return the perceptual hash of the stored crop of `face`."""
     return compute_fingerprint(store.collection.get_crops(face.id)[0].jpeg)
+
+
+def _is_suppressed(
+    name: str, person: TaggedPerson, face: TaggedFace, known_hashes: set[int] | None
+) -> bool:
+    """Return whether the tag `name` would undo a removal. See `xmp_erasure`."""
+    if not face.is_tombstone:
+        return person.is_suppressed
+    if known_hashes is None:  # format 2 did not record the names of a removed person
+        return person.id is None
+    return person.is_suppressed or hash_name(compute_name_key(name)) in known_hashes
+
+
+def _is_corrected(
+    face: TaggedFace,
+    exported: RegionRecord,
+    find_person: _FindPerson,
+    known_hashes: set[int] | None,
+) -> bool:
+    """Return whether a tag that is new to the gallery has replaced the user's `exported` name."""
+    source = "label" if face.record.labeled_face_id else "match"  # the latter for an enrolled face
+    if not (face.tags and face.is_decided_by_user and exported.source == source):
+        return False
+    name = face.tags[0].name
+    hashes = {hash_name(name), hash_occurrence(name), hash_occurrence(name, 0)}
+    is_renamed = find_person(exported.name).name == face.label != find_person(name).name
+    return is_renamed and hashes.isdisjoint(known_hashes or ())
 
 
 def _compute_fingerprint_at(store: GalleryStore, faces: Sequence[TaggedFace], index: int) -> str:
@@ -154,9 +202,12 @@ def _load_faces(
     for record, sighting in (face for face in matches.values() if is_on_first_page(face.record)):
         label, person_id = labels[record.id], sighting.person_id
         state = states.get(record.labeled_face_id) if record.labeled_face_id else None
-        is_decided = state.origin != "xmp" or state.person_id != person_id if state else bool(label)
-        is_certain = is_decided if label else bool(person_id) and not search.is_uncertain(sighting)
         is_tombstone = state is not None and state.origin == "erasure"
+        if state and not is_tombstone:
+            is_decided = state.origin == "user" or state.person_id != person_id
+        else:
+            is_decided = bool(label)
+        is_certain = is_decided if label else bool(person_id) and not search.is_uncertain(sighting)
         faces_by_file[record.file_id].append(
             TaggedFace(record, person_id, label, is_certain, is_decided, is_tombstone)
         )
@@ -197,22 +248,35 @@ def _locate_people(
 
 
 def _collect_references(
-    store: GalleryStore, faces: Iterable[TaggedFace], find_person: _FindPerson
-) -> dict[str, tuple[FloatArray, FloatArray]]:
-    """Return by name key the IDs and embeddings of the tagged faces, and the samples with ID -1."""
-    rows, keys = defaultdict(list), {}
-    for face in filter(_is_comparable, faces):
+    store: GalleryStore,
+    faces: Collection[TaggedFace],
+    find_person: _FindPerson,
+    duplicate_threshold: float,
+) -> dict[str, FloatArray]:
+    """Return by name key the embeddings of the tagged faces, the labels and the samples."""
+    rows, name_keys = defaultdict(list), {}
+    for face in faces:
         for person in {find_person(tag.name) for tag in face.tags if not tag.is_suspect}:
             key = compute_name_key(person.name)
-            rows[key].append((face.record.id, face.record.template.embeddings[0]))
             if person.id:
-                keys[person.id] = key
-    for person_id, samples in store.samples.load_embeddings(keys).items():
-        rows[keys[person_id]] += [(-1, embedding) for embedding in samples]
-    return {
-        key: (np.array([face_id for face_id, _ in pairs]), np.stack([row for _, row in pairs]))
-        for key, pairs in rows.items()
-    }
+                name_keys[person.id] = key
+            # The tag of a face that is known to be someone else is no evidence.
+            is_known = face.is_certain or face.is_decided_by_user
+            if _is_comparable(face) and (face.shows_person(person) or not is_known):
+                rows[key].append(face.record.template.embeddings[0])
+    # An imported label whose tag now has another name no longer describes its person.
+    withdrawn = defaultdict(list)
+    for face in faces:
+        people = (find_person(tag.name) for tag in face.tags)
+        if face.label and not face.is_decided_by_user and not any(map(face.shows_person, people)):
+            withdrawn[face.person_id].append(face.record.template.embeddings[0])
+    samples = store.samples.load_embeddings(name_keys)
+    stored = [(person_id, row) for person_id in samples for row in samples[person_id]]
+    stored += store.xmp.load_label_embeddings(name_keys)
+    for person_id, embedding in stored:
+        if not any(embedding @ other >= duplicate_threshold for other in withdrawn[person_id]):
+            rows[name_keys[person_id]].append(embedding)
+    return {key: np.stack(embeddings) for key, embeddings in rows.items()}
 
 
 def _is_comparable(face: TaggedFace) -> bool:

@@ -4,6 +4,7 @@ from facespan.collection.labeling import find_sample_label, read_labels, relabel
 from facespan.collection.queries import create_search
 from facespan.collection.records import RemovalCounts
 from facespan.collection.search import FaceQuery
+from facespan.collection.xmp_erasure import erase_tagged_person
 from facespan.identification.resources import GalleryResources
 from facespan.records import Sighting
 from facespan.storage.collection_store import IndexedFaceRecord
@@ -29,20 +30,19 @@ def remove_person_or_sample(
     if store.collection and not keep_faces:
         resources.engine_resolver.resolve_engine()  # it can download, so it precedes the lock
     with store.erase_transaction():
-        person_id = store.get_person_id(name)
         if sample_id is not None and _has_other_references(store, name, sample_id):
             relabel_sample(resources, name, sample_id, None)
             store.reassign_samples({sample_id: None})
             return _ONE_SAMPLE
         counts, faces = _plan_removal(resources, name, keep_faces)
         store.collection.delete_expired()
-        store.collection.erase_faces([face.id for face in faces])
-        store.xmp.erase_names(person_id, store.resolve_name(name))
-        if keep_faces:
-            store.labels.detach_rejected_faces(person_id)
-        tombstone_ids = store.labels.erase_labels(person_id)
-        labeled_face_ids = {face.labeled_face_id for face in faces if face.labeled_face_id}
-        store.labels.delete_labeled_faces(labeled_face_ids - tombstone_ids)
+        if sample_id is None:
+            tombstone_ids = erase_tagged_person(store, name, faces, keep_faces)
+            store.collection.erase_faces([face.id for face in faces])
+            labeled_face_ids = {face.labeled_face_id for face in faces if face.labeled_face_id}
+            store.labels.delete_labeled_faces(labeled_face_ids - tombstone_ids)
+        else:  # only the sample was wrong, so tags with the name stay valid
+            relabel_sample(resources, name, sample_id, None)
         store.delete_person(name)
     return counts
 

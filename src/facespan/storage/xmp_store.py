@@ -5,9 +5,10 @@ import struct
 import zlib
 from collections.abc import Collection, Iterable, Mapping
 
+from facespan.array_types import FloatArray
 from facespan.person_names import compute_name_key
 from facespan.storage.backends.base import Database
-from facespan.storage.sql_batching import execute_in_batches
+from facespan.storage.sql_batching import execute_in_batches, unpack_embeddings
 
 # A suggestion is hidden, and not deleted, by the user's decision, so that an undo restores it.
 _SELECT_OPEN_SUGGESTIONS = (
@@ -20,6 +21,14 @@ _SELECT_OPEN_SUGGESTIONS = (
 def hash_name(name: str) -> int:
     """Return the 32-bit checksum under which `name` is recorded in place of its text."""
     return zlib.crc32(name.encode())
+
+
+def hash_occurrence(name: str, number: int = 1) -> int:
+    """Return a checksum which records that a face had the tag `name`, and not that it was applied.
+
+    `number` counts the tags of the face with that name. 0 marks a correction that was noticed.
+    """
+    return hash_name(f"{name}\n{number}")
 
 
 def pack_hashes(hashes: Collection[int] | None) -> bytes | None:
@@ -67,6 +76,15 @@ class XmpStore:
             ((pack_hashes(values), key) for key, values in hashes.items()),
         )
 
+    def load_label_embeddings(self, person_ids: Collection[int]) -> list[tuple[int, FloatArray]]:
+        """Return the person ID and the embedding of each label of `person_ids`."""
+        query = (
+            "SELECT person, descriptor FROM labeled_faces"
+            " WHERE descriptor IS NOT NULL AND person IN ({})"
+        )
+        rows = execute_in_batches(self._database, query, person_ids)
+        return [(person_id, unpack_embeddings(packed)[0]) for person_id, packed in rows]
+
     def find_former_names(self, names: Iterable[str]) -> dict[str, int | None]:
         """Return the person who had each of `names` before a rename; None for an erased one."""
         hashes = {name: (hash_name(name), hash_name(compute_name_key(name))) for name in names}
@@ -75,14 +93,21 @@ class XmpStore:
         people = dict(execute_in_batches(self._database, query, keys))
         return {name: people[key] for name, pair in hashes.items() for key in pair if key in people}
 
+    def is_on_erased_face(self, name: str) -> bool:
+        """Return whether `name` was in a tag on a face of a person who was removed."""
+        query = "SELECT 1 FROM former_names WHERE name_hash IN (?, ?)"
+        return bool(
+            self._database.execute(query, *map(hash_occurrence, (name, compute_name_key(name))))
+        )
+
     def record_rename(self, old_name: str, person_id: int, target_id: int) -> None:
         """Record that `old_name` and the former names of `person_id` now mean `target_id`."""
         execute = self._database.execute
         execute("UPDATE former_names SET person = ? WHERE person = ?", target_id, person_id)
         self._save_former_name(old_name, target_id)
 
-    def erase_names(self, person_id: int, name: str) -> None:
-        """Keep tags from creating a person again under any name that they had.
+    def erase_names(self, person_id: int, name: str, tag_names: Iterable[str]) -> None:
+        """Keep tags from creating a person again, under their names or their faces' `tag_names`.
 
         Call it before the person's labels are erased.
         """
@@ -94,9 +119,11 @@ class XmpStore:
             " WHERE person = ? AND xmp_names IS NOT NULL",
             person_id,
         )
+        hashes = {value for (packed,) in rows for value in unpack_hashes(packed)}
+        hashes |= {hash_occurrence(compute_name_key(each)) for each in tag_names}
         self._database.execute_many(
             "INSERT INTO former_names VALUES (?, NULL) ON CONFLICT DO NOTHING",
-            ((value,) for (packed,) in rows for value in unpack_hashes(packed)),
+            ((value,) for value in hashes),
         )
         # The spelling of another person stays, because that name is not erased.
         rows = execute(
@@ -104,8 +131,12 @@ class XmpStore:
             " WHERE name NOT IN (SELECT name FROM people WHERE id <> ?)",
             person_id,
         )
-        former = self.find_former_names(suggested for (suggested,) in rows)
-        erased = [suggested for suggested, key in former.items() if key is None]
+        former = self.find_former_names(names := [suggested for (suggested,) in rows])
+        erased = [
+            each
+            for each in names
+            if (former[each] is None if each in former else self.is_on_erased_face(each))
+        ]
         execute_in_batches(self._database, "DELETE FROM xmp_suggestions WHERE name IN ({})", erased)
 
     def delete_former_names(self) -> None:
@@ -123,6 +154,11 @@ class XmpStore:
     def load_suggestions(self) -> dict[int, str]:
         """Return the name in a doubtful tag by face ID, for the faces that await a decision."""
         return dict(self._database.execute(_SELECT_OPEN_SUGGESTIONS))
+
+    def find_suggestions(self, face_ids: Collection[int]) -> dict[int, str]:
+        """Return the name in the doubtful tag of each of `face_ids` that has one, open or not."""
+        query = "SELECT face, name FROM xmp_suggestions WHERE face IN ({})"
+        return dict(execute_in_batches(self._database, query, face_ids))
 
     def save_suggestions(self, file_ids: Collection[int], names: Mapping[int, str]) -> None:
         """Replace the suggestions for the faces of `file_ids` with `names`, by face ID."""

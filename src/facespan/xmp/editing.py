@@ -45,6 +45,18 @@ def append_property(structure: Element, name: str, value: Value) -> Element:
     return element
 
 
+def replace_value(structure: Element, name: str, value: str) -> None:
+    """Change the text of an existing simple property, which may be an attribute or an element."""
+    prefix, local_name = name.split(":")
+    for node in (structure, *_list_descriptions(structure)):
+        if attribute := node.getAttributeNodeNS(NAMESPACES[prefix], local_name):
+            attribute.value = value
+    if (element := find_property(structure, name)) is not None:
+        for child in [*element.childNodes]:
+            element.removeChild(child)
+        element.appendChild(_get_document(element).createTextNode(value))
+
+
 def ensure_array(structure: Element, name: str) -> Element:
     """Return the array of a property, creating an `rdf:Bag` if there is none."""
     element = find_property(structure, name)

@@ -1,7 +1,7 @@
 """The face regions of a packet: MWG, ACDSee and Microsoft Photo, and facespan's records of them."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from typing import Literal, NamedTuple
 from xml.dom.minidom import Element
 
@@ -33,8 +33,9 @@ class FaceRegion(NamedTuple):
 class RegionRecord(NamedTuple):
     """facespan's note on a region that it wrote. It survives a rebuild of the region list.
 
-    `source` is `label`, `match` for an automatic decision, or `copy` for another program's region
-    in a seeded sidecar. Version 0.2.0 wrote neither `export_id` nor `fingerprint`.
+    `source` is `label`, `match` for an automatic decision, `copy` for another program's region in a
+    seeded sidecar, or `outdated` for one that was drawn for an image of another aspect ratio.
+    Version 0.2.0 wrote neither `export_id` nor `fingerprint`.
     """
 
     name: str
@@ -74,6 +75,17 @@ def parse_applied_size(root: Element, schema: Schema = "mwg") -> tuple[float, fl
     prefix = "acdsee-stDim" if schema == "acdsee" else "stDim"
     size = _parse_numbers(get_value(dimensions, f"{prefix}:{axis}") for axis in "wh")
     return (size[0], size[1]) if size and all(1 < value < math.inf for value in size) else None
+
+
+def parse_pixel_areas(root: Element) -> dict[Element, list[float]]:
+    """Return the center and size of each MWG area in pixels, with NaN for a missing field."""
+    items = _list_regions(find_property(root, "mwg-rs:Regions"), "mwg-rs:RegionList")
+    return {
+        area: _parse_numbers(get_value(area, f"stArea:{field}") or "nan" for field in "xywh")
+        for item in items
+        if (area := find_property(item, "mwg-rs:Area"))
+        and get_value(area, "stArea:unit").lower() == "pixel"
+    }
 
 
 def parse_region_records(root: Element) -> list[RegionRecord]:
@@ -116,6 +128,17 @@ def find_records(
     return [
         next((r for r in records_by_name.get(region.name, ()) if r.describes_region(region)), None)
         for region in regions
+    ]
+
+
+def list_orphaned_records(
+    regions: Collection[FaceRegion], records: Iterable[RegionRecord]
+) -> list[RegionRecord]:
+    """List the records of exported names whose region another program has renamed or deleted."""
+    return [
+        record
+        for record in records
+        if record.source in ("label", "match") and not any(map(record.describes_region, regions))
     ]
 
 

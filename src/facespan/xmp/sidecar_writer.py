@@ -1,5 +1,6 @@
 """Writing of names to XMP sidecars, as MWG face regions and person keywords."""
 
+import math
 import os
 import shutil
 from collections.abc import Callable, Collection, Sequence
@@ -20,6 +21,7 @@ from facespan.xmp.editing import (
     remove_element,
     replace_array,
     replace_non_xml_characters,
+    replace_value,
     serialize_packet,
 )
 from facespan.xmp.packet import find_property, get_text, list_items, parse_packet, read_sidecar
@@ -28,8 +30,10 @@ from facespan.xmp.regions import (
     RegionRecord,
     find_records,
     format_region_record,
+    list_orphaned_records,
     parse_applied_size,
     parse_face_regions,
+    parse_pixel_areas,
     parse_region_records,
 )
 from facespan.xmp.seeding import EMPTY_PACKET, create_seeded_packet
@@ -63,6 +67,12 @@ class Exporter(Protocol):
 
     def may_remove(self, record: RegionRecord, face_index: int | None) -> bool:
         """Return whether the gallery wrote `record`, or was told that its name must go."""
+
+    def may_overrule(self, name: str, face_index: int, is_correction: bool) -> bool:
+        """Return whether the label of a face takes precedence over another writer's tag `name`.
+
+        `is_correction` means that the tag has replaced the export of that label.
+        """
 
     def is_erased(self, name: str) -> bool:
         """Return whether the person `name` was removed from the gallery."""
@@ -130,13 +140,16 @@ def _update_regions(
     }
     # A record stays if it is up to date, or if it is not the exporter's to remove.
     retained, tags = [], list[tuple[int, str, str | None]]()
+    orphans, replaced = list_orphaned_records(items.values(), records), {}
     for record in records:
         region = FaceRegion(record.name, record.area)
         index = place_regions([region], header.orientation, header.size, boxes).faces.get(0)
         is_current = index is not None and requested.get(index) == record._replace(export_id=None)
         has_region = any(map(record.describes_region, items.values()))
-        if record.source == "copy":
-            retained.append(record)
+        if index is not None and faces[index].name == record.name and record in orphans:
+            replaced[index] = record
+        if record.source in ("copy", "outdated"):
+            retained += [record] if has_region or record.source == "copy" else []
         elif (is_current and has_region) or not exporter.may_remove(record, index):
             retained.append(record)
             if has_region and index is not None:
@@ -146,27 +159,35 @@ def _update_regions(
     for (item, region), old, new in zip(items.items(), old_records, new_records, strict=True):
         if old and not new:
             remove_element(item)
-        elif region.schema == "mwg" and (not new or new.source == "copy"):
+        elif region.schema == "mwg" and (not new or new.source in ("copy", "outdated")):
             foreign.append(region)
     placement = min(
         (place_regions(foreign, key, header.size, boxes) for key in (header.orientation, 1)),
         key=lambda each: each.sum_errors(range(len(foreign))),
     )
     for key, index in placement.faces.items():
-        if get_person_name(foreign[key]):
-            tags.append((index, foreign[key].name, None))
+        if name := get_person_name(foreign[key]):
+            tags.append((index, name, None))
 
     names = []
     for index, record in requested.items():
         others = [(name, source) for face_index, name, source in tags if face_index == index]
         same = {source: name for name, source in others if _get_key(name) == _get_key(record.name)}
         # A face that someone else named gets a second region only from a label that disagrees.
-        if not others or (record.source == "label" and not same):
-            _append_region(root, record, header)
+        is_correction = index in replaced and replaced[index].source == "label"
+        rivals = (name for name, source in others if source != "match")
+        is_disputed = record.source == "label" and not same
+        if not others or (
+            is_disputed and all(exporter.may_overrule(x, index, is_correction) for x in rivals)
+        ):
+            retained += _update_applied_size(root, header, retained)
+            _append_region(root, record)
             retained.append(record._replace(export_id=exporter.get_export_id()))
         elif record.source == "label" and same.keys() == {"match"}:  # confirms another gallery
             retained.append(record._replace(name=same["match"], export_id=exporter.get_export_id()))
         elif not same:
+            if index in replaced and replaced[index] not in retained:
+                retained.append(replaced[index])  # an import recognizes the correction by it
             continue
         names.append(record.name)
     if retained != records:
@@ -184,19 +205,42 @@ def _create_record(face: ExportedFace, name: str, header: ImageHeader) -> Region
     )
 
 
-def _append_region(root: Element, record: RegionRecord, header: ImageHeader) -> None:
+def _update_applied_size(
+    root: Element, header: ImageHeader, records: Sequence[RegionRecord]
+) -> list[RegionRecord]:
+    """State the image's size, and keep each region at the same fractions of it.
+
+    Return records for the regions of other programs that only the old size showed to be outdated.
+    """
+    old_size, size = parse_applied_size(root), header.stored_size
+    if old_size in (size, header.size):
+        return []
+    regions = parse_face_regions(root).values()
+    outdated = [
+        RegionRecord(region.name, region.area, "outdated")
+        for region, record in zip(regions, find_records(regions, records), strict=True)
+        if region.name
+        and not record
+        and not fits_image(region.applied_size, header.size, [header.orientation])
+    ]
+    if old_size:
+        for area, numbers in parse_pixel_areas(root).items():
+            for axis, (field, number) in enumerate(zip("xywh", numbers, strict=False)):
+                if math.isfinite(scaled := number * size[axis % 2] / old_size[axis % 2]):
+                    replace_value(area, f"stArea:{field}", f"{scaled:.2f}")
+    region_info = find_property(root, "mwg-rs:Regions") or append_property(
+        root, "mwg-rs:Regions", {}
+    )
+    if dimensions := find_property(region_info, "mwg-rs:AppliedToDimensions"):
+        remove_element(dimensions)
+    fields = {"stDim:w": str(size[0]), "stDim:h": str(size[1]), "stDim:unit": "pixel"}
+    append_property(region_info, "mwg-rs:AppliedToDimensions", fields)
+    return outdated
+
+
+def _append_region(root: Element, record: RegionRecord) -> None:
     region_info = find_property(root, "mwg-rs:Regions")
-    # The size that other regions state stays, because it shows whether they are outdated.
-    is_outdated = not fits_image(parse_applied_size(root), header.size, [header.orientation])
-    if region_info and is_outdated and not list_items(region_info, "mwg-rs:RegionList"):
-        remove_element(region_info)
-        region_info = None
-    if region_info is None:
-        width, height = map(str, header.stored_size)
-        dimensions = {"stDim:w": width, "stDim:h": height, "stDim:unit": "pixel"}
-        region_info = append_property(
-            root, "mwg-rs:Regions", {"mwg-rs:AppliedToDimensions": dimensions}
-        )
+    assert region_info is not None
     area = {f"stArea:{key}": f"{value:.6f}" for key, value in zip("xywh", record.area, strict=True)}
     fields: Value = {
         "mwg-rs:Name": record.name,

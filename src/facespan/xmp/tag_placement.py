@@ -1,6 +1,7 @@
 """Placement of tags on detected faces, and the signs that the image changed after tagging."""
 
 import math
+from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from statistics import median
@@ -15,7 +16,13 @@ from facespan.person_names import compute_name_key, normalize_name
 from facespan.records import Box
 from facespan.xmp.fingerprint import is_same_image
 from facespan.xmp.reader import ImageRegions, PacketRegions
-from facespan.xmp.regions import SCHEMAS, FaceRegion, RegionRecord, find_records
+from facespan.xmp.regions import (
+    SCHEMAS,
+    FaceRegion,
+    RegionRecord,
+    find_records,
+    list_orphaned_records,
+)
 
 _PLACEHOLDER_NAMES = frozenset({"", "unknown", "unconfirmed", "unnamed", "ignored", "f" * 16})
 _MIN_IOU = 0.2  # photo managers draw around the whole head, up to twice as wide as a detection
@@ -27,6 +34,8 @@ _DECISIVE_ERROR_RATIO = 0.6
 
 Locations = Mapping[str, Collection[int]]
 """Face indices by name."""
+_RegionGroup = tuple[str | None, list[FaceRegion], list[str]]
+"""The source, regions and fingerprints of a set that has common coordinates."""
 
 
 class Tag(NamedTuple):
@@ -95,13 +104,15 @@ def place_tags(image_regions: ImageRegions, evidence: FaceEvidence) -> list[Tag]
     facespan's automatic matches are excluded.
     """
     size, tags, copied_tags = image_regions.size, list[Tag](), list[Tag]()
-    # The records apply to every packet, because programs copy regions from a sidecar to the image.
-    records = [r for packet in image_regions.packets for r in packet.records if r.source != "copy"]
-    for packet in image_regions.packets:
-        copies = [record for record in packet.records if record.source == "copy"]
-        for source, regions, fingerprints in _group_regions(packet, records + copies):
+    for packet, groups in _group_packets(image_regions):
+        for source, regions, fingerprints in groups:
             placement, is_suspect = _place_group(regions, packet.orientations, size, evidence)
-            is_suspect = is_suspect or packet.is_shared or _has_other_pixels(packet, size, evidence)
+            is_suspect = (
+                is_suspect
+                or source == "outdated"
+                or packet.is_shared
+                or _has_other_pixels(packet, size, evidence)
+            )
             for index, face_index in placement.faces.items():
                 if fingerprint := fingerprints[index]:
                     is_valid = is_same_image(fingerprint, evidence.get_fingerprint(face_index))
@@ -114,6 +125,44 @@ def place_tags(image_regions: ImageRegions, evidence: FaceEvidence) -> list[Tag]
                     else:
                         tags.append(Tag(face_index, name, not is_valid))
     return tags + copied_tags
+
+
+def iterate_possible_tags(
+    image_regions: ImageRegions, boxes: Sequence[Box]
+) -> Iterator[tuple[int, str]]:
+    """Yield each face index and name that `place_tags` could pair, whatever the evidence."""
+    size = image_regions.size
+    for packet in image_regions.packets:
+        placements = {
+            key: place_regions(packet.regions, key, size, boxes) for key in packet.orientations
+        }
+        for key, placement in placements.items():
+            if not any(other.fits_better(placement) for other in placements.values()):
+                for region in packet.regions:
+                    for index in place_regions([region], key, size, boxes).faces.values():
+                        if name := get_person_name(region):
+                            yield index, name
+
+
+def iterate_replaced_tags(
+    image_regions: ImageRegions, boxes: Sequence[Box]
+) -> Iterator[tuple[int, RegionRecord]]:
+    """Yield the face index and the record of each exported region that was renamed or deleted."""
+    size = image_regions.size
+    for packet in image_regions.packets:
+        for record in list_orphaned_records(packet.regions, packet.records):
+            regions = [FaceRegion(record.name, record.area)]
+            for index in place_regions(regions, packet.orientations[0], size, boxes).faces.values():
+                yield index, record
+
+
+def count_tag_names(image_regions: ImageRegions) -> Counter[str]:
+    """Count by name the regions that `place_tags` considers, without their copies."""
+    counts = Counter[str]()
+    for _, groups in _group_packets(image_regions):
+        for _, regions, _ in groups:
+            counts |= Counter(filter(None, map(get_person_name, regions)))
+    return counts
 
 
 def list_person_names(image_regions: ImageRegions) -> set[str]:
@@ -169,10 +218,19 @@ def fits_image(
     return any(abs(ratio * height / width - 1) <= _MAX_ASPECT_ERROR for width, height in sizes)
 
 
+def _group_packets(
+    image_regions: ImageRegions,
+) -> Iterator[tuple[PacketRegions, Iterator[_RegionGroup]]]:
+    # The records apply to every packet, because programs copy regions from a sidecar to the image.
+    records = [r for packet in image_regions.packets for r in packet.records if r.source != "copy"]
+    for packet in image_regions.packets:
+        copies = [record for record in packet.records if record.source == "copy"]
+        yield packet, _group_regions(packet, records + copies)
+
+
 def _group_regions(
     packet: PacketRegions, records: Sequence[RegionRecord]
-) -> Iterator[tuple[str | None, list[FaceRegion], list[str]]]:
-    """Yield the source, regions and fingerprints of each set that has common coordinates."""
+) -> Iterator[_RegionGroup]:
     pairs = [*zip(packet.regions, find_records(packet.regions, records), strict=True)]
     earlier_names: set[str] = set()
     for schema in SCHEMAS:
@@ -180,7 +238,7 @@ def _group_regions(
         own = [p for p in pairs if p[0].schema == schema and p[0].name not in earlier_names]
         earlier_names |= {region.name for region, _ in own if region.name}
         # An export adds a label beside another program's region only to correct it.
-        for source in ("label", None, "copy"):
+        for source in ("label", None, "outdated", "copy"):
             if group := [pair for pair in own if (pair[1] and pair[1].source) == source]:
                 fingerprints = [record.fingerprint if record else "" for _, record in group]
                 yield source, [region for region, _ in group], fingerprints

@@ -90,6 +90,12 @@ def index_files(
     if result.xmp_suppressed:
         print_message(
             f"Skipped {format_count(result.xmp_suppressed, 'XMP tag')} of removed people."
+            " To import a name again, enroll or label it, and run: facespan index --rescan"
+        )
+    if result.xmp_unplaced:
+        print_message(
+            f"Skipped {format_count(result.xmp_unplaced, 'XMP tag')} on no detected face."
+            " The photo may have been cropped or rotated after tagging."
         )
     if result.unavailable:
         print_message(
