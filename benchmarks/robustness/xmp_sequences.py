@@ -63,17 +63,14 @@ class XmpSequence:
         self.portraits = self.random.sample([*datasets.list_dataset("cfp").values()], PERSON_COUNT)
         self.identities = {f"person {person}": person for person in range(PERSON_COUNT)}
         self.galleries = [Gallery(directory / f"{side}.db", engine) for side in range(2)]
-        self.models, self.backups = [GalleryModel(), GalleryModel()], [[], []]
+        self.models = [GalleryModel(), GalleryModel()]
         self.photos = [Photo(root / f"{n}.jpg", *self._compose()) for n in range(photo_count)]
         self.foreign_regions = set()
         for index, photo in enumerate(self.photos):
             photo.save()
             if index % 2 == 0:
                 self._tag_photo(photo, self.random.choice(["embedded", ".xmp", ".jpg.xmp"]))
-        # A tag that became outdated before a gallery knew any of its people can be undetectable.
-        for side in range(2):
-            self._index(side)
-            self._back_up(side)
+        self._show_foreign_tags()
 
     def apply_operation(self, operation):
         """Apply one operation to a random gallery or photo."""
@@ -86,6 +83,16 @@ class XmpSequence:
         """Index and check both galleries."""
         for side in range(2):
             self._index(side)
+
+    def _show_foreign_tags(self):
+        """Put another program's tags into both galleries and into every backup.
+
+        A tag that became outdated before a gallery knew any of its people can be undetectable.
+        """
+        self.backups = [[], []]
+        for side in range(2):
+            self._index(side)
+            self._back_up(side)
 
     def _compose(self):
         people = self.random.sample(range(PERSON_COUNT), 2)
@@ -188,6 +195,7 @@ class XmpSequence:
                 self._export(side)
                 assert (name, x) not in read_visible_tags(photo.path)[0], f"lost correction: {key}"
                 self.counts["corrected regions"] += 1
+                self._show_foreign_tags()
                 return
 
     def _remove(self, side):
