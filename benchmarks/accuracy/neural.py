@@ -20,12 +20,12 @@ from benchmarks.tables import format_table
 from facespan.engines import load_engine
 from facespan.media.image.decoding import read_image
 
-PRECISIONS = {"float32": "", "int8": "+int8"}
+PRECISIONS = "float32", "int8"
 VIDEO_SUFFIXES = {".mp4", ".mov", ".webm", ".avi"}
 
 
-def list_engine_references():
-    return [datasets.get_engine_reference() + suffix for suffix in PRECISIONS.values()]
+def load_engines():
+    return [load_engine(datasets.get_engine_reference(), precision=name) for name in PRECISIONS]
 
 
 def benchmark_images():
@@ -38,7 +38,7 @@ def benchmark_images():
         path: expected for path, expected in cases.items() if path.suffix not in VIDEO_SUFFIXES
     }
     rows = []
-    for name, engine in zip(PRECISIONS, list_engine_references(), strict=True):
+    for name, engine in zip(PRECISIONS, load_engines(), strict=True):
         with (
             tempfile.TemporaryDirectory() as directory,
             facespan.Gallery(f"{directory}/g", engine) as gallery,
@@ -58,7 +58,7 @@ def benchmark_enrollment_failures(person_count=None):
     paths_by_person = dict(list(datasets.list_dataset("lfw").items())[:person_count])
     with (
         tempfile.TemporaryDirectory() as directory,
-        facespan.Gallery(f"{directory}/g", list_engine_references()[0]) as g,
+        facespan.Gallery(f"{directory}/g", datasets.get_engine_reference()) as g,
     ):
         failures = [
             r for name, paths in paths_by_person.items() for r in g.enroll(name, paths).refused
@@ -84,7 +84,7 @@ def load_opencv_models():
 def benchmark_opencv(small_count=400, large_count=3):
     """Measure the CPU time to detect and embed decoded images, interleaved with OpenCV."""
     detector, recognizer = load_opencv_models()
-    engines = [load_engine(reference) for reference in list_engine_references()]
+    engines = load_engines()
 
     def run_opencv(image):
         detector.setInputSize(image.shape[1::-1])
@@ -151,18 +151,18 @@ def benchmark_process(precisions=PRECISIONS):
     rows = []
     for name in precisions:
         with tempfile.TemporaryDirectory() as directory:
-            engine = datasets.get_engine_reference() + PRECISIONS[name]
             command = [
                 sys.executable,
                 "-c",
                 _LARGE_IMAGE_SCRIPT,
-                engine,
+                datasets.get_engine_reference(),
                 f"{directory}/g",
                 large_image,
             ]
             for run in ("first run", "later runs"):
                 output = subprocess.check_output(
-                    command, env=os.environ | {"FACESPAN_CACHE": directory}
+                    command,
+                    env=os.environ | {"FACESPAN_CACHE": directory, "FACESPAN_PRECISION": name},
                 )
                 rows.append([f"{name}, {run}", *(round(float(word)) for word in output.split())])
     return ["12 megapixels", "CPU ms to load the engine", "Faces", "Peak MiB"], rows

@@ -34,7 +34,7 @@ def is_cpu_provider(provider: str | None) -> bool:
 def resolve_precision(precision: str | None) -> str:
     """Return ``"float32"`` or ``"int8"`` for `precision`, which defaults to the environment."""
     source = "precision" if precision else "FACESPAN_PRECISION"
-    value = precision or os.environ.get(source) or "auto"
+    value = precision or os.environ.get(source, "").strip() or "auto"
     if (name := value.lower()) not in _PRECISIONS:
         raise EngineError(f"{source} must be auto, float32 or int8, not {value!r}")
     if name == "auto":
