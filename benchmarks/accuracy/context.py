@@ -73,13 +73,13 @@ def list_tasks(directory):
     side_lit = select_files(yale, lambda file: 35 <= datasets.parse_light_angle(file) <= 95)
     side_lit = {name: files[::2] for name, files in side_lit.items()}
     return {
-        "LFW, 1,000 enrolled": Task("lfw", lfw, lfw, lfw, 1000, 5),
+        "LFW, 1,000 enrolled": Task("lfw", lfw, lfw, lfw, 1000, 2),
         "LFW, 100 with many photos": Task("lfw", lfw, frequent, lfw, 100, 3),
         "CFP profiles, 60 enrolled": Task("cfp", cfp, frontal, profiles, 60, 6),
-        "Blurred, 100 enrolled sharp": Task("blurred", blurred, sharp, blurred, 100, 4),
-        "Blurred, 100 enrolled blurred": Task("blurred", blurred, blurred, blurred, 100, 4),
-        "Side-lit, 19 enrolled front-lit": Task("yale", side_lit, front_lit, side_lit, 19, 8),
-        "Side-lit, 19 enrolled side-lit": Task("yale", side_lit, side_lit, side_lit, 19, 8),
+        "Blurred, 100 enrolled sharp": Task("blurred", blurred, sharp, blurred, 100, 2),
+        "Blurred, 100 enrolled blurred": Task("blurred", blurred, blurred, blurred, 100, 2),
+        "Side-lit, 19 enrolled front-lit": Task("yale", side_lit, front_lit, side_lit, 19, 4),
+        "Side-lit, 19 enrolled side-lit": Task("yale", side_lit, side_lit, side_lit, 19, 4),
     }
 
 
