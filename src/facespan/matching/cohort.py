@@ -140,7 +140,7 @@ class Cohort:
         if self._median_density is None:
             return np.zeros(indices.shape)
         # One pass serves both sides of the pairs.
-        sides = MeanEmbeddings(*map(np.array, zip(probes, references, strict=True)))
+        sides = MeanEmbeddings._make(map(np.array, zip(probes, references, strict=True)))
         probe_densities, reference_densities = self._compute_densities(
             sides, self._columns[indices]
         )
@@ -160,7 +160,7 @@ class Cohort:
         is_excluded = np.arange(self._size) == excluded_columns[..., None]
         np.copyto(similarities := similarities[..., 0, :], -np.inf, where=is_excluded)
         nearest = similarities.argpartition(-NEIGHBOR_COUNT)[..., -NEIGHBOR_COUNT:]
-        neighbors = MeanEmbeddings(*(field[nearest] for field in self._references))
+        neighbors = MeanEmbeddings._make(field[nearest] for field in self._references)
         cosines = np.vecdot(means.vectors, neighbors.vectors) / np.sqrt(
             means.squared_norms * neighbors.squared_norms
         )

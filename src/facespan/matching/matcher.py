@@ -8,7 +8,7 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from numbers import Integral
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 
@@ -238,7 +238,7 @@ class Matcher:
         count = min(count + extra_count, len(self._ids))
         width = max(len(self._ids), MAX_COHORT_SIZE, count * templates[0].shape[1])
         for block in iterate_blocks(len(templates), width, 1 << 20):
-            block_means = MeanEmbeddings(*(field[block] for field in means))
+            block_means = MeanEmbeddings._make(field[block] for field in means)
             yield self._score_candidates(templates[block], block_means, gallery, count)
 
     def _score_candidates(
@@ -272,7 +272,7 @@ class Matcher:
         self, candidates: _CandidateScores, qualities: FloatArray, cohort: Cohort, fmr: float
     ) -> list[MatchDecision]:
         # A single probe gets scalars, whose arithmetic is ten times faster than that of arrays.
-        rows = np.arange(len(qualities)) if len(qualities) > 1 else np.intp(0)
+        rows = np.arange(len(qualities)) if len(qualities) > 1 else cast(IntArray, np.intp(0))
         best, calibration = (
             (rows, candidates.order[rows, 0]),
             self.scoring_model.identification_prior,
