@@ -1,4 +1,5 @@
 import shutil
+from pathlib import Path
 
 import numpy as np
 import onnx
@@ -265,6 +266,13 @@ def test_corrupt_or_unwritable_graph_cache_preserves_embeddings(
     [graph] = (cache_directory / "graphs").iterdir()
     graph.write_bytes(graph.read_bytes()[:-4000] + bytes(4000))
     assert (embed_crops("b.onnx") == expected).all()
+    for name, damage_file in ("empty", Path.touch), ("missing", lambda _: None):
+        weights_paths = list((cache_directory / "weights").iterdir())
+        assert weights_paths
+        for weights_path in weights_paths:
+            weights_path.unlink()
+            damage_file(weights_path)
+        assert (embed_crops(f"{name}.onnx") == expected).all()
     shutil.rmtree(cache_directory)
     cache_directory.touch()
     assert (embed_crops("c.onnx") == expected).all()

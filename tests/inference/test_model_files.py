@@ -13,7 +13,7 @@ from huggingface_hub.utils._xet_progress_reporting import XetDownloadProgressRep
 
 from facespan import EngineError
 from facespan.engines import load_engine
-from facespan.inference.cache import load_or_build
+from facespan.inference.cache import compute_sha256, load_or_build
 from facespan.inference.model_files import ModelFile, resolve_model_files
 from tests.embedding.networks import build_small_network
 from tests.inference.mock_hub import run_mock_hub
@@ -97,6 +97,21 @@ def test_only_a_slow_preparation_logs_a_message(caplog):
     for _ in range(2):
         assert load_or_build("test", "slow", build_until_logged, "Slow step") == b"slow"
     assert caplog.messages == ["Slow step. Later runs use the cached result."]
+
+
+def test_digest_is_cached_until_the_file_changes(tmp_path, cache_directory, monkeypatch):
+    (path := tmp_path / "net.onnx").write_bytes(content := bytes(1 << 20))
+    assert compute_sha256(path) == hashlib.sha256(content).hexdigest()
+    assert not (cache_directory / "digests").exists()  # the file is too recent
+    later = time.time() + 60
+    monkeypatch.setattr(time, "time", lambda: later)
+    compute_sha256(path)
+    with monkeypatch.context() as patch:
+        patch.delattr(hashlib, "file_digest")
+        assert compute_sha256(path) == hashlib.sha256(content).hexdigest()
+    path.write_bytes(content := b"1" + content[1:])
+    os.utime(path, (1, 1))
+    assert compute_sha256(path) == hashlib.sha256(content).hexdigest()
 
 
 @pytest.mark.parametrize(
