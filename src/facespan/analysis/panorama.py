@@ -27,13 +27,15 @@ def has_seam(pixels: RGBImage) -> bool:
 def center_seam(image: ReducedImage) -> ReducedImage:
     """Return `image` rolled to the right by `get_seam_x`, in its original pixels."""
 
-    def read_region(box: Box) -> RGBImage:
-        rows = image.read_region(box._replace(x=0, width=image.size[0]))
-        columns = np.arange(box.x, box.x + box.width) - get_seam_x(image)
-        return rows.take(columns, axis=1, mode="wrap")
+    def read_regions(boxes: Sequence[Box]) -> list[RGBImage]:
+        strips = image.read_regions([box._replace(x=0, width=image.size[0]) for box in boxes])
+        return [
+            rows.take(np.arange(box.x, box.x + box.width) - get_seam_x(image), 1, mode="wrap")
+            for box, rows in zip(boxes, strips, strict=True)
+        ]
 
     pixels = np.roll(image.pixels, get_seam_x(image) // image.reduction, axis=1)
-    return replace(image, pixels=pixels, read_region=read_region)
+    return replace(image, pixels=pixels, read_regions=read_regions)
 
 
 def get_seam_x(image: ReducedImage) -> int:

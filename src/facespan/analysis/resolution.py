@@ -37,9 +37,10 @@ def select_face_pixels(
     pairs = [(image.pixels, _resize_detection(face, image.size, reduced_size)) for face in faces]
     indices = [index for index, (_, face) in enumerate(pairs) if min(face.box[2:]) < min_size]
     if indices:
-        region = _enclose_boxes([faces[index].box for index in indices], image.size)
-        pixels = image.read_region(region)
-        for index in indices:
+        regions = [_add_margin(faces[index].box, image.size) for index in indices]
+        for index, region, pixels in zip(
+            indices, regions, image.read_regions(regions), strict=True
+        ):
             face = faces[index]
             box = face.box._replace(x=face.box.x - region.x, y=face.box.y - region.y)
             pairs[index] = pixels, replace(face, box=box, landmarks=face.landmarks - region[:2])
@@ -60,11 +61,10 @@ def _resize_detection(
     return replace(face, box=Box(left, top, right - left, bottom - top), landmarks=landmarks)
 
 
-def _enclose_boxes(boxes: Sequence[Box], image_size: tuple[int, int]) -> Box:
-    """Return the region that holds `boxes`, with the margin that alignment and crops read."""
-    margin = max(max(box[2:]) for box in boxes)
-    left = max(min(box.x for box in boxes) - margin, 0)
-    top = max(min(box.y for box in boxes) - margin, 0)
-    right = min(max(box.x + box.width for box in boxes) + margin, image_size[0])
-    bottom = min(max(box.y + box.height for box in boxes) + margin, image_size[1])
+def _add_margin(box: Box, image_size: tuple[int, int]) -> Box:
+    """Return the region that alignment and crops read around `box`."""
+    margin = max(box[2:])
+    left, top = max(box.x - margin, 0), max(box.y - margin, 0)
+    right = min(box.x + box.width + margin, image_size[0])
+    bottom = min(box.y + box.height + margin, image_size[1])
     return Box(left, top, right - left, bottom - top)

@@ -1,6 +1,6 @@
 """An image that is decoded at a fraction of its resolution, with access to the full resolution."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from facespan.array_types import RGBImage
@@ -14,20 +14,20 @@ ReductionSelector = Callable[[int], float]
 class ReducedImage:
     """An upright image of the original width and height `size`, whose `pixels` may be smaller.
 
-    A pixel covers `reduction` original pixels along each side. `read_region` returns the original
-    pixels in a box inside the image, and may decode the file again in each call.
+    A pixel covers `reduction` original pixels along each side. `read_regions` returns the original
+    pixels in each of some boxes inside the image, and may decode the file again in each call.
     """
 
     pixels: RGBImage
     size: tuple[int, int]
     reduction: int
-    read_region: Callable[[Box], RGBImage]
+    read_regions: Callable[[Sequence[Box]], list[RGBImage]]
 
     @classmethod
     def from_pixels(cls, pixels: RGBImage) -> "ReducedImage":
         """Return an image of the full-resolution `pixels`, with a reduction of 1."""
 
-        def read_region(box: Box) -> RGBImage:
-            return pixels[box.y : box.y + box.height, box.x : box.x + box.width]
+        def read_regions(boxes: Sequence[Box]) -> list[RGBImage]:
+            return [pixels[y : y + height, x : x + width] for x, y, width, height in boxes]
 
-        return cls(pixels, (pixels.shape[1], pixels.shape[0]), 1, read_region)
+        return cls(pixels, (pixels.shape[1], pixels.shape[0]), 1, read_regions)

@@ -8,7 +8,8 @@ cameras, and imports modules that add 15 ms to the start of a command.
 import re
 import struct
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from functools import partial
 from typing import cast
 
 import cv2
@@ -41,6 +42,7 @@ _MAX_SEGMENT_COUNT = 100_000
 _MODES_BY_COMPONENT_COUNT = {1: ("L", "L"), 3: ("RGBX", "RGB"), 4: ("CMYK", "CMYK;I")}
 # The header of a progressive scan with the last bit of one component's last coefficient.
 _FINAL_SCAN = re.compile(rb"\xff\xda\0\x08\x01(.)..\x3f[\0\x10]", re.DOTALL)
+_SAMPLING_FACTORS_420 = b"\x22\x11\x11"
 _MAX_MISSING_ROWS = 32  # two rows of 16-pixel coding units
 
 
@@ -77,6 +79,7 @@ class JpegFile(ImageFile):
                 f"JPEG with {self._component_count} components of {bit_count} bits is not supported"
             )
         self._size = width, height
+        self._has_half_size_chroma = frame[7::3] == _SAMPLING_FACTORS_420
         exif, xmp = (b"".join(self._find_segments(key)[:1]) for key in (b"Exif\0", _XMP_PREFIX))
         self._orientation = read_orientation({"exif": exif, "xmp": xmp})
 
@@ -100,7 +103,8 @@ class JpegFile(ImageFile):
         if reduction == 1:
             return ReducedImage.from_pixels(pixels)
         size = orient_size(self._size, self._orientation)
-        return ReducedImage(pixels, size, reduction, self._decode_region)
+        half = samples if reduction == 2 and self._has_half_size_chroma else None
+        return ReducedImage(pixels, size, reduction, partial(self._decode_regions, half=half))
 
     def read_header(self) -> StoredHeader:
         """Return the header, with the extended XMP packets after those that refer to them."""
@@ -126,31 +130,43 @@ class JpegFile(ImageFile):
         row_count = height - min(max(_MAX_MISSING_ROWS, height // 50), height // 4)
         return self._decode_rows(row_count, 1) is not None
 
-    def _decode_region(self, box: Box) -> RGBImage:
-        """Decode an upright `box` at full resolution, and no rows below it."""
-        x, y, width, height = map_to_stored_box(box, self._size, self._orientation)
+    def _decode_regions(self, boxes: Sequence[Box], half: Samples | None) -> list[RGBImage]:
+        """Decode upright `boxes` at full resolution, and no rows below them.
+
+        `half` holds the stored samples at half size, if they have all of the file's chroma. Only
+        the luma is then decoded, which takes half the time.
+        """
+        stored = [map_to_stored_box(box, self._size, self._orientation) for box in boxes]
         # Chroma upsampling reads one more row.
-        samples = self._decode_rows(min(y + height + 4, self._size[1]), 1)
+        row_count = min(max(box.y + box.height for box in stored) + 4, self._size[1])
+        samples = self._decode_rows(row_count, 1, is_luma=half is not None)
         if samples is None:  # the same data was decoded before
             raise MemoryError
-        return self._convert_to_upright_rgb(samples[y : y + height, x : x + width])
+        regions = []
+        for box in stored:
+            region = samples[box.y : box.y + box.height, box.x : box.x + box.width]
+            region = region if half is None else _add_chroma(region, box, half)
+            regions.append(self._convert_to_upright_rgb(region))
+        return regions
 
-    def _decode_rows(self, row_count: int, reduction: int) -> Samples | None:
+    def _decode_rows(self, row_count: int, reduction: int, is_luma: bool = False) -> Samples | None:
         """Decode the first stored rows, or return None if their data is missing or invalid."""
         content = self.content
         if row_count < self._size[1]:  # the decoder stops at the height in the frame header
             view, offset = memoryview(content), self._frame_offset + 1
             content = b"".join([view[:offset], row_count.to_bytes(2), view[offset + 2 :]])
-        mode, raw_mode = _MODES_BY_COMPONENT_COUNT[self._component_count]
+        mode, raw_mode = _MODES_BY_COMPONENT_COUNT[1 if is_luma else self._component_count]
         width, height = -(-self._size[0] // reduction), -(-row_count // reduction)
         # Decoding into an array avoids two copies, which Pillow makes while it holds the GIL.
         samples = np.empty((height, width, len(mode)), np.uint8)
         image = Image.frombuffer(mode, (width, height), samples, "raw", mode, 0, 1)
+        storage = image.im
         try:
             image.frombytes(content, "jpeg", raw_mode, "", reduction)
         except ValueError:
             return None
-        return samples if image.readonly else np.asarray(image)  # Pillow may copy on write
+        # A version of Pillow that maps the array read-only may copy it before the write.
+        return samples if image.im is storage else np.asarray(image).reshape(samples.shape)
 
     def _convert_to_upright_rgb(self, samples: Samples) -> RGBImage:
         samples = apply_orientation(samples, self._orientation)  # fastest with 4 channels
@@ -158,3 +174,13 @@ class JpegFile(ImageFile):
             return load_samples(Image.frombytes("CMYK", samples.shape[1::-1], samples.tobytes()))
         code = cv2.COLOR_RGBA2RGB if self._component_count == 3 else cv2.COLOR_GRAY2RGB
         return cast(RGBImage, cv2.cvtColor(samples, code))
+
+
+def _add_chroma(luma: Samples, box: Box, half: Samples) -> Samples:
+    """Return RGBX samples from the `luma` of `box`, and the chroma of the image at half size."""
+    left, top = max(box.x // 2 - 1, 0), max(box.y // 2 - 1, 0)
+    source = half[top : (box.y + box.height) // 2 + 2, left : (box.x + box.width) // 2 + 2]
+    enlarged = cv2.resize(cv2.cvtColor(source, cv2.COLOR_RGB2YCrCb), None, fx=2, fy=2)
+    region = enlarged[box.y - 2 * top :, box.x - 2 * left :][: box.height, : box.width]
+    region[..., :1] = luma
+    return cv2.cvtColor(cv2.cvtColor(region, cv2.COLOR_YCrCb2RGB), cv2.COLOR_RGB2RGBA)
