@@ -299,5 +299,5 @@ def test_undo_returns_a_tag_to_the_review(open_gallery, compose_group, photo_pat
 
 
 def test_random_operations_of_two_galleries(sface_engine, data_directory):
-    counts = xmp_sequences.run_sequence(1, 20, 3, sface_engine)
+    counts = xmp_sequences.run_sequence(3, 20, 3, sface_engine)
     assert counts["imported labels"] and counts["doubtful tags"] and counts["written sidecars"]

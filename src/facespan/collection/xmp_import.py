@@ -182,6 +182,11 @@ def _apply_labels(resources: GalleryResources, faces: Sequence[TaggedFace], fina
         enrolled_ids = {
             *store.samples.load_embeddings({each.id for each in targets.values() if each.id})
         }
+        unmatched_ids = [
+            face_id
+            for face in faces
+            if (face_id := face.record.id) in targets and not face.shows_person(targets[face_id])
+        ]
         change = update_labels(
             resources,
             targets.keys(),
@@ -189,16 +194,14 @@ def _apply_labels(resources: GalleryResources, faces: Sequence[TaggedFace], fina
                 labels.face_id, targets[labels.face_id].name, labels.rejected
             ),
             origin="xmp",
-            label_only_ids={
-                face.record.id
-                for face in faces
-                if (person := targets.get(face.record.id))
-                and person.id in enrolled_ids
-                and not face.shows_person(person)
-            },
+            label_only_ids={key for key in unmatched_ids if targets[key].id in enrolled_ids},
         )
         label_count = len(change.previous)
-    seen = {face.record.id: _hash_seen_tags(face) for face in faces}
+    seen = {
+        face.record.id: _hash_seen_tags(face)
+        for face in faces
+        if face.record.id in targets or not face.is_tombstone
+    }
     with store.write_transaction():
         store.xmp.save_name_hashes(
             {
