@@ -142,11 +142,11 @@ class _QuantizedNodeWriter:
     def add_prelu(self, prelu: NodeProto) -> None:
         """Append ``x + (1 - a) * relu(-x)``, because ONNX Runtime has no integer PRelu."""
         x, factors = prelu.input[0], 1 - self._graph.constants[prelu.input[1]].ravel()
-        scale, zero_point = self._parameters[x]
-        peak = scale * max(float(zero_point) * abs(factors).max(), 255)
+        scale, zero_point = map(float, self._parameters[x])
+        peak = scale * max(zero_point * abs(factors).max(), 255)
         term = self._scale_channels(x, -abs(factors), _compute_parameters(0, peak))
         if factors.min() < 0:
-            below = scale * float(zero_point) * -factors.min()
+            below = scale * zero_point * -factors.min()
             term = self._scale_channels(term, np.sign(factors), _compute_parameters(below, peak))
         self.add_sum(x, term, output_name=prelu.output[0])
 
