@@ -50,7 +50,7 @@ class TrackAssociator:
         frame = segment.detection_frame
         for each in (*segment.earlier_frames, frame):
             self._local_search.history.add_frame(each)
-        obstacles = self._predict_obstacles(frame.time)
+        obstacles, previously_visible = self._predict_obstacles(frame.time), self.visible_tracks
         assignments = self._assign_by_motion(detections, obstacles)
         assignments |= self._assign_by_embedding(detections, assignments)
         self._extend_tracks(segment, detections, assignments, obstacles)
@@ -58,7 +58,10 @@ class TrackAssociator:
         self._start_time, self._frame_time = min(self._start_time, frame.time), frame.time
         self._resolve_tentative_tracks()
         for track in self.visible_tracks:
-            self._verify_identity(track)
+            if track.is_observation_due(self._thresholds):
+                self._observe_face(track, track.last_detection)
+            self._split_if_drifted(track)
+        self._verify_ends(track for track in self.hidden_tracks if track in previously_visible)
         self._close_hidden_tracks()
 
     def pop_closed_templates(self) -> Iterator[FaceTemplate]:
@@ -70,6 +73,7 @@ class TrackAssociator:
 
     def flush_open_tracks(self) -> Iterator[FaceTemplate]:
         """Close all tracks, and yield the final templates of the confirmed ones."""
+        self._verify_ends(self.visible_tracks)
         video_duration = max((track.end for track in self._tracks), default=0) - self._start_time
         for track in sorted(self._tracks, key=lambda track: track.start):
             if track.is_confirmed(video_duration if track.state is TrackState.TRACKED else inf):
@@ -267,7 +271,7 @@ class TrackAssociator:
                 track.predecessor = None
             elif track.state is not TrackState.TRACKED:
                 self._resolve_ended_track(track, predecessor)
-            elif self._is_match(predecessor, self._observe_track(track)):
+            elif self._is_match(predecessor, self._observe_face(track, track.last_detection)):
                 predecessor.merge_track(track)
                 self._tracks.remove(track)
             elif track.last_detection.time - track.start >= MAX_GAP_SECONDS:
@@ -285,16 +289,20 @@ class TrackAssociator:
         elif self._supersedes(track, predecessor):
             predecessor.state = TrackState.CLOSED
 
-    def _observe_track(self, track: Track) -> FaceObservation:
-        """Embed the latest face of `track`, unless that is done."""
-        observation = self._frame_analyzer.get_observation(track.last_detection)
-        track.add_observation(track.last_detection)
+    def _observe_face(self, track: Track, detection: FrameDetection) -> FaceObservation:
+        """Embed one of the faces of `track`, unless that is done."""
+        observation = self._frame_analyzer.get_observation(detection)
+        track.add_observation(detection)
         return observation
 
-    def _verify_identity(self, track: Track) -> None:
-        """Embed the face of `track` if that is due, and split the track if it has drifted."""
-        if track.is_observation_due():
-            self._observe_track(track)
+    def _verify_ends(self, tracks: Iterable[Track]) -> None:
+        """Check the faces that each of `tracks` has gained by motion since its last embedding."""
+        for track in tracks:
+            if detection := track.find_unverified_detection():
+                self._observe_face(track, detection)
+                self._split_if_drifted(track)
+
+    def _split_if_drifted(self, track: Track) -> None:
         now = self._frame_time
         # For a pose-sensitive embedder, drift must outlast a turn or an occlusion.
         min_seconds = MAX_GAP_SECONDS if self._frame_analyzer.is_pose_sensitive else 0
@@ -306,10 +314,8 @@ class TrackAssociator:
         if track.drift_start is None:
             track.drift_start = now
         if now - track.drift_start >= min_seconds:
-            self._observe_track(track)
-            for detection in track.list_skipped_detections():  # these locate the change
-                self._frame_analyzer.embed_detections([detection])
-                track.add_observation(detection)
+            for detection in (*track.list_skipped_detections(), track.last_detection):
+                self._observe_face(track, detection)  # these locate the change
             self._tracks.append(track.split_at_drift())
 
     def _close_hidden_tracks(self) -> None:

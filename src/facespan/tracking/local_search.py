@@ -12,7 +12,7 @@ from facespan.tracking.track import Track
 from facespan.tracking.view_comparison import contradicts_views
 
 _TRAJECTORY_STEP_SECONDS = 0.09
-_MIN_SMOOTH_CORRELATION = 0.6  # of two patches that motion alone may link
+_MIN_SMOOTH_CORRELATION = 0.3  # of two patches that motion alone may link
 
 
 class LocalSearch:

@@ -27,7 +27,11 @@ from facespan.tracking.geometry import (
 from facespan.tracking.observation_selection import select_observations
 from facespan.tracking.patches import SAME_VIEW_CORRELATION, correlate_patches
 from facespan.tracking.trajectory import HIDDEN_BOX
-from facespan.tracking.view_comparison import compute_max_similarity, contradicts_views
+from facespan.tracking.view_comparison import (
+    MIN_DECISIVE_QUALITY,
+    compute_max_similarity,
+    contradicts_views,
+)
 
 _MIN_SECONDS, _MIN_SINGLE_FRAME_SECONDS = 0.15, 0.5  # the latter as in a slide show
 _MAX_SPEED = 5.0  # face sizes per second
@@ -35,7 +39,7 @@ _RECENT_SECONDS = 2.5  # the age up to which a split can move an observation to 
 _MAX_INTERPOLATED_GAP_SECONDS = 0.2
 _MAX_MOTION_DISTANCE, _MAX_SIZE_RATIO = 1.0, 1.6  # from the predicted box; the former in face sizes
 _MIN_OBSERVATION_COUNT = 3  # embedded without delay, so that a short track has several views
-_CHECK_SECONDS, _UNCHANGED_CHECK_SECONDS = 0.95, 1.95  # between embeddings of a followed face
+_CHECK_SECONDS = 1.8  # between embeddings of a followed face
 _MIN_BETTER_VIEW_RATIO = 1.25
 _SKIPPED_INTERVAL_SECONDS = 0.4  # between the unembedded faces that a track retains
 
@@ -83,7 +87,7 @@ class Track:
         self._committed: list[FaceObservation] = []
         self._recent: list[FaceObservation] = []
         self._skipped: list[FrameDetection] = []
-        self._last_embedded: tuple[float, MatLike] | None = None  # time and patch
+        self._last_embedded: tuple[float, MatLike, FaceObservation] | None = None  # with a patch
         self._best_view_score = 0.0
         self._salience_totals = np.zeros(2)  # sum and count
         self.add_detections(tracklet)
@@ -148,18 +152,34 @@ class Track:
         """Return the maximum cosine similarity of `observation` to those of the track."""
         return compute_max_similarity(self.observations, observation)
 
-    def is_observation_due(self) -> bool:
+    def is_observation_due(self, thresholds: IdentityThresholds) -> bool:
         """Return whether the latest face is worth embedding, as a new view or a drift check."""
         assert self._last_embedded
-        detection, (time, patch) = self.last_detection, self._last_embedded
-        seconds = detection.time - time
-        if correlate_patches(patch, detection.patch) >= SAME_VIEW_CORRELATION:
-            return seconds >= _UNCHANGED_CHECK_SECONDS
-        return (
-            seconds >= _CHECK_SECONDS
-            or len(self.observations) < _MIN_OBSERVATION_COUNT
-            or detection.view_score >= _MIN_BETTER_VIEW_RATIO * self._best_view_score
+        time, patch, observation = self._last_embedded
+        seconds = self.last_detection.time - time
+        if correlate_patches(patch, self.last_detection.patch) >= SAME_VIEW_CORRELATION:
+            return seconds >= 2 * _CHECK_SECONDS
+        is_decisive = observation.quality.overall >= MIN_DECISIVE_QUALITY
+        if is_decisive and len(self.observations) < _MIN_OBSERVATION_COUNT:
+            return seconds >= _SKIPPED_INTERVAL_SECONDS
+        is_better = self.last_detection.view_score >= _MIN_BETTER_VIEW_RATIO * self._best_view_score
+        may_drift = is_decisive and (
+            compute_max_similarity(self._committed, observation) < thresholds.association
         )
+        return seconds >= _CHECK_SECONDS / (2 if is_better or may_drift else 1)
+
+    def find_unverified_detection(self) -> FrameDetection | None:
+        """Return the best changed view since the latest embedding, for a last check."""
+        assert self._last_embedded
+        time, patch, _ = self._last_embedded
+        candidates = [
+            each
+            for each in self._skipped
+            if each.time > time and correlate_patches(patch, each.patch) < SAME_VIEW_CORRELATION
+        ]
+        best_score = max((each.view_score for each in candidates), default=0)
+        good = [c for c in candidates if _MIN_BETTER_VIEW_RATIO * c.view_score >= best_score]
+        return good[-1] if good else None
 
     def list_skipped_detections(self) -> list[FrameDetection]:
         """Return some of the recent faces that were not embedded."""
@@ -172,7 +192,7 @@ class Track:
             return
         insort(self._recent, observation, key=_get_timestamp)
         if observation is self._recent[-1]:
-            self._last_embedded = detection.time, detection.patch
+            self._last_embedded = detection.time, detection.patch, observation
         self._best_view_score = max(self._best_view_score, detection.view_score)
         if self._config.record_snapshots:
             self._snapshots[observation] = detection.frame.pixels
@@ -243,6 +263,7 @@ class Track:
         # Choose the split index that minimizes the total margin of misassigned observations.
         split_index = int(np.cumsum([0, *margins]).argmin())
         new_track = Track([self.last_detection], self._config)
+        new_track.state, new_track._velocity = self.state, self._velocity
         self._recent, reassigned = candidates[:split_index], candidates[split_index:]
         first = [*reassigned, newest][0]
         new_track.start, new_track.first_box = _get_timestamp(first), first.box
