@@ -22,6 +22,15 @@ def test_people_who_approach_camera_keep_their_tracks(sface_engine):
     assert counts == {"tracks": 2, "swaps": 0, "seconds": pytest.approx(7.6, abs=0.3)}
 
 
+@pytest.mark.real_data("real footage")
+@pytest.mark.parametrize(
+    ("name", "expected_count"), [("classroom", 4), ("corridor", 7), ("two-people", 2)]
+)
+def test_identify_reports_one_track_for_each_person(sface_gallery, name, expected_count):
+    rows = sface_gallery.identify(footage.get_video_path(name))
+    assert len(rows) == len({row.cluster for row in rows}) == expected_count
+
+
 def test_score_counts_track_that_changes_person():
     left, right = Box(140, 100, 100, 130), Box(520, 100, 100, 130)
     track = FaceTemplate((), 0, 0, 2, trajectory=((0, left), (2, left)))

@@ -217,6 +217,27 @@ def test_face_is_followed_directly_to_last_frame_before_cut(engine):
     assert len([*filter(None, regions)]) == 2  # the frames on both sides of the cut
 
 
+def test_smoothly_moving_face_is_rarely_embedded(engine, known_subjects):
+    subject = replace(known_subjects[0], pose_images=known_subjects[0].pose_images[2:3])
+    frames = render_frames(Appearance(subject, [(0, 0.2, 0.5, 0.4), (6, 0.8, 0.5, 0.4)]))
+    [track] = track_faces(FaceAnalyzer(engine), frames)
+    assert get_time_spans([track]) == [(0, 6)]
+    assert 2 <= len(track.observations) <= 6  # of 13 detection frames
+
+
+def test_unchanged_frames_reuse_detection_until_face_appears(engine, known_subjects):
+    detector = mock.Mock(wraps=engine.detector)
+    face = next(render_frames(create_static_appearance(known_subjects[0], 0, 1))).pixels
+    empty = next(render_frames(create_static_appearance(known_subjects[0], 1, 2))).pixels
+    frames = [
+        Frame.from_array(pixels, index / 10, (index + 1) / 10)
+        for index, pixels in enumerate(22 * [empty] + 18 * [face])
+    ]
+    tracks = track_faces(FaceAnalyzer(replace(engine, detector=detector)), frames)
+    assert get_time_spans(tracks) == [(2.2, 4)]
+    assert [call.args[1] for call in detector.detect_faces.call_args_list].count(None) == 2
+
+
 @pytest.mark.real_data("a real video with abrupt changes of appearance")
 def test_brief_change_of_appearance_yields_no_duplicate_track(sface_engine, datasets_directory):
     frames = read_video(datasets_directory / "otb-david/david.webm")

@@ -172,9 +172,13 @@ class TrackAssociator:
         """Continue each track through `segment`, adding the faces it reaches to `assignments`."""
         frame, search = segment.detection_frame, self._local_search
         for track in obstacles:
-            if track in assignments:
+            if assigned := assignments.get(track):
+                if track.state is TrackState.COASTING and not track.expects_box(
+                    assigned.box, frame.time
+                ):
+                    track.state = TrackState.LOST  # the path to another position is unknown
                 if track.state is not TrackState.LOST:
-                    search.extend_track(track, assignments[track], segment)
+                    search.extend_track(track, assigned, segment)
                     track.state = TrackState.TRACKED
                 continue
             previous = track.last_detection

@@ -248,8 +248,10 @@ class Track:
 
     def has_drifted(self, thresholds: IdentityThresholds) -> bool:
         """Test whether the identity has changed gradually, as in a dissolve."""
-        return bool(self._committed and self._recent) and contradicts_views(
-            self._committed, self._recent[-1], thresholds.drift, thresholds
+        assert self._last_embedded
+        *_, newest = self._last_embedded
+        return newest in self._recent and contradicts_views(
+            self._committed, newest, thresholds.drift, thresholds
         )
 
     def split_at_drift(self) -> Track:

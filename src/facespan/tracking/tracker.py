@@ -1,8 +1,8 @@
 """Tracking of the faces in a video file or a live stream.
 
 Full detection runs on a few frames per second, and the detections are associated with tracks by
-embedding similarity and position. The frames in between are searched only near a face, to find
-where a track starts or ends and to distinguish a gradual pose change from a cut.
+motion, or by embedding where motion is ambiguous. The frames in between are searched only near a
+face, to find where a track starts or ends.
 """
 
 from collections.abc import Generator, Iterable
