@@ -53,6 +53,7 @@ def test_face_left_out_of_a_cluster_stays_unknown_and_reachable(page, api, unenr
     expect(page.locator(".cluster .tile")).to_have_count(1)
     assert [row.face_id for row in api.gallery.find_faces(unknown=True)] == [face_id]
     click_button(page.locator("#notices"), "Undo")
+    click_button(page, "Show 1 single face")
     expect(page.locator(".cluster .tile")).to_have_count(4)
     assert list_names(api) == [None] * 4
 
