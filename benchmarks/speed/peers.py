@@ -4,8 +4,8 @@ python -m benchmarks.speed.peers [PART...] [--rounds N] [--quick] [--deepface PY
 [--face_recognition PYTHON]
 
 The default parts are camera, heic, small, http, wider and cold. The parts clips and hd time
-video, and the part libraries runs deepface and face_recognition. `--quick` gives the parts camera,
-small and libraries a quarter of their photos, and only the main programs.
+video, and the part libraries runs deepface and face_recognition. `--quick` runs only the main
+programs, and a quarter of the photos of the parts small and libraries.
 """
 
 import argparse
@@ -39,7 +39,7 @@ from facespan.media.video.reader import get_video_duration, read_video
 _MAX_FAMILY_FACES = 4
 _SMALL_PHOTO_PROGRAMS = FACESPAN, OPENCV, configure_opencv(1, 0.7), FACESPAN_FLOAT32
 _QUICK_ARGUMENTS = {
-    "camera": (8, False),
+    "camera": (2, False),
     "small": (250, 500, _SMALL_PHOTO_PROGRAMS[:2]),
     "libraries": (50, 300),
 }
