@@ -47,7 +47,8 @@ def test_app_works_under_a_path_prefix(gallery, input_cases_directory, deploymen
 
 def test_second_uvicorn_worker_is_refused_at_startup(tmp_path):
     (tmp_path / "example.py").write_text(
-        "from facespan.server import create_app\napp = create_app(None, 'token')"
+        "from facespan import Gallery\nfrom facespan.server import create_app\n"
+        "app = create_app(Gallery('faces.db', 'classic'), 'token')"
     )
     result = subprocess.run(
         [sys.executable, "-m", "uvicorn", "example:app", "--workers", "2", "--port", "0"],

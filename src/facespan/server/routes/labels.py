@@ -43,6 +43,13 @@ MAX_FACES_PER_REQUEST = 100_000
 router = APIRouter(tags=["collection"], responses=declare_errors(404))
 
 _FaceIds = Annotated[list[BodyId], Field(max_length=MAX_FACES_PER_REQUEST)]
+_Cursor = Annotated[
+    str,
+    Query(
+        description="The `next_cursor` of the previous page.",
+        json_schema_extra={"pattern": "^([0-9]{1,18}-[0-9]{1,18})?$"},  # the search validates it
+    ),
+]
 
 
 class _Action(RequestBody):
@@ -102,7 +109,7 @@ def find_faces(
     ignored: Ignored = False,
     uploads: IncludeUploads = False,
     limit: Limit = 100,
-    cursor: Annotated[str, Query(description="The `next_cursor` of the previous page.")] = "",
+    cursor: _Cursor = "",
     stranger_rate: StrangerRate = 0.01,
     top_k: TopK = 0,
 ) -> JSONResponse:

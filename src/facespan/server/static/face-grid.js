@@ -31,7 +31,7 @@ export class FaceGrid {
   #version = 0;
   #enqueueRefresh = createTaskQueue();
   #labelsBeforeAnswer = new Map(); // as JSON, by face id
-  #replacement = { time: -Infinity };
+  #replacement = null;
   #actionButtons;
   #status = createElement("span.muted");
   #moreButton = createElement("button.more", { onclick: () => this.#loadNextPage() }, "Show more");
@@ -97,14 +97,13 @@ export class FaceGrid {
     this.#render();
     if (undoneIds.length && hasFocus) this.#tiles.get(undoneIds[0]).focus();
     else if (hasFocus && !this.#toolbar.contains(document.activeElement)) this.focus();
-    if (tiles.length && !undoneIds.length) {
-      const movedTiles = new Set(this.#list.tiles.filter((tile, each) => tile !== tiles[each]));
-      this.#replacement = { time: performance.now(), movedTiles, hasNewFocus: this.#list.activeTile !== activeTile };
-    }
+    const movedTiles = new Set(this.#list.tiles.filter((tile, each) => tile !== tiles[each]));
+    const isExpected = !tiles.length || undoneIds.length > 0; // the user waits for the first load and for an undo
+    this.#replacement = isExpected ? null : { time: performance.now(), movedTiles, hasNewFocus: this.#list.activeTile !== activeTile };
   }
 
   get #recentReplacement() {
-    return performance.now() - this.#replacement.time < REACTION_MILLISECONDS ? this.#replacement : null;
+    return this.#replacement && performance.now() - this.#replacement.time < REACTION_MILLISECONDS ? this.#replacement : null;
   }
 
   async #loadNextPage() {
