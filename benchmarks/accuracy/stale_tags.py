@@ -20,7 +20,7 @@ from facespan import Box, Gallery
 from facespan.xmp.area import Area
 from facespan.xmp.reader import ImageRegions, PacketRegions
 from facespan.xmp.regions import FaceRegion
-from facespan.xmp.tag_placement import FaceEvidence, match_boxes, place_regions, place_tags
+from facespan.xmp.stale_regions import FaceEvidence, match_boxes, place_regions, place_tags
 
 MIN_TAGGED_WIDTH, MAX_FACE_COUNT = 32, 30
 EDITS = (

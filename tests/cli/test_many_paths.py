@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from facespan import Gallery
-from facespan.redaction.targets import plan_targets
+from facespan.redaction.output_paths import plan_targets
 
 COMMANDS = [
     ["find"],

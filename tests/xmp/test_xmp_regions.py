@@ -15,7 +15,7 @@ from facespan.xmp.area import Area
 from facespan.xmp.packet import MAX_XMP_TAGS, parse_packet
 from facespan.xmp.reader import read_image_regions
 from facespan.xmp.regions import parse_face_regions
-from facespan.xmp.tag_placement import FaceEvidence, place_tags
+from facespan.xmp.stale_regions import FaceEvidence, place_tags
 
 MARKED_AREA = 40 / 160, 30 / 96, 20 / 160, 40 / 96
 

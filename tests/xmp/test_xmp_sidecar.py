@@ -9,7 +9,7 @@ from facespan.errors import MediaError
 from facespan.records import Box
 from facespan.xmp.packet import get_text, list_items, parse_packet
 from facespan.xmp.reader import read_image_regions
-from facespan.xmp.tag_placement import FaceEvidence, place_tags
+from facespan.xmp.stale_regions import FaceEvidence, place_tags
 from tests.xmp.test_xmp_regions import MARKED_AREA, list_tags
 
 OTHER_BOX = Box(100, 40, 30, 30)

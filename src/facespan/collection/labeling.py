@@ -11,7 +11,7 @@ from facespan.engines import Engine
 from facespan.enrollment.enroller import Enroller, EnrollmentRequest
 from facespan.enrollment.quality_check import check_quality
 from facespan.errors import ConflictError, UsageError
-from facespan.identification.label_resolution import (
+from facespan.identification.label_overrides import (
     find_own_samples,
     get_label_state,
     is_near_identical,

@@ -6,7 +6,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from facespan.collection.xmp_names import find_tagged_person
-from facespan.collection.xmp_verification import is_on_first_page
+from facespan.collection.xmp_recognition_check import is_on_first_page
 from facespan.errors import MediaError
 from facespan.person_names import compute_name_key
 from facespan.records import Box
@@ -16,7 +16,7 @@ from facespan.storage.label_store import LabelState
 from facespan.storage.xmp_store import hash_name
 from facespan.xmp.reader import read_image_regions
 from facespan.xmp.sidecar_files import SidecarFinder
-from facespan.xmp.tag_placement import iterate_possible_tags
+from facespan.xmp.stale_regions import iterate_possible_tags
 
 
 def erase_tagged_person(

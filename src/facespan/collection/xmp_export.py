@@ -13,7 +13,7 @@ from facespan.collection.queries import Paths, create_search, list_paths
 from facespan.collection.records import XmpExportResult
 from facespan.collection.search import FaceQuery, MatchedFace
 from facespan.collection.xmp_names import TaggedPerson, find_tagged_person
-from facespan.collection.xmp_verification import compute_face_fingerprint, is_on_first_page
+from facespan.collection.xmp_recognition_check import compute_face_fingerprint, is_on_first_page
 from facespan.errors import DataError, FacespanError
 from facespan.extraction.extractor import ProgressCallback
 from facespan.identification.resources import GalleryResources

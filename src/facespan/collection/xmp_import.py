@@ -12,7 +12,7 @@ from facespan.batching import split_batches
 from facespan.collection.labeling import update_labels
 from facespan.collection.records import FaceLabels, IndexResult
 from facespan.collection.xmp_names import find_tagged_person
-from facespan.collection.xmp_verification import TaggedFace, verify_tags
+from facespan.collection.xmp_recognition_check import TaggedFace, verify_tags
 from facespan.errors import MediaError
 from facespan.identification.resources import GalleryResources
 from facespan.media.sources.paths import resolve_source_paths
@@ -22,7 +22,7 @@ from facespan.storage.path_store import FileStatus, PathRecord
 from facespan.storage.xmp_store import hash_name, hash_occurrence
 from facespan.xmp.reader import ImageRegions, read_image_regions
 from facespan.xmp.sidecar_files import SidecarFinder
-from facespan.xmp.tag_placement import count_tag_names, list_person_names
+from facespan.xmp.stale_regions import count_tag_names, list_person_names
 
 _BATCH_FILES = 2_000  # each batch enrolls up to `MAX_ENROLLED_FACES` faces per name
 

@@ -10,7 +10,7 @@ from itertools import accumulate, compress
 from typing import TYPE_CHECKING, NamedTuple, cast
 
 from facespan.array_types import FloatArray
-from facespan.identification.label_resolution import Override, find_overrides, link_probes
+from facespan.identification.label_overrides import Override, find_overrides, link_probes
 from facespan.identification.probe import FaceReference, Origin, Probe
 from facespan.identification.resources import GalleryResources
 from facespan.matching import MatchDecision, ScoringModel, validate_stranger_rate

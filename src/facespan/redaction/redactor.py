@@ -29,11 +29,11 @@ from facespan.media.sources.source import Source
 from facespan.redaction.association import associate_faces
 from facespan.redaction.masks import FrameMasks, plan_masks
 from facespan.redaction.moments import Moment, find_moments, merge_moments
+from facespan.redaction.output_paths import IMAGE_FORMATS_BY_SUFFIX, plan_targets
 from facespan.redaction.records import RedactionResult, ReviewItem
 from facespan.redaction.scanning import ScannedFrame, scan_image
 from facespan.redaction.selection import Label, PersonSelection
 from facespan.redaction.styles import Style, draw_masks
-from facespan.redaction.targets import IMAGE_FORMATS_BY_SUFFIX, plan_targets
 
 if TYPE_CHECKING:
     from facespan.media.video.frames import Frame

@@ -36,9 +36,9 @@ from facespan.xmp.regions import (
     parse_pixel_areas,
     parse_region_records,
 )
-from facespan.xmp.seeding import EMPTY_PACKET, create_seeded_packet
 from facespan.xmp.sidecar_files import SidecarFinder, find_sidecar
-from facespan.xmp.tag_placement import fits_image, get_person_name, place_regions
+from facespan.xmp.sidecar_initialization import EMPTY_PACKET, create_seeded_packet
+from facespan.xmp.stale_regions import fits_image, get_person_name, place_regions
 
 # Each keyword property, and the property that records which of its items facespan added.
 _KEYWORD_PROPERTIES = {

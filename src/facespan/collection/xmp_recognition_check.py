@@ -27,7 +27,7 @@ from facespan.storage.xmp_store import hash_name, hash_occurrence
 from facespan.xmp.fingerprint import compute_fingerprint
 from facespan.xmp.reader import ImageRegions
 from facespan.xmp.regions import RegionRecord
-from facespan.xmp.tag_placement import (
+from facespan.xmp.stale_regions import (
     FaceEvidence,
     Tag,
     iterate_replaced_tags,
