@@ -40,7 +40,7 @@ def write_enlarged_video(source: Path, path: Path) -> Path:
             frame.to_ndarray(format="rgb24", width=width, height=height)
             for frame in container.decode(video=0)
         )
-        return scenes.encode_video(path, frames, _ENLARGED_SIZE, 30, b="8M", preset="veryfast")
+        return scenes.encode_video(path, frames, _ENLARGED_SIZE, 30, b="8M")
 
 
 def compare_commands(video_path: Path, gallery_path: Path, models_directory: Path) -> Comparison:

@@ -323,7 +323,7 @@ class TrackAssociator:
             self._tracks.append(track.split_at_drift())
 
     def _close_hidden_tracks(self) -> None:
-        """Close each hidden track that has timed out, or whose place another person has taken."""
+        """Close each hidden track that has timed out, or that another track supersedes."""
         visible = self.visible_tracks
         for track in self.hidden_tracks:
             if track.state is TrackState.COASTING:
