@@ -1,6 +1,6 @@
 """The decision whether an XMP tag can be trusted.
 
-A tag is trusted if recognition confirms it, or if it is not suspect (see `xmp.tag_placement`) and
+A tag is trusted if recognition confirms it, or if it is not suspect (see `xmp.stale_regions`) and
 its face resembles another face with that name, if there is one. Any other tag is doubtful.
 """
 
