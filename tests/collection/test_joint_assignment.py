@@ -148,6 +148,7 @@ def test_close_call_stays_unknown_and_lists_both_people(unlabeled, people):
     assert close_calls
     for row in close_calls:
         assert {each.name for each in row.candidates} == {"Ada", "Eve"}
+        assert (row.nearest, row.score) == (row.candidates[0].name, row.candidates[0].score)
 
 
 def test_queue_asks_once_about_a_large_cluster_and_first(unlabeled, people):
@@ -166,12 +167,30 @@ def test_queue_asks_once_about_a_large_cluster_and_first(unlabeled, people):
     assert len(unlabeled.find_faces(people="Ada")) >= before + 9
 
 
-def test_remove_erases_the_faces_that_find_names_except_context_matches(gallery):
-    match, before = list_context_matches(gallery)[0], get_names(gallery)
-    name = match.name
+def test_cluster_gets_no_suggestion_of_a_relative_in_the_same_photos(
+    sface_reference, datasets_directory, tmp_path
+):
+    with Gallery(tmp_path / "family.db", sface_reference) as gallery:
+        largest, *_ = gallery.cluster(
+            sorted((datasets_directory / "families/F0009").iterdir())[:25]
+        )
+        gallery.label_cluster(largest.id, "Ada")
+        files = {row.file for row in gallery.find_faces(people="Ada")}
+        suggestions = [
+            cluster.suggestion
+            for cluster in gallery.clusters()
+            if sum(face.file in files for face in cluster.faces) > len(cluster.faces) / 2
+        ]
+    assert len(suggestions) >= 3
+    assert not any(suggestions)
+
+
+def test_remove_erases_the_faces_that_find_names_except_uncertain_matches(gallery):
+    name, before = list_context_matches(gallery)[0].name, get_names(gallery)
+    queued_ids = {row.face_id for row in gallery.find_uncertain_faces() if row.name == name}
     uncertain_ids = {row.face_id for row in gallery.remove(name).uncertain}
     after = get_names(gallery)
-    assert match.face_id in uncertain_ids
+    assert queued_ids and queued_ids <= uncertain_ids
     assert after.keys() == {key for key in before if before[key] != name} | uncertain_ids
     assert name not in after.values()
 

@@ -1,11 +1,12 @@
 """The stored clusters as the user sees them: their unknown faces and a suggested name."""
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple, Self
 
-from facespan.collection.search import CollectionSearch
+from facespan.collection.search import CollectionSearch, MatchedFace
 from facespan.identification.identifier import Identifier
+from facespan.identification.joint_scoring import MAX_SHARED_FRACTION, count_shared_photos
 from facespan.identification.probe import create_indexed_probes, pool_probes
 from facespan.identification.resources import GalleryResources
 from facespan.records import Cluster, IndexedFace
@@ -48,13 +49,23 @@ def list_clusters(
     runs: dict[int, list[int]] = {}
     for member in (members[face.id] for face in records):
         runs.setdefault(member.cluster_id, []).append(member.revision)
-    unknown = [face.record for face in search.match_faces(records) if face.is_unknown]
+    files = {
+        file[0].record.file_id: file for file in search.match_files({f.file_id for f in records})
+    }
+    unknown = [
+        face.record
+        for file in files.values()
+        for face in file
+        if face.is_unknown and face.record.id in members
+    ]
     listed: dict[int, list[IndexedFaceRecord]] = {}
     for face in sort_by_quality(unknown):
         listed.setdefault(members[face.id].cluster_id, []).append(face)
     suggestions = _suggest_names(Identifier(resources), [*listed.values()])
     clusters = []
     for (key, faces), suggestion in zip(listed.items(), suggestions, strict=True):
+        if suggestion and _appears_with(search, faces, files, suggestion):
+            suggestion = None
         revision = ClusterRevision(max(runs[key]), len(runs[key]) - len(faces))
         clusters.append(Cluster(key, _describe_distinct(faces), revision.pack(), suggestion))
     return sorted(clusters, key=lambda cluster: (-len(cluster.faces), cluster.id))
@@ -83,6 +94,24 @@ def _describe_distinct(faces: Iterable[IndexedFaceRecord]) -> tuple[IndexedFace,
         )
         members.setdefault(get_copy_key(face), member)
     return tuple(members.values())
+
+
+def _appears_with(
+    search: CollectionSearch,
+    faces: Sequence[IndexedFaceRecord],
+    files: Mapping[int, Sequence[MatchedFace]],
+    name: str,
+) -> bool:
+    """Test whether a cluster shares too many photos with a person to be them."""
+    named = [
+        other.record
+        for file_id in {face.file_id for face in faces}
+        for other in files[file_id]
+        if other.sighting.name == name
+    ]
+    return count_shared_photos(search.scoring_model, faces, named) > MAX_SHARED_FRACTION * len(
+        faces
+    )
 
 
 def _suggest_names(

@@ -82,11 +82,7 @@ def _split_matches(
     search = create_search(resources)
     query = FaceQuery(frozenset([person_id]), include_uploads=True)
     matches = {face.record.id: face for file in search.iterate_files(query) for face in file}
-    near_ids = [
-        key
-        for key, face in matches.items()
-        if face.sighting.source == "context" or search.is_uncertain(face.sighting)
-    ]
+    near_ids = [key for key, face in matches.items() if search.is_uncertain(face.sighting)]
     # A face that was enrolled is certain, although it can score low against the other samples.
     uncertain_ids = {each.face_id for each in read_labels(resources, near_ids) if not each.name}
     return (

@@ -189,13 +189,19 @@ class Identifier:
         match = own if is_own else MatchDecision(*claim[:3], True, own.candidates)
         if not rivals:
             return _Decision(match, claim.person_id, "match" if is_own else "context")
+        scores = {each.person_id: each.score for each in (claim, *rivals)}
+        ranked_ids = sorted(scores, key=lambda key: -scores[key])
+        candidates = []
         if self._top_k:
-            scores = {each.person_id: each.score for each in (claim, *rivals)}
             names = self.store.get_names(scores)
-            candidates = [Candidate(names[key], key, scores[key]) for key in names]
-            candidates.sort(key=lambda each: -each.score)
+            candidates = [
+                Candidate(names[key], key, scores[key]) for key in ranked_ids if key in names
+            ]
             candidates += [each for each in own.candidates if each.person_id not in scores]
-            match = replace(match, candidates=tuple(candidates[: self._top_k]))
+        best = ranked_ids[0]
+        match = MatchDecision(
+            best, scores[best], claim.threshold, False, (*candidates[: self._top_k],)
+        )
         return _Decision(match, None, None, has_rival=True)
 
 

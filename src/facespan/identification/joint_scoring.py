@@ -23,10 +23,11 @@ from facespan.matching.scoring_model import SCORE_DECIMALS
 from facespan.matching.shared_condition import compute_shared_condition
 from facespan.storage.collection_store import IndexedFaceRecord
 from facespan.storage.gallery_store import GalleryStore
+from facespan.templates import FaceTemplate
 
 # The more faces a cluster has without joining a person's own, the likelier it is someone else's.
 _THRESHOLD_PER_FACE = 0.01
-_MAX_SHARED_FRACTION = 1 / 8  # of shared photos, because a large cluster holds some wrong faces
+MAX_SHARED_FRACTION = 1 / 8  # of shared photos, because a large cluster holds some wrong faces
 
 TemplateMatcher = Callable[[Sequence[FloatArray], Sequence[float]], Sequence[MatchDecision]]
 """Matches templates with their qualities against the enrolled samples."""
@@ -236,17 +237,24 @@ class JointScorer:
 
     def _share_photos(self, a: FaceSet, b: FaceSet) -> bool:
         """Test whether the same-photo rule says that two sets show different people."""
-        file_ids = {face.file_id for face in b.faces}
-        shared_count = sum(
-            differs_from_any(
-                self._scoring_model,
-                face.template,
-                (other.template for other in b.faces if other.file_id == face.file_id),
-            )
-            for face in a.faces
-            if face.file_id in file_ids
-        )
-        return shared_count > _MAX_SHARED_FRACTION * min(len(a.faces), len(b.faces))
+        shared_count = count_shared_photos(self._scoring_model, a.faces, b.faces)
+        return shared_count > MAX_SHARED_FRACTION * min(len(a.faces), len(b.faces))
+
+
+def count_shared_photos(
+    scoring_model: ScoringModel,
+    faces: Iterable[IndexedFaceRecord],
+    others: Iterable[IndexedFaceRecord],
+) -> int:
+    """Count the `faces` that the same-photo rule tells from one of `others`."""
+    templates: dict[int, list[FaceTemplate]] = {}
+    for other in others:
+        templates.setdefault(other.file_id, []).append(other.template)
+    return sum(
+        differs_from_any(scoring_model, face.template, templates[face.file_id])
+        for face in faces
+        if face.file_id in templates
+    )
 
 
 def _create_claims(match: MatchDecision | None) -> list[Claim]:

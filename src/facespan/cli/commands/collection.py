@@ -177,7 +177,12 @@ def find_faces(
                 print_output(row_formats.format_row(row, output_format, is_terminal), end="")
                 row_count += 1
     if not row_count:
-        print_message("Found no matching faces. To add files: facespan index PATH")
+        hint = (
+            "To list the unknown ones: facespan find --unknown"
+            if uncertain
+            else "To add files: facespan index PATH"
+        )
+        print_message(f"Found no {'uncertain' if uncertain else 'matching'} faces. {hint}")
 
 
 @click.command("label", short_help="Name, reject or ignore indexed faces.")
