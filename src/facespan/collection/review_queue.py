@@ -7,7 +7,7 @@ from typing import NamedTuple
 from facespan.batching import split_batches
 from facespan.collection.search import CollectionSearch, FaceQuery, MatchedFace
 from facespan.collection.xmp_names import find_tagged_person
-from facespan.identification.screening import compute_best_scores, compute_min_score
+from facespan.identification.screening import compute_best_scores
 from facespan.matching.matcher import compute_target_fmr
 from facespan.records import Sighting
 
@@ -58,6 +58,7 @@ def _list_questions(search: CollectionSearch, query: FaceQuery, limit: int) -> l
     names = {*search.store.get_names(query.person_ids).values()}
     faces: dict[int, MatchedFace] = {}
     for batch in split_batches([*questions], step := _CANDIDATE_FACTOR * limit):
+        previous_count, is_by_score = len(faces), questions[batch[0]].face_count == 1
         batch = [key for key in batch if questions[key].leader_id not in faces]
         faces |= {
             face.record.id: face
@@ -65,7 +66,8 @@ def _list_questions(search: CollectionSearch, query: FaceQuery, limit: int) -> l
             if search.is_uncertain(face.sighting) and (not names or face.sighting.nearest in names)
         }
         faces = {key: face for key, face in faces.items() if questions[key].leader_id not in faces}
-        if len(faces) >= step:
+        # Single faces come by their distance from the threshold, so later ones are more certain.
+        if len(faces) >= step or (is_by_score and len(faces) == previous_count):
             break
 
     def get_priority(face: MatchedFace) -> tuple[float, float]:
@@ -90,9 +92,7 @@ def _rank_questions(search: CollectionSearch, query: FaceQuery) -> dict[int, _Qu
         return {}
     batches = map(store.collection.load_embeddings, split_batches(file_ids, _SCORING_BATCH_FILES))
     face_ids, scores = compute_best_scores(scoring_model, batches, people)
-    # A lower bound on the uncertain scores, which needs no face's own threshold.
-    min_threshold = compute_min_score(scoring_model)
-    is_plausible = scores > (min_threshold + scoring_model.calibration.mean) / 2
+    is_plausible = scores > search.compute_min_uncertain_score()
     scores_by_id = dict(
         zip(face_ids[is_plausible].tolist(), scores[is_plausible].tolist(), strict=True)
     )

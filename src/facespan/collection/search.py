@@ -13,7 +13,7 @@ from facespan.array_types import FloatArray
 from facespan.batching import split_batches
 from facespan.identification.identifier import Identifier
 from facespan.identification.probe import create_indexed_probes
-from facespan.identification.screening import FaceScreener
+from facespan.identification.screening import FaceScreener, compute_min_score
 from facespan.matching import ScoringModel
 from facespan.media.sources.paths import is_under
 from facespan.methods.linalg import normalize_rows
@@ -120,6 +120,12 @@ class CollectionSearch:
             if roots is None or is_under(path, roots)
             for face in faces
         ]
+
+    def compute_min_uncertain_score(self) -> float:
+        """Return a lower bound on the uncertain scores, which needs no face's own threshold."""
+        calibration, prior = self.scoring_model.calibration, self.scoring_model.identification_prior
+        threshold = compute_min_score(self.scoring_model) + prior.threshold - calibration.threshold
+        return threshold - _UNKNOWN_FACE_MARGIN * (threshold - calibration.mean)
 
     def is_uncertain(self, sighting: Sighting) -> bool:
         """Return whether `sighting` has no label, and a score too near its threshold to trust."""

@@ -123,16 +123,20 @@ class TrackAssociator:
                 is_match = (
                     not any(map(detection.box.overlap, obstacles[track]))
                     and not self._has_cut(track, detection.frame)
-                    and not contradicts_views(
-                        track.observations,
-                        self._frame_analyzer.get_observation(detection),
-                        self._thresholds.replacement,
-                        self._thresholds,
-                    )
+                    and not self._contradicts_track(track, detection)
                 )
             if is_match:
                 pairs.append((track, detection))
         return assign_greedily(pairs)
+
+    def _contradicts_track(self, track: Track, detection: FrameDetection) -> bool:
+        # For a pose-sensitive embedder one view proves nothing, so the drift check decides.
+        return not self._frame_analyzer.is_pose_sensitive and contradicts_views(
+            track.observations,
+            self._frame_analyzer.get_observation(detection),
+            self._thresholds.replacement,
+            self._thresholds,
+        )
 
     def _assign_by_embedding(
         self, detections: Sequence[FrameDetection], assignments: dict[Track, FrameDetection]
