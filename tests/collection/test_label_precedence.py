@@ -42,6 +42,8 @@ def match_one_face(gallery, path):
     embeddings = np.stack([compute_embedding(gallery, each) for each in paths])
     residual = np.linalg.qr(embeddings.T).Q[:, -1]
     gallery.enroll_descriptors(["Bob"], [residual * np.sign(residual @ embeddings[-1])])
+    # With a rejection in their cluster, the faces keep their own matches.
+    gallery.reject_face(get_face_id(gallery, "a1"), "Bob")
     assert [stem for stem, name in get_names(gallery).items() if name] == [path.stem]
 
 

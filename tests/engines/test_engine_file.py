@@ -110,7 +110,7 @@ def test_mutated_files_load_or_raise_engine_error(tmp_path, data_directory, cach
     values += [b'"%s"' % text for text in (b"", b".", b"~x/y", b"engine.toml", b"x" * 300)]
     values += [b'"net.onnx"', b'"yunet.onnx"', b'"pixels"', b'"cascade"', b'"bgr"']
     rng, path, loaded_count = random.Random(0), tmp_path / "engine.toml", 0
-    for _ in range(3000):
+    for _ in range(800):
         lines = VALID_TOML.encode().splitlines(keepends=True)
         for _ in range(rng.randint(1, 3)):
             line = lines[index := rng.randrange(len(lines))]

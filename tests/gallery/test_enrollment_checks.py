@@ -39,8 +39,8 @@ def test_face_of_enrolled_person_is_refused_under_another_name(gallery, list_pho
 def test_directory_cannot_enroll_one_person_under_two_names(
     tmp_path, sface_reference, datasets_directory
 ):
-    photos = sorted((datasets_directory / "orl/s1").iterdir())
-    for name, photo in zip("ab", photos, strict=False):
+    photos = [datasets_directory / f"orl/s1/{number}.pgm" for number in (1, 2)]
+    for name, photo in zip("ab", photos, strict=True):
         (tmp_path / "people" / name).mkdir(parents=True)
         shutil.copy(photo, tmp_path / "people" / name)
     with Gallery(tmp_path / "new.db", sface_reference) as gallery:

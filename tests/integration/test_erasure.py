@@ -39,9 +39,9 @@ def test_remove_leaves_no_bytes_of_person_on_disk(tmp_path, datasets_directory, 
         gallery.enroll("first name", target_images[:3])
         gallery.rename("first name", NAME)
         gallery.label_face(gallery.find_faces(people=NAME)[0].face_id, NAME)
-        gallery.label_face([row.face_id for row in gallery.count_removal(NAME).uncertain], NAME)
         gallery.adapt(method="whitening")
         gallery.adapt(method="feature-chain")  # the first model is retained for undo
+        gallery.label_face([row.face_id for row in gallery.count_removal(NAME).uncertain], NAME)
         traces = read_blob_fragments(path) - unrelated_fragments
         assert sum(trace in path.read_bytes() for trace in traces) > 15
 

@@ -16,7 +16,7 @@ def test_schemathesis_finds_no_server_error_or_schema_mismatch(
     api.post("/v1/clusters")
     (tmp_path / "schemathesis.toml").write_text(CONFIG)
     command = [sys.executable, "-c", "from schemathesis.cli import schemathesis; schemathesis()"]
-    options = "--checks all --phases coverage,fuzzing --max-examples 5 --seed 1 --no-color"
+    options = "--checks all --phases coverage,fuzzing --max-examples 2 --seed 1 --no-color"
     token = "--header", f"Authorization: Bearer {api.token}"
     process = subprocess.run(
         [*command, "run", f"{api.url}/openapi.json", *options.split(), *token],

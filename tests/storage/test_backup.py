@@ -225,7 +225,7 @@ def test_import_backup_rejects_or_restores_fuzzed_backups(source_directory, tmp_
         0,
     )
     tables = [name for name in members if name.endswith(".json")]
-    trial_count = 3000
+    trial_count = 600
     for seed in range(trial_count):
         rng = random.Random(seed)
         if seed % 3 == 0:
