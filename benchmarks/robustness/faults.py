@@ -120,8 +120,8 @@ def run_kill_trials(trial_count=200, seed=0):
     return outcomes
 
 
-def _generate_embedding(name):
-    return np.random.default_rng([*name.encode()]).standard_normal((1, 128))
+def _generate_embedding(gallery, name):
+    return np.random.default_rng([*name.encode()]).standard_normal((1, gallery.engine.dimensions))
 
 
 def _run_writer(gallery, prefix, seconds):
@@ -129,7 +129,9 @@ def _run_writer(gallery, prefix, seconds):
     names, deadline = [], time.monotonic() + seconds
     iteration = 0
     while not iteration or time.monotonic() < deadline:
-        gallery.enroll_descriptors([name := f"{prefix}-{iteration}"], _generate_embedding(name))
+        gallery.enroll_descriptors(
+            [name := f"{prefix}-{iteration}"], _generate_embedding(gallery, name)
+        )
         if iteration % 10 == 9:
             gallery.remove(name)
         else:
@@ -143,7 +145,7 @@ def _run_reader(gallery, _, seconds):
     iteration, deadline = 0, time.monotonic() + seconds
     while not iteration or time.monotonic() < deadline:
         name = random.choice([p.name for p in gallery.people() if not p.name.endswith("9")])
-        assert gallery.search(_generate_embedding(name))[0].name == name
+        assert gallery.search(_generate_embedding(gallery, name))[0].name == name
         iteration += 1
     return iteration
 
