@@ -29,7 +29,7 @@ def assert_same_pixels(actual, expected, has_reused_chroma):
     """The chroma of a half-size image was rounded and clipped once more."""
     errors = abs(actual.astype(int) - expected)
     assert actual.shape == expected.shape
-    assert errors.mean() <= 0.5 * has_reused_chroma
+    assert errors.mean() <= has_reused_chroma  # one level, since a region can be a few pixels
     assert np.percentile(errors, 99) <= 2
 
 

@@ -23,6 +23,7 @@ def test_reappearances_merge_among_more_people_than_the_shortlist_holds(engine):
     ("start", "similarities", "expected_count"),
     [(1, [0.6], 2), (1, [0.7, 0.3], 1), (0.5, [0.7, 0.3], 2), (0.5, [0.95], 1)],
 )
+@pytest.mark.real_data("the thresholds of a trained network")
 def test_simultaneous_tracks_merge_only_as_mirror_images(
     sface_engine, start, similarities, expected_count
 ):
