@@ -215,10 +215,7 @@ def _is_settled(decision: _Decision) -> bool:
 
 def _is_close_call(decision: _Decision) -> bool:
     """Test whether a rival claim, or a tie between the two best scores, withheld the name."""
-    match = decision.match
-    if decision.source or match.score is None or match.threshold is None:
-        return False
-    return decision.has_rival or (match.score >= match.threshold and not match.matched)
+    return decision.source is None and (decision.has_rival or decision.match.is_tie)
 
 
 def _expand_competitors(probe: Probe) -> list[Probe]:

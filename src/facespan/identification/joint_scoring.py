@@ -260,8 +260,7 @@ def count_shared_photos(
 def _create_claims(match: MatchDecision | None) -> list[Claim]:
     if not match or match.nearest is None or match.score is None or match.threshold is None:
         return []
-    is_tie = match.score >= match.threshold and not match.matched
-    return [Claim(match.nearest, match.score, match.threshold, is_tie)]
+    return [Claim(match.nearest, match.score, match.threshold, match.is_tie)]
 
 
 def _compute_means(face_sets: Sequence[FaceSet]) -> MeanEmbeddings:

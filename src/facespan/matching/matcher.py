@@ -49,6 +49,13 @@ class MatchDecision:
     matched: bool
     candidates: tuple[Candidate, ...] = ()
 
+    @property
+    def is_tie(self) -> bool:
+        """Whether the score reaches the threshold, and only its margin over rank 2 fails."""
+        if self.matched or self.score is None or self.threshold is None:
+            return False
+        return self.score >= self.threshold
+
 
 class _CandidateScores(NamedTuple):
     """A batch of probes scored against their candidates. Arrays are (probes, candidates)."""

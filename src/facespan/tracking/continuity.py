@@ -67,7 +67,7 @@ class FrameHistory:
             limit = _MIN_NEIGHBOR_RATIO * usual + _MARGIN
             window = previews[index + 1].pixels[window_region]
             if previews[index + 1].follows_cut:  # a large object near the camera passes for a cut
-                return _correlate(crops[index], window) < _MIN_CORRELATION_ACROSS_CUT
+                return _compute_correlation(crops[index], window) < _MIN_CORRELATION_ACROSS_CUT
             return bool(
                 limit < differences[index] and limit < _measure_residual(crops[index], window)
             )
@@ -87,10 +87,10 @@ def is_head_present(detection: FrameDetection, frame: TimedFrame) -> bool:
         each.preview[_get_preview_region(scale_box(detection.box, scale), detection.frame)]
         for each, scale in ((detection.frame, _HEAD_SCALE), (frame, _SEARCH_SCALE))
     )
-    return _correlate(head, window) >= _MIN_HEAD_CORRELATION
+    return _compute_correlation(head, window) >= _MIN_HEAD_CORRELATION
 
 
-def _correlate(crop: RGBImage, window: RGBImage) -> float:
+def _compute_correlation(crop: RGBImage, window: RGBImage) -> float:
     return float(cv2.matchTemplate(window, crop, cv2.TM_CCOEFF_NORMED).max())
 
 
