@@ -95,6 +95,17 @@ def postgres():
 
 
 @pytest.fixture(scope="session")
+def rtsp_server(tmp_path_factory, find_program):
+    """A running RTSP server. `with rtsp_server.create_camera(name, video)` publishes a file."""
+    from benchmarks.loopback_servers import RtspServer
+
+    find_program("ffmpeg")
+    find_program(os.environ.get("FACESPAN_MEDIAMTX", "mediamtx"))
+    with RtspServer(tmp_path_factory.mktemp("rtsp")) as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
 def find_program():
     """Return a function that locates an executable, or skips the test."""
     return lambda name: shutil.which(name) or pytest.skip(f"{name} is not installed")
