@@ -1,0 +1,139 @@
+// One box over an image, which the pointer and the keyboard can draw, move and resize.
+
+import { createElement } from "./dom.js";
+
+const [MIN_SIDE, MIN_DRAG_PIXELS, KEY_STEP_FRACTION] = [4, 4, 0.01];
+const DIRECTIONS = { ArrowLeft: [-1, 0], ArrowRight: [1, 0], ArrowUp: [0, -1], ArrowDown: [0, 1] };
+const clamp = (value, min, max) => Math.min(Math.max(value, min), max);
+
+/** Positions `node` in percent of its parent, which shows an image of `size`. */
+export function positionBox(node, [x, y, width, height], size) {
+  const toPercent = (value, side) => `${(100 * value) / size[side]}%`;
+  Object.assign(node.style, { left: toPercent(x, "width"), top: toPercent(y, "height"), width: toPercent(width, "width"), height: toPercent(height, "height") });
+}
+
+/** `node` must be a child of a positioned element that has exactly the rectangle of the image. */
+export class BoxEditor {
+  box = null; // [x, y, width, height] in pixels of the original
+  #size = { width: 1, height: 1 };
+  #callbacks;
+  #drag = null;
+  #hasKeyChange = false;
+  #boxNode = createElement("div.edited-box", {
+    role: "application", tabindex: 0, hidden: true, "aria-roledescription": "box",
+    "aria-description": "Arrow keys move the box, and with Shift they resize it. Alt makes the steps small.",
+    onkeydown: (event) => this.#handleKey(event), onkeyup: () => this.#commitKeyChange(), onblur: () => this.#commitKeyChange(),
+  }, ["00", "10", "01", "11"].map((corner) => createElement("span", { "data-corner": corner, "--x": corner[0], "--y": corner[1] })));
+  node = createElement("div.box-editor", {
+    onpointerdown: (event) => this.#startDrag(event), onpointermove: (event) => this.#continueDrag(event),
+    onpointerup: (event) => this.#endDrag(event), onpointercancel: (event) => this.#endDrag(event),
+  }, this.#boxNode);
+
+  /**
+   * Each callback is optional, and the first three receive the box. `onDraw` follows a drag outside the box, `onChange` a move or
+   * a resize, and `onConfirm` the Enter key. `onClick` receives the [x, y] of a click without a drag.
+   */
+  constructor(label, callbacks) {
+    this.#boxNode.ariaLabel = label;
+    this.#callbacks = callbacks;
+  }
+
+  /** While it is false, pointer events outside the box reach the elements below. */
+  set canDraw(isEnabled) {
+    this.node.classList.toggle("drawing", isEnabled);
+  }
+
+  /** Whether a gesture has changed `box`, and its callback is still to come. */
+  get isEditing() {
+    return Boolean(this.#drag?.hasMoved) || this.#hasKeyChange;
+  }
+
+  /** `size` is that of the original. A null `box` hides the box. */
+  setBox(box, size = this.#size) {
+    [this.box, this.#size] = [box, size];
+    if (box) positionBox(this.#boxNode, box, size);
+    this.#boxNode.hidden = !box;
+  }
+
+  /** Shows a focused box in the middle of the image, for drawing without a pointer. */
+  startBox() {
+    const { width, height } = this.#size;
+    const side = Math.min(width, height) / 4;
+    this.setBox([(width - side) / 2, (height - side) / 2, side, side].map(Math.round));
+    this.focus();
+  }
+
+  focus() {
+    this.#boxNode.focus({ preventScroll: true });
+  }
+
+  #getPoint({ clientX, clientY }) {
+    const { left, top, width, height } = this.node.getBoundingClientRect();
+    return [clamp((clientX - left) / width, 0, 1) * this.#size.width, clamp((clientY - top) / height, 0, 1) * this.#size.height];
+  }
+
+  #startDrag(event) {
+    if (event.button || !event.isPrimary) return;
+    event.stopPropagation();
+    this.node.setPointerCapture(event.pointerId);
+    const [point, { corner }] = [this.#getPoint(event), event.target.dataset];
+    const isDrawing = event.target === this.node;
+    // The fixed corner of a new or resized box; a moved box has none.
+    const anchor = corner ? [0, 1].map((axis) => this.box[axis] + (1 - corner[axis]) * this.box[axis + 2]) : isDrawing && point;
+    this.#drag = { event, point, anchor, isDrawing, initialBox: this.box, hasMoved: false };
+  }
+
+  #continueDrag(event) {
+    const drag = this.#drag;
+    if (drag?.event.pointerId !== event.pointerId) return;
+    drag.hasMoved ||= Math.hypot(event.clientX - drag.event.clientX, event.clientY - drag.event.clientY) >= MIN_DRAG_PIXELS;
+    if (!drag.hasMoved) return;
+    const [x, y] = this.#getPoint(event);
+    if (!drag.anchor) return this.#moveBox(drag.initialBox, x - drag.point[0], y - drag.point[1]);
+    const [anchorX, anchorY] = drag.anchor;
+    this.#setClampedBox(Math.min(x, anchorX), Math.min(y, anchorY), Math.abs(x - anchorX), Math.abs(y - anchorY));
+  }
+
+  #endDrag(event) {
+    const drag = this.#drag;
+    if (drag?.event.pointerId !== event.pointerId) return;
+    this.#drag = null;
+    if (event.type === "pointercancel") return this.setBox(drag.initialBox);
+    if (!drag.hasMoved) return this.#callbacks.onClick?.(drag.point);
+    this.focus();
+    this.#callbacks[drag.isDrawing ? "onDraw" : "onChange"]?.(this.box);
+  }
+
+  #handleKey(event) {
+    const direction = DIRECTIONS[event.key];
+    if ((!direction && event.key !== "Enter") || event.ctrlKey || event.metaKey) return;
+    event.preventDefault();
+    event.stopPropagation();
+    if (!direction) {
+      this.#commitKeyChange();
+      return this.#callbacks.onConfirm?.(this.box);
+    }
+    const step = event.altKey ? 1 : Math.ceil(KEY_STEP_FRACTION * Math.max(this.#size.width, this.#size.height));
+    const [[dx, dy], [x, y, width, height]] = [direction.map((sign) => sign * step), this.box];
+    if (event.shiftKey) this.#setClampedBox(x, y, width + dx, height + dy);
+    else this.#moveBox(this.box, dx, dy);
+    this.#hasKeyChange = true;
+  }
+
+  /** A key that is held down makes one change. */
+  #commitKeyChange() {
+    if (!this.#hasKeyChange) return;
+    this.#hasKeyChange = false;
+    this.#callbacks.onChange?.(this.box);
+  }
+
+  #moveBox([x, y, width, height], dx, dy) {
+    this.#setClampedBox(x + dx, y + dy, width, height);
+  }
+
+  #setClampedBox(x, y, width, height) {
+    const size = this.#size;
+    [width, height] = [clamp(Math.round(width), MIN_SIDE, size.width), clamp(Math.round(height), MIN_SIDE, size.height)];
+    this.setBox([clamp(Math.round(x), 0, size.width - width), clamp(Math.round(y), 0, size.height - height), width, height]);
+  }
+}
