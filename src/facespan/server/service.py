@@ -16,6 +16,7 @@ from facespan.media.sources.source import Source, detect_media_kind
 from facespan.records import Sighting
 from facespan.server.batching import MAX_BATCHED_IMAGE_BYTES, RequestBatcher
 from facespan.server.errors import translate_error
+from facespan.server.job_queue import JobQueue
 from facespan.server.jobs import JobManager
 from facespan.server.limits import Limits
 from facespan.server.metrics import Metrics
@@ -35,7 +36,8 @@ class Service:
         self.gallery, self.limits, self.metrics = gallery, limits, metrics
         self.resources = gallery._resources  # for the operations that only the service has
         self._storage = TemporaryStorage()
-        self.jobs = JobManager(self.resources, limits, self._storage, metrics)
+        self.job_queue = JobQueue(limits, self._storage, metrics)
+        self.jobs = JobManager(self.resources, limits, self.job_queue, metrics)
         self._short_executor = ThreadPoolExecutor(count_available_cores(), "facespan-short")
         self._long_executor = ThreadPoolExecutor(count_available_cores(), "facespan-long")
         self._batcher = RequestBatcher(self.resources, self._short_executor)
@@ -72,7 +74,7 @@ class Service:
     def close(self) -> None:
         """Cancel pending work, stop all threads and delete the temporary files."""
         self._stop_event.set()
-        self.jobs.close()
+        self.job_queue.close()
         self._short_executor.shutdown(cancel_futures=True)
         self._long_executor.shutdown(cancel_futures=True)
         self._cleanup_thread.join()

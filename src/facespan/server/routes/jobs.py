@@ -119,21 +119,16 @@ def _create_accepted_response(request: Request, service: Service, job: Job) -> J
 
 
 def _build_job_body(service: Service, job: Job) -> schemas.Job:
-    state, failure = job.state, job.failure  # read once, because a worker thread updates them
-    sightings = service.jobs.get_sightings(job) if state == "done" else []
+    status = job.get_status()  # read once, because a worker thread updates it
+    sightings = service.jobs.get_sightings(job) if status["state"] == "done" else []
     face_ids = [row.face_id for row in sightings if row.face_id and job.result.file_id]
     labels = load_labels(service.gallery, face_ids)
     return schemas.Job(
-        id=job.id,
+        **status,
         file=job.source.file,
-        state=state,
-        progress=round(job.progress, 3),
-        error=failure.error if failure else None,
-        reason_code=failure.reason_code if failure else None,
-        expires=job.expires,
         sightings=[*map(schemas.Sighting.from_record, sightings)],
         faces=face_ids,
-        preview=job.preview if state == "done" else None,
+        preview=job.preview if status["state"] == "done" else None,
         file_id=job.result.file_id,
         upload=job.is_upload,
         labels=labels,
