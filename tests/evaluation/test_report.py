@@ -8,6 +8,7 @@ from playwright.sync_api import sync_playwright
 
 import facespan
 from facespan.evaluation import labels
+from tests.browser import open_checked_page
 
 NAME, FILE = '<img src=x onerror="alert(1)">{{7*7}}', "\"><b>&amp;'.jpg"
 
@@ -43,8 +44,11 @@ def test_report_is_self_contained_and_escapes_user_text(
     )
     assert report.stat().st_mode & 0o077 == 0
 
-    with sync_playwright() as playwright:
-        page = playwright.chromium.launch(executable_path=find_program("chromium")).new_page()
+    with (
+        sync_playwright() as playwright,
+        playwright.chromium.launch(executable_path=find_program("chromium")) as browser,
+        open_checked_page(browser) as page,
+    ):
         requests = []
         page.on("request", lambda request: requests.append(request.url))
         page.set_viewport_size({"width": 400, "height": 800})

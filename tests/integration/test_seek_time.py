@@ -9,6 +9,7 @@ from playwright.sync_api import sync_playwright
 from benchmarks.scenes import encode_video
 from facespan.media.video.reader import read_video
 from facespan.templates import FaceObservation
+from tests.browser import open_checked_page
 
 READ_GRAY_LEVELS = """async ([source, times]) => {
   const video = Object.assign(document.createElement("video"), { src: source });
@@ -39,5 +40,6 @@ def test_browser_shows_observed_frame_at_seek_time(tmp_path, find_program):
     source = f"data:video/mp4;base64,{b64encode(path.read_bytes()).decode()}"
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=find_program("chromium"))
-        levels = browser.new_page().evaluate(READ_GRAY_LEVELS, [source, times])
+        with open_checked_page(browser) as page:
+            levels = page.evaluate(READ_GRAY_LEVELS, [source, times])
     assert [round(level / 20) for level in levels] == list(range(12))

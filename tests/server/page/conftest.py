@@ -8,6 +8,7 @@ from playwright.sync_api import expect, sync_playwright
 
 from facespan import Gallery
 from facespan.server import create_app
+from tests.browser import open_checked_page
 from tests.server.conftest import ApiClient, run_server
 
 CHROMIUM_FLAGS = (
@@ -63,28 +64,11 @@ def api(shared_api):
 
 @pytest.fixture
 def page(browser_context, api):
-    """A signed-in page. Teardown fails on a script error, an alert or a cross-origin request."""
-    page, errors = browser_context.new_page(), []
-
-    def record_console_message(message):
-        if message.type in ("error", "warning") and "Failed to load" not in message.text:
-            errors.append(message.text)
-
-    def handle_dialog(dialog):
-        (page.unload_warnings if dialog.type == "beforeunload" else errors).append(dialog.type)
-        dialog.accept()
-
-    page.unload_warnings, allowed_prefixes = [], ("http://127.0.0.1:", "blob:", "data:")
-    page.on("console", record_console_message)
-    page.on("pageerror", lambda error: errors.append(error))
-    page.on("dialog", handle_dialog)
-    page.on("request", lambda r: r.url.startswith(allowed_prefixes) or errors.append(r.url))
-    page.on("response", lambda r: r.status >= 500 and errors.append(r.url))
-    page.goto(f"{api.url}/#token={api.token}")
-    expect(page.get_by_role("heading", name="Identify")).to_be_visible()
-    yield page
-    page.close()
-    assert errors == []
+    """A signed-in page. Teardown fails on a console error, an alert or a cross-origin request."""
+    with open_checked_page(browser_context) as page:
+        page.goto(f"{api.url}/#token={api.token}")
+        expect(page.get_by_role("heading", name="Identify")).to_be_visible()
+        yield page
 
 
 @pytest.fixture

@@ -10,6 +10,10 @@ import pytest
 from tests.server.conftest import ApiClient
 
 ENTER, ESCAPE = "\ue007", "\ue00c"
+RECORD_ERRORS = """void ["error", "unhandledrejection", "securitypolicyviolation"].forEach((type) =>
+    window.addEventListener(type, (event) => {
+        document.body.dataset.error = `${type}: ${event.message ?? event.reason}`;
+    }, true))"""
 
 
 class Marionette:
@@ -66,6 +70,7 @@ def test_firefox_uploads_plays_names_views_and_undoes(
 ):
     api.gallery.index_files(unenrolled_images[:3])
     firefox.send_command("Navigate", url=f"{api.url}/#token={api.token}")
+    firefox.evaluate_script(RECORD_ERRORS)
     firefox.type_text("input[type=file]", str(input_cases_directory / "hard_cut.mp4"))
     firefox.find_element(".frame video")
     firefox.click_element(".portrait[aria-label^='Show person13']")
@@ -87,3 +92,4 @@ def test_firefox_uploads_plays_names_views_and_undoes(
     firefox.click_element("#undo")
     firefox.find_element(".tile:nth-child(3)")
     assert len(api.gallery.find_faces(people="Ada")) == 3
+    assert firefox.evaluate_script("document.body.dataset.error") is None

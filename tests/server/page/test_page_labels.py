@@ -62,6 +62,7 @@ def test_action_in_a_stale_view_keeps_the_newer_decision(page, api, unenrolled_i
     def expect_conflict(subject):
         expect_notice(page, f"Nothing was changed, because {subject} is now named Ada.")
 
+    page.expected_errors.append("status of 409")
     api.gallery.index_files(unenrolled_images[:2])
     cards = open_clusters(page, 1)
     cards.locator("input").fill("Eve")
@@ -166,7 +167,7 @@ def test_double_click_does_not_override_a_refusal(page, api, index_unknown_peopl
     assert (list_names(api), len(api.gallery.samples("person03"))) == (["person03"] * 3, 1)
 
 
-def test_uncertain_matches_are_labeled_in_bulk_by_keyboard(page, api, datasets_directory):
+def test_uncertain_matches_are_labeled_by_toolbar_and_keyboard(page, api, datasets_directory):
     def list_unlabeled_faces(route):  # whatever their scores
         faces = api.get("/v1/faces").json()["faces"]
         route.fulfill(json=[face for face in faces if face["source"] != "label"])
@@ -179,7 +180,10 @@ def test_uncertain_matches_are_labeled_in_bulk_by_keyboard(page, api, datasets_d
     tiles = page.locator(".tile")
     expect(tiles.locator("strong")).to_have_text(["Ada?"] * 6)
     face_ids = tiles.evaluate_all("all => all.map((tile) => Number(tile.dataset.id))")
-    for key in "Shift+ArrowRight", "Shift+ArrowRight", "y", "n", "i", "r":
+    for key in "Shift+ArrowRight", "Shift+ArrowRight":
+        page.keyboard.press(key)
+    click_button(page.locator(".toolbar"), "Confirm")
+    for key in "n", "i", "r":
         page.keyboard.press(key)
     submit_name_dialog(page, "Bob")
     expect_notice(page, "Named 1 face as Bob")
@@ -301,6 +305,7 @@ def test_views_fit_320_pixels_and_have_no_serious_axe_violation(
     check_view("viewer")
     click_button(page.locator(".viewer"), "Name")
     check_view("dialog")
+    page.expected_errors.append("status of 401")
     page.goto(f"{api.url}/#token=wrong")
     expect(page.get_by_label("Token")).to_be_visible()
     check_view("sign-in")

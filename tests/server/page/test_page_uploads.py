@@ -162,6 +162,7 @@ def test_reload_warns_and_lists_the_unsent_files(page):
 
 
 def test_failed_upload_can_be_retried(page, input_cases_directory):
+    page.expected_errors.append("net::ERR_FAILED")
     page.route("**/v1/jobs?review=true", lambda route: route.abort(), times=1)
     upload_files(page, input_cases_directory / "clean.jpg")
     click_button(page, "Try again")
@@ -174,6 +175,7 @@ def test_server_restart_during_a_job_shows_a_message_and_then_sign_in(
     def block_until_stopped(resources, source, options):
         options.stop.wait()
 
+    page.expected_errors += "net::ERR_", "status of 401"
     with socket.create_server(("127.0.0.1", 0)) as listener:
         port = listener.getsockname()[1]
     with monkeypatch.context() as patch, run_server(create_app(api.gallery, "first"), port):
@@ -192,6 +194,7 @@ def test_server_restart_during_a_job_shows_a_message_and_then_sign_in(
 
 
 def test_sign_in_accepts_the_printed_link_and_survives_a_mangled_token(page, api):
+    page.expected_errors.append("status of 401")
     for token in "%E0%A4%A", "caf%C3%A9%E2%80%A6", "":
         page.goto(f"{api.url}/#token={token}")
         expect(page.get_by_role("alert")).to_contain_text("not this server's")

@@ -178,12 +178,12 @@ export class FaceGrid {
   async #applyAction(action, targets = this.#listTargets(true)) {
     const showPredictions = (faces) => {
       this.#version += 1;
+      this.#list.setSelected(this.#list.tiles, false); // while each selected tile has its face
       for (const face of faces) {
         if (this.#options.includesFace(face)) this.#faces.set(face.face_id, face);
         else this.#faces.delete(face.face_id);
       }
       this.focus();
-      this.#list.setSelected(this.#list.tiles, false);
       this.#render();
     };
     let hasChanged;
