@@ -172,6 +172,9 @@ class Sighting:
     close_call : bool
         Whether the name is withheld because two people score almost equally. They are the first
         two `candidates`.
+    captured_at : str or None
+        The capture date of the file in the camera's local time, in ISO 8601 format. It has the
+        precision of the metadata, from ``1987`` to ``1987-06-05T14:03:00``.
     """
 
     file: str | None
@@ -199,6 +202,7 @@ class Sighting:
     face_number: int | None = field(default=None, compare=False)
     candidates: tuple[Candidate, ...] = ()
     close_call: bool = field(default=False, compare=False)
+    captured_at: str | None = field(default=None, compare=False)
 
     def as_dict(self) -> dict[str, Any]:
         """Convert to a row of the command's and the service's output.
@@ -235,6 +239,7 @@ SIGHTING_FIELDS = (
     "timestamp",
     "face_number",
     "candidates",
+    "captured_at",
 )
 """The JSON keys and CSV columns of a sighting, in output order."""
 
@@ -397,12 +402,15 @@ class IndexedFile:
         The number of faces or tracks.
     expires : float or None
         The expiry time as a Unix timestamp; None if it does not expire.
+    captured_at : str or None
+        As in `Sighting`.
     """
 
     id: int
     file: str | None
     faces: int
     expires: float | None
+    captured_at: str | None = None
 
 
 @dataclass(frozen=True)

@@ -16,6 +16,7 @@ FIELDS = [
     "timestamp",
     "face_number",
     "candidates",
+    "captured_at",
 ]
 
 

@@ -280,6 +280,7 @@ def _create_sighting(
         file_id=reference.file_id,
         candidates=match.candidates,
         close_call=_is_close_call(decision),
+        captured_at=reference.captured_at,
     )
 
 

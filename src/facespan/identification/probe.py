@@ -31,6 +31,7 @@ class FaceReference(NamedTuple):
     id: int | None = None
     file_id: int | None = None
     cluster: int | None = None
+    captured_at: str | None = None
 
 
 AnyReference = FaceReference | IndexedFaceRecord

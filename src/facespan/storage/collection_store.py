@@ -36,7 +36,8 @@ FROM_FACES = (
 )
 _SELECT_FACES = (
     "SELECT kept_faces.id, kept_file, file, digest, kept_files.cropped, cluster, labeled_face,"
-    f" ignored, prominence, start, finish, track, page, looks, descriptors, qualities {FROM_FACES}"
+    " ignored, prominence, start, finish, track, page, looks, descriptors, qualities, captured_at"
+    f" {FROM_FACES}"
 )
 _SELECT_EMBEDDINGS = "SELECT id, kept_file, descriptors FROM kept_faces"
 
@@ -56,6 +57,7 @@ class IndexedFaceRecord(NamedTuple):
     labeled_face_id: int | None
     ignored: bool
     template: FaceTemplate
+    captured_at: str | None = None
 
 
 class FileRecord(NamedTuple):
@@ -83,7 +85,7 @@ class CollectionStore:
         """Return the unexpired files among `file_ids`, or all, in ID order."""
         query = (
             "SELECT id, file, (SELECT count(*) FROM kept_faces WHERE kept_file = kept_files.id),"
-            f" expires FROM kept_files WHERE {NOT_EXPIRED}"
+            f" expires, captured_at FROM kept_files WHERE {NOT_EXPIRED}"
         )
         rows = self._select_rows(query, "id", file_ids, "id")
         return [IndexedFile(file_id, unpack_path(path), *fields) for file_id, path, *fields in rows]
@@ -238,6 +240,13 @@ class CollectionStore:
             ((pack_path(name), expires, file_id) for file_id, name in names.items()),
         )
 
+    def save_capture_dates(self, dates: Mapping[int, str | None]) -> None:
+        """Set `dates`, in the form of `Sighting.captured_at`, by file ID."""
+        self._database.execute_many(
+            "UPDATE kept_files SET captured_at = ? WHERE id = ?",
+            ((date, file_id) for file_id, date in dates.items()),
+        )
+
     def expire_files(self, file_ids: Collection[int], expires: float) -> None:
         """Make the files `file_ids` temporary, with the Unix time `expires`."""
         statement = "UPDATE kept_files SET expires = ? WHERE id IN ({})"
@@ -366,7 +375,7 @@ def _parse_face_row(
     face_id: int, file_id: int, path: bytes | None, digest: bytes, cropped: bool, *row: Any
 ) -> IndexedFaceRecord:
     cluster_id, labeled_face_id, ignored, salience, start, end, track, page = row[:8]
-    packed_observations, packed_embeddings, packed_qualities = row[8:]
+    packed_observations, packed_embeddings, packed_qualities, captured_at = row[8:]
     count = len(packed_observations) // _OBSERVATION_STRUCT.size
     embeddings = unpack_embeddings(packed_embeddings, count)
     qualities = _unpack_qualities(packed_qualities, count)
@@ -383,4 +392,5 @@ def _parse_face_row(
         *(face_id, file_id, unpack_path(path), digest, bool(cropped)),
         *(cluster_id, labeled_face_id, bool(ignored)),
         FaceTemplate(observations, salience, start, end, track, page=page),
+        captured_at,
     )

@@ -220,6 +220,15 @@ CREATE INDEX face_linkage_by_cluster ON face_linkage (linkage_cluster, represent
 CREATE INDEX face_linkage_by_parent ON face_linkage (parent_cluster)
 """
 
+# `captured_at` is ISO 8601 text of any precision, and `date_signature` the version of a path that
+# it was read from. A `drawn` face stands for a label at which no face was detected.
+_FORMAT_3_DATES_AND_DRAWN_FACES = """
+ALTER TABLE kept_files ADD COLUMN captured_at TEXT;
+CREATE INDEX kept_files_by_date ON kept_files (captured_at);
+ALTER TABLE kept_paths ADD COLUMN date_signature {bytes};
+ALTER TABLE kept_faces ADD COLUMN drawn BOOLEAN NOT NULL DEFAULT FALSE
+"""
+
 MIGRATIONS: dict[int, tuple[MigrationStep, ...]] = {
     1: (_FORMAT_1,),
     2: (
@@ -232,7 +241,7 @@ MIGRATIONS: dict[int, tuple[MigrationStep, ...]] = {
         _FORMAT_2_XMP,
         _FORMAT_2_NEIGHBORS,
     ),
-    3: (_FORMAT_3_XMP, _FORMAT_3_LINKAGE),
+    3: (_FORMAT_3_XMP, _FORMAT_3_LINKAGE, _FORMAT_3_DATES_AND_DRAWN_FACES),
 }
 """The steps that produce each format from the previous one. A new gallery runs all of them.
 
