@@ -28,6 +28,7 @@ from facespan.records import (
     Sample,
     SelectedFace,
     Sighting,
+    SourceStatus,
     VerificationResult,
 )
 
@@ -83,6 +84,7 @@ __all__ = [
     "Sample",
     "SelectedFace",
     "Sighting",
+    "SourceStatus",
     "UsageError",
     "VerificationResult",
     "XmpExportResult",

@@ -245,6 +245,31 @@ SIGHTING_FIELDS = (
 
 
 @dataclass(frozen=True)
+class SourceStatus:
+    """A change in the connection to a live source.
+
+    Attributes
+    ----------
+    file : str or None
+        The `Sighting.file` of the source, in which credentials are masked.
+    online : bool
+        Whether the source delivers frames.
+    timestamp : str
+        The wall-clock time of the change in ISO 8601 format.
+    error : str or None
+        The cause, if the source is offline.
+    index : int
+        The position of the input in the call, counted from 0.
+    """
+
+    file: str | None
+    online: bool
+    timestamp: str
+    error: str | None = None
+    index: int = 0
+
+
+@dataclass(frozen=True)
 class Person:
     """An enrolled person.
 

@@ -4,11 +4,13 @@ import atexit
 import gc
 import io
 import os
+import signal
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from importlib import import_module
 from pathlib import Path
+from types import FrameType
 
 import click
 
@@ -110,8 +112,17 @@ def _root_command(gallery: str | None, engine: str | None, models: str | None) -
             os.environ[name] = value
 
 
+def _handle_termination(number: int, frame: FrameType | None) -> None:
+    """Do what the running command does on Ctrl-C, which a shell ignores in a background job."""
+    signal.signal(number, lambda *_: None)  # a repeated signal must not interrupt the cleanup
+    handler = signal.getsignal(signal.SIGINT)
+    (handler if callable(handler) else signal.default_int_handler)(signal.SIGINT, frame)
+
+
 def main() -> None:
     """Run the command in `sys.argv`, and exit with its status."""
+    with suppress(ValueError):  # only the main thread can handle signals
+        signal.signal(signal.SIGTERM, _handle_termination)
     # Files are processed on one thread per core, so library threads would oversubscribe the CPU.
     for variable in ("OPENBLAS_NUM_THREADS", "OPENCV_FOR_THREADS_NUM"):
         os.environ.setdefault(variable, "1")

@@ -162,11 +162,31 @@ class TemplateExtractor:
             yield batch
 
     def watch_streams(
-        self, sources: Sequence[Source], stop: Event | None
+        self,
+        sources: Sequence[Source],
+        stop: Event | None,
+        wait: bool,
+        on_change: Callable[[Source, str | None], object],
     ) -> Iterator[ExtractionResult]:
-        """Yield each provisional or final track of live `sources`, or the error that ends one."""
+        """Yield each provisional or final track of live `sources`, or the error that ends one.
+
+        `wait` and `on_change`, which also gets the source, are as in `read_stream`.
+        """
+        from facespan.media.video.stream_reader import read_stream
+
         stop = LinkedStopEvent(stop)
-        yield from merge_streams([self._extract_stream(source, stop) for source in sources], stop)
+
+        def extract_stream(source: Source) -> Iterator[ExtractionResult]:
+            assert isinstance(source.content, str)
+            report_change = partial(on_change, source)
+            frames = read_stream(source.content, stop=stop, wait=wait, on_change=report_change)
+            try:
+                for track in self._track_faces(frames, live=True):
+                    yield ExtractionResult(source, (track,))
+            except MediaError as error:
+                yield ExtractionResult(source, error=error)
+
+        yield from merge_streams(map(extract_stream, sources), stop)
 
     def create_remote_task(
         self, sources: Sequence[Source], max_transfer_bytes: int = 0
@@ -303,16 +323,6 @@ class TemplateExtractor:
             self.tracker_config, record_snapshots=live and self.tracker_config.record_snapshots
         )
         return tracking.track_faces(self.analyzer, frames, config, live=live)
-
-    def _extract_stream(self, source: Source, stop: Event) -> Iterator[ExtractionResult]:
-        from facespan.media.video.stream_reader import read_stream
-
-        assert isinstance(source.content, str)
-        try:
-            for track in self._track_faces(read_stream(source.content, stop=stop), live=True):
-                yield ExtractionResult(source, (track,))
-        except MediaError as error:
-            yield ExtractionResult(source, error=error)
 
 
 def _run_remote_task(pickled_extractor: bytes, sources: list[Source]) -> list[ExtractionResult]:

@@ -393,8 +393,9 @@ class Gallery(CollectionMethods):
         Parameters
         ----------
         inputs : input or iterable of inputs
-            Images, videos, directories, stream URLs or cameras such as `camera:0`. An iterator is
-            consumed lazily and may be endless, unless `annotate` or `ray` is set.
+            Images, videos, directories, stream URLs, cameras such as `camera:0`, or `-` for a
+            stream on standard input. An iterator is consumed lazily and may be endless, unless
+            `annotate` or `ray` is set.
 
         Other Parameters
         ----------------
@@ -407,7 +408,7 @@ class Gallery(CollectionMethods):
             the inputs that have such a match.
         keep : bool or timedelta, default False
             Store the faces in `kept`, indefinitely or for this duration, so that later calls do
-            not decode the file again.
+            not decode the file again. A live track is stored with its best frame when it ends.
         annotate : str or path-like, optional
             The output directory for copies of the inputs with boxes and names.
         snapshots : str or path-like, optional
@@ -432,6 +433,13 @@ class Gallery(CollectionMethods):
         min_face_size : int, default 0
             Omit the faces of still images whose box has a shorter side than this, in pixels; see
             `FaceAnalyzer`. The results then have no `face_number`. It excludes `keep`.
+        wait : bool, default False
+            Whether to retry a live source that cannot be opened. One of several is always retried.
+        keep_days : float, default 7
+            With `keep=True`, the days after which a live track expires unless it is named.
+        on_status : callable, optional
+            Called from another thread with a `SourceStatus` when a live source goes online or
+            offline.
 
         Yields
         ------

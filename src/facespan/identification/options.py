@@ -1,6 +1,6 @@
 """The options of an identification run. `Gallery.stream` documents them."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from datetime import timedelta
 from threading import Event
@@ -11,6 +11,9 @@ from facespan.errors import UsageError
 from facespan.extraction.extractor import ProgressCallback
 from facespan.media.pixels import ChannelOrder
 from facespan.media.sources.exclusion import Globs
+from facespan.records import SourceStatus
+
+DEFAULT_KEEP_DAYS, _MAX_KEEP_DAYS = 7, 36_500
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -32,10 +35,15 @@ class IdentifyOptions:
     prefetch: bool = True
     first_cluster: int = 1
     min_face_size: int = 0
+    wait: bool = False
+    keep_days: float = DEFAULT_KEEP_DAYS
+    on_status: Callable[[SourceStatus], object] | None = None
 
     def __post_init__(self) -> None:
         if self.min_face_size and self.keep:  # the collection would lack the omitted faces
             raise UsageError("min_face_size cannot be combined with keep")
+        if not 0 < self.keep_days <= _MAX_KEEP_DAYS:
+            raise UsageError(f"keep_days must be in (0, {_MAX_KEEP_DAYS}], got {self.keep_days}")
 
 
 class IdentifyKeywords(TypedDict, total=False):
@@ -56,3 +64,6 @@ class IdentifyKeywords(TypedDict, total=False):
     prefetch: bool
     first_cluster: int
     min_face_size: int
+    wait: bool
+    keep_days: float
+    on_status: Callable[[SourceStatus], object] | None

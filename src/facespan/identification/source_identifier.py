@@ -1,8 +1,9 @@
 """The one path from sources to sightings: extraction, then probes, then `Identifier`."""
 
+import logging
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from datetime import timedelta
+from datetime import datetime, timedelta
 from itertools import islice
 from threading import Event
 from typing import Literal, NamedTuple, Protocol
@@ -16,8 +17,10 @@ from facespan.identification.probe import Origin, Probe
 from facespan.identification.resources import GalleryResources
 from facespan.media.sources.paths import resolve_source_paths
 from facespan.media.sources.source import Source
-from facespan.records import Sighting
+from facespan.records import Sighting, SourceStatus
 from facespan.tracking import TrackerConfig
+
+_logger = logging.getLogger(__name__)
 
 
 class TemplateProvider(Protocol):
@@ -88,7 +91,22 @@ class SourceIdentifier:
 
     def identify_streams(self, sources: Sequence[Source]) -> Iterator[list[IdentifiedSource]]:
         """Watch live sources concurrently, and yield each track as it changes or ends."""
-        for result in self.extractor.watch_streams(sources, self._options.stop):
+        if not sources:  # a run of photos must not import the video modules
+            return
+        options, offline = self._options, set[Source]()
+
+        def report_status(source: Source, cause: str | None) -> None:
+            now = datetime.now().astimezone().isoformat(timespec="milliseconds")
+            if cause:
+                offline.add(source)
+                _logger.warning("%s %s is offline (%s). Reconnecting.", now, source.file, cause)
+            elif source in offline:
+                _logger.warning("%s %s is online.", now, source.file)
+            if options.on_status:
+                options.on_status(SourceStatus(source.file, not cause, now, cause, source.index))
+
+        wait = options.wait or len(sources) > 1
+        for result in self.extractor.watch_streams(sources, options.stop, wait, report_status):
             yield self._identify_results([result])
 
     def _identify_results(self, results: Sequence[ExtractionResult]) -> list[IdentifiedSource]:

@@ -41,6 +41,8 @@ _RESULT_NEUTRAL_PARAMETERS = {
     "engine",
     "models",
     "provider",
+    "wait",
+    "keep_days",
 }
 
 
@@ -72,7 +74,14 @@ _RESULT_NEUTRAL_PARAMETERS = {
     metavar="DIR",
     help="Write the best frame of each track to this directory.",
 )
-@options.create_flag_option("--keep", "Index the faces, so later runs skip decoding.")
+@options.create_flag_option("--keep", "Index the faces of files, and store those of live sources.")
+@click.option(
+    "--keep-days",
+    type=float,
+    metavar="N",
+    help="With --keep, erase unnamed live faces after N days. Default: 7.",
+)
+@options.create_flag_option("--wait", "Retry a live source that is not up yet.")
 @click.option("--output", type=options.PATH, metavar="FILE", help="Write the results to this file.")
 @options.create_flag_option("--resume", "Skip the files whose rows in --output are current.")
 @click.option(
@@ -103,6 +112,8 @@ def identify_faces(
     annotate: Path | None,
     snapshots: Path | None,
     keep: bool,
+    keep_days: float | None,
+    wait: bool,
     output: Path | None,
     resume: bool,
     known: str | None,
@@ -116,10 +127,14 @@ def identify_faces(
 ) -> None:
     """Identify the faces in images, videos and live streams.
 
-    A PATH is an image, a video, a directory, a stream URL or camera:0.
+    A PATH is an image, a video, a directory, a stream URL, camera:0, or - for standard input.
     """
+    from facespan.identification.options import DEFAULT_KEEP_DAYS
     from facespan.media.sources.discovery import SourceList
+    from facespan.media.sources.source import is_live_address
 
+    if keep_days is not None and not keep:
+        raise UsageError("--keep-days requires --keep")
     if as_set and (person or annotate or snapshots or keep or resume or ray):
         raise UsageError(
             "--as-set cannot be combined with --person, --annotate, --snapshots, --keep,"
@@ -154,6 +169,11 @@ def identify_faces(
         gallery_options["location"] = options.DEFAULT_GALLERY if keep else ":memory:"
 
     with ExitStack() as stack:
+        stop = Event()
+        if is_live := any(map(is_live_address, paths)):
+            # A stop event, unlike KeyboardInterrupt, yields the final results of open tracks.
+            previous_handler = signal.signal(signal.SIGINT, lambda *_: stop.set())
+            stack.callback(signal.signal, signal.SIGINT, previous_handler)
         gallery = stack.enter_context(options.open_gallery(**gallery_options, create=is_new))
         if known is not None:
             _enroll_known_people(gallery, known, cropped)
@@ -208,11 +228,6 @@ def identify_faces(
             else sys.stdout
         )
 
-        stop = Event()
-        if is_live := any(source.is_live for source in source_list.sources):
-            # A stop event, unlike KeyboardInterrupt, yields the final results of open tracks.
-            previous_handler = signal.signal(signal.SIGINT, lambda *_: stop.set())
-            stack.callback(signal.signal, signal.SIGINT, previous_handler)
         streamed = (
             not summary and stream.isatty() and (is_live or output_format in ("csv", "jsonl"))
         )
@@ -233,6 +248,8 @@ def identify_faces(
                 stranger_rate=stranger_rate,
                 person=person or None,
                 keep=keep,
+                keep_days=DEFAULT_KEEP_DAYS if keep_days is None else keep_days,
+                wait=wait,
                 annotate=annotate,
                 snapshots=snapshots,
                 ray=ray,

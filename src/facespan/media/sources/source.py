@@ -66,7 +66,7 @@ class Source:
             return replace(value, index=index)
         if isinstance(value, str) and value.startswith("data:image/"):
             raise UsageError("input is a data URL; pass the bytes from base64.b64decode")
-        if isinstance(value, str) and _LIVE_SOURCE_PATTERN.match(value):
+        if isinstance(value, str) and is_live_address(value):
             return cls(value, redact_url(value), index)
         if isinstance(value, str | os.PathLike):
             file = os.fspath(value)
@@ -145,6 +145,11 @@ class Source:
         if isinstance(self.content, bytes):
             return hashlib.sha256(self.content).digest()
         return hashlib.sha256(read_image(self.content).data).digest()
+
+
+def is_live_address(text: str) -> bool:
+    """Return whether `text` names a stream, a camera or standard input, and not a path."""
+    return bool(_LIVE_SOURCE_PATTERN.match(text))
 
 
 def detect_media_kind(

@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-import logging
 import sys
 import threading
-from collections.abc import Generator, Iterator
+from collections.abc import Callable, Generator, Iterator
 from contextlib import contextmanager, suppress
 from queue import Empty, Full, Queue
 from time import monotonic, time
@@ -21,8 +20,6 @@ from facespan.media.video.reader import decode_frames
 from facespan.media.video.tls import create_ca_bundle
 from facespan.media.video.url_input import TIMEOUT_SECONDS, open_url
 
-_logger = logging.getLogger(__name__)
-
 _MIN_RETRY_SECONDS, _MAX_RETRY_SECONDS = 0.25, 4.0
 _OUTAGE_SECONDS = 2.0
 _POLL_SECONDS = 0.05
@@ -31,15 +28,22 @@ _NONREF_SKIP_LAG_SECONDS, _KEYFRAME_SKIP_LAG_SECONDS = 0.1, 1.0
 
 
 def read_stream(
-    source: str, *, stop: threading.Event | None = None
+    source: str,
+    *,
+    stop: threading.Event | None = None,
+    wait: bool = False,
+    on_change: Callable[[str | None], object] = lambda _: None,
 ) -> Generator[Frame, None, None]:
     """Read the most recent frames of a URL, ``camera:N`` or device, until `stop` is set.
 
     Times are seconds since the source was opened. An outage yields one blank frame, which ends the
     open tracks, and the source is reconnected. A URL that declares a duration is a recording: it is
     read completely, and then the iteration ends.
+
+    With `wait`, a source that cannot be opened is retried too. `on_change` is called on another
+    thread, with the cause when the source goes offline, and with None when it delivers frames.
     """
-    receiver = _Receiver(source)
+    receiver = _Receiver(source, wait, on_change)
     receiver.start()
     last_frame_time: float | None = None
     try:
@@ -48,6 +52,8 @@ def read_stream(
             try:
                 frame = receiver.frames.get(timeout=_POLL_SECONDS)
             except Empty:
+                if has_ended and receiver.failure:
+                    raise receiver.failure from None
                 if has_ended:
                     break
                 if last_frame_time is not None and not receiver.is_recording:
@@ -58,8 +64,6 @@ def read_stream(
             else:
                 last_frame_time = frame.time
                 yield frame
-        if receiver.failure:
-            raise receiver.failure
     finally:
         receiver.stop_event.set()
         receiver.join(0.5)  # a blocked read ends at its own timeout
@@ -68,9 +72,10 @@ def read_stream(
 class _Receiver(threading.Thread):
     """A thread that decodes the source at its own rate, independent of the consumer."""
 
-    def __init__(self, source: str) -> None:
+    def __init__(self, source: str, wait: bool, on_change: Callable[[str | None], object]) -> None:
         super().__init__(name="facespan-live", daemon=True)
-        self._source = source
+        self._source, self._wait, self._on_change = source, wait, on_change
+        self._reported_cause: str | None = ""  # None while the source is online
         self._open_time: float | None = None
         self.frames: Queue[Frame] = Queue(_MAX_QUEUED_FRAMES)
         self.stop_event = threading.Event()
@@ -99,15 +104,21 @@ class _Receiver(threading.Thread):
             except Exception as error:
                 # Omit the exception message, which contains the URL.
                 cause = getattr(error, "strerror", None) or type(error).__name__
-            if self._open_time is None or self.is_recording:
+            if self.is_recording or (self._open_time is None and not self._wait):
                 self.failure = MediaError(f"the source cannot be read: {cause}")
                 return
             if monotonic() - start_time > _MAX_RETRY_SECONDS:
                 retry_delay = _MIN_RETRY_SECONDS
-            if retry_delay == _MIN_RETRY_SECONDS and not self.stop_event.is_set():
-                _logger.warning("The live source was lost (%s). Reconnecting.", cause)
+            # Before the first frame each new cause is reported, since it can be a wrong password.
+            if self._reported_cause is None or self._open_time is None:
+                self._report_change(cause)
             self.stop_event.wait(retry_delay)
             retry_delay = min(2 * retry_delay, _MAX_RETRY_SECONDS)
+
+    def _report_change(self, cause: str | None) -> None:
+        if cause != self._reported_cause and not self.stop_event.is_set():
+            self._reported_cause = cause
+            self._on_change(cause)
 
     def _receive_frames(self) -> None:
         with _open_source(self._source) as container:
@@ -121,6 +132,7 @@ class _Receiver(threading.Thread):
         """Queue every decoded frame, blocking while the queue is full."""
         for frame in decode_frames(container):
             frame.received_at = time()
+            self._report_change(None)
             while True:
                 if self.stop_event.is_set():
                     return
@@ -147,6 +159,7 @@ class _Receiver(threading.Thread):
                 now = self.get_elapsed_seconds()
                 frame = factory.create_frame(decoded_frame, now, now + duration)
                 frame.received_at = time()
+                self._report_change(None)
                 self.frames.put(frame)
 
 
