@@ -65,10 +65,12 @@ def test_cluster_labels_reach_faces_that_began_to_match(gallery, cluster, photos
 
 
 @needs_scores
-def test_cluster_labels_skip_faces_that_the_listing_omitted(gallery, cluster, photos):
+@pytest.mark.parametrize("has_revision", [True, False])
+def test_cluster_labels_skip_faces_that_the_listing_omitted(gallery, cluster, photos, has_revision):
     match_one_face(gallery, photos / "a0.jpg")
     listed = next(each for each in gallery.clusters() if each.id == cluster.id)
-    change = gallery.label_cluster(cluster.id, ignore=True, revision=listed.revision)
+    revision = listed.revision if has_revision else None
+    change = gallery.label_cluster(cluster.id, ignore=True, revision=revision)
     assert (len(change.previous), get_names(gallery)["a0"]) == (2, "Bob")
 
 

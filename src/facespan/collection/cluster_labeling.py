@@ -49,7 +49,17 @@ def update_cluster_labels(
         if update is clear_labels:
             selected_ids = _select_labeled_together(labels) or _select_open(labels, None)
         elif not seen:
-            selected_ids = _select_open(labels, name)
+            shown = [
+                each
+                for each in labels
+                if each.name or each.ignored or not members[each.face_id].is_unlisted
+            ]
+            if not shown:
+                raise StaleViewError(
+                    f"the last listing omitted every face of cluster {cluster_id}, because each"
+                    " matched a person; label the faces by their IDs"
+                )
+            selected_ids = _select_open(shown, name)
             if all(each.name or each.ignored for each in labels):  # a correction
                 selected_ids |= _select_labeled_together(labels)
                 selected_ids -= {each.face_id for each in labels if name in each.rejected}
@@ -82,7 +92,12 @@ def update_cluster_labels(
         other_ids = {face.id for face in faces} - selected_ids
         if change.previous and other_ids and update is not clear_labels:
             new_ids = store.clusters.create_clusters(len(other_ids))
-            store.clusters.assign_faces(dict(zip(sorted(other_ids), new_ids, strict=True)))
+            store.clusters.restore_members(
+                {
+                    key: members[key]._replace(cluster_id=new_id, former_cluster_id=cluster_id)
+                    for key, new_id in zip(sorted(other_ids), new_ids, strict=True)
+                }
+            )
     return change
 
 

@@ -1,10 +1,12 @@
 """The stored clusters as the user sees them: their unknown faces and a suggested name."""
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from typing import NamedTuple, Self
 
 from facespan.collection.search import CollectionSearch, MatchedFace
+from facespan.errors import GalleryError
 from facespan.identification.identifier import Identifier
 from facespan.identification.joint_scoring import MAX_SHARED_FRACTION, count_shared_photos
 from facespan.identification.probe import create_indexed_probes, pool_probes
@@ -58,6 +60,15 @@ def list_clusters(
         for face in file
         if face.is_unknown and face.record.id in members
     ]
+    # `label_cluster` without a revision applies to the faces of the last listing.
+    omitted_ids = {face.id for face in records} - {face.id for face in unknown}
+    if flags := {
+        key: not member.is_unlisted
+        for key, member in members.items()
+        if member.is_unlisted != (key in omitted_ids)
+    }:
+        with suppress(GalleryError), store.write_transaction():  # the gallery may be read-only
+            store.clusters.mark_unlisted(flags)
     listed: dict[int, list[IndexedFaceRecord]] = {}
     for face in sort_by_quality(unknown):
         listed.setdefault(members[face.id].cluster_id, []).append(face)

@@ -139,6 +139,9 @@ def update_labels(
         if check_identity and any(map(is_other_person, enrollments)):
             return LabelChange((), enrollments)
         _write_labels(store, engine, faces, targets, origin, include_crops)
+        store.clusters.rejoin_faces(
+            [old.face_id for old in previous if _is_unlabeling(old, targets[old.face_id])]
+        )
         if update is clear_labels:
             cleared = zip(faces, previous, strict=True)
             unknown = [face.record for face, old in cleared if not (old.name or old.ignored)]
@@ -203,6 +206,10 @@ def _load_faces(
         for record, own_samples in zip(records, samples, strict=True)
         if record.id in requested
     ]
+
+
+def _is_unlabeling(old: FaceLabels, new: FaceLabels) -> bool:
+    return not (new.name or new.ignored) and {*new.rejected} <= {*old.rejected}
 
 
 def _is_decided_by_user(face: _LabeledFace) -> bool:

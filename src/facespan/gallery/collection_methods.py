@@ -476,10 +476,11 @@ class CollectionMethods:
         ignore, clear : bool, default False
             As `ignore_face` and `clear_labels`.
         without : collection of int, optional
-            The faces to exclude. With `name`, they are rejected for that person.
+            The faces to exclude. With `name`, they are rejected for that person. They get
+            clusters of their own, and return if the change is undone.
         revision : int, optional
             The `Cluster.revision` that was shown, which limits the change to the listed faces. By
-            default, the faces are those of the last call of `cluster`.
+            default, the faces are those that `cluster` or `clusters` last listed.
         force : bool, default False
             Whether to skip the enrollment checks.
         check_identity : bool, default False

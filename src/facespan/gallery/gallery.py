@@ -859,6 +859,28 @@ class Gallery(CollectionMethods):
         """
         self._store.rename_person(normalize_name(old), normalize_name(new), merge=merge)
 
+    def undo_merge(self, old: str, new: str) -> None:
+        """Reverse ``rename(old, new, merge=True)``, so that `old` is a separate person again.
+
+        Both people get back their IDs, samples, labels, rejections and metadata. What was added,
+        changed or removed since the merge stays as it is.
+
+        Parameters
+        ----------
+        old : str
+            The name of the person who was merged.
+        new : str
+            The current name of the person who remained.
+
+        Raises
+        ------
+        NotFoundError
+            If `new` is not enrolled, or `old` was not merged into them.
+        ConflictError
+            If the name `old` is in use again, or a later merge into `new` must be undone first.
+        """
+        self._store.undo_merge(normalize_name(old), normalize_name(new))
+
     def move(self, name: str, sample: int, to: str) -> None:
         """Reassign one sample to another person.
 

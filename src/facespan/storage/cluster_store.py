@@ -2,7 +2,8 @@
 
 import time
 from collections import Counter
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from functools import partial
 from typing import NamedTuple
 
 from facespan.storage.backends.base import Database
@@ -10,10 +11,16 @@ from facespan.storage.sql_batching import execute_in_batches, reserve_ids
 
 
 class ClusterMembership(NamedTuple):
-    """The assignment of a face to a cluster. `revision` is the clustering run that made it."""
+    """The assignment of a face to a cluster. `revision` is the clustering run that made it.
+
+    The last listing of the cluster omitted a face that `is_unlisted`. `former_cluster_id` is the
+    cluster that was labeled without the face.
+    """
 
     cluster_id: int
     revision: int
+    is_unlisted: bool = False
+    former_cluster_id: int | None = None
 
 
 class ClusterStore:
@@ -50,9 +57,15 @@ class ClusterStore:
 
     def list_members(self, cluster_ids: Collection[int]) -> dict[int, ClusterMembership]:
         """Return the assignments of all faces in `cluster_ids`, by face ID."""
-        query = "SELECT id, cluster, cluster_revision FROM kept_faces WHERE cluster IN ({})"
+        query = (
+            "SELECT id, cluster, cluster_revision, unlisted, former_cluster FROM kept_faces"
+            " WHERE cluster IN ({})"
+        )
         rows = execute_in_batches(self._database, query, cluster_ids)
-        return {face_id: ClusterMembership(*fields) for face_id, *fields in rows}
+        return {
+            face_id: ClusterMembership(cluster_id, revision, bool(unlisted), former_id)
+            for face_id, cluster_id, revision, unlisted, former_id in rows
+        }
 
     def list_file_ids(self) -> set[int]:
         """Return the files that have a face in a cluster."""
@@ -73,18 +86,49 @@ class ClusterStore:
     def assign_faces(self, cluster_ids: Mapping[int, int | None]) -> None:
         """Write `cluster_ids`, by face ID, under a new revision, and delete empty clusters."""
         [revision] = reserve_ids(self._database, "cluster_revisions", 1)
-        self._write_assignments((key, value, revision) for key, value in cluster_ids.items())
+        self._write_assignments(
+            (value, revision, False, None, key) for key, value in cluster_ids.items()
+        )
         self._database.execute(
             "DELETE FROM clusters"
             " WHERE NOT EXISTS (SELECT 1 FROM kept_faces WHERE cluster = clusters.id)"
         )
 
     def restore_members(self, members: Mapping[int, ClusterMembership]) -> None:
-        """Write `members`, which `list_members` returned in the same transaction."""
-        self._write_assignments((face_id, *member) for face_id, member in members.items())
+        """Write `members`, which derive from `list_members` in the same transaction."""
+        self._write_assignments((*member, face_id) for face_id, member in members.items())
 
-    def _write_assignments(self, rows: Iterable[tuple[int, int | None, int]]) -> None:
+    def mark_unlisted(self, flags: Mapping[int, bool]) -> None:
+        """Record, by face ID, whether the last listing of its cluster omitted the face."""
+        statement = "UPDATE kept_faces SET unlisted = ? WHERE id = ?"
+        self._database.execute_many(statement, ((flag, key) for key, flag in flags.items()))
+
+    def rejoin_faces(self, unlabeled_face_ids: Collection[int]) -> None:
+        """Undo the split of each cluster of these faces, once most of its faces are open again.
+
+        A returning face that has labels of its own counts as unlisted until the next listing.
+        """
+        execute = partial(execute_in_batches, self._database)
+        rows = execute(
+            "SELECT DISTINCT cluster FROM kept_faces AS member WHERE EXISTS"
+            " (SELECT 1 FROM kept_faces WHERE former_cluster = member.cluster) AND id IN ({})",
+            unlabeled_face_ids,
+        )
+        rows = execute(
+            "SELECT cluster FROM kept_faces LEFT JOIN labeled_faces"
+            " ON labeled_faces.id = labeled_face WHERE cluster IN ({}) GROUP BY cluster"
+            " HAVING 2 * count(CASE WHEN person IS NOT NULL OR ignored THEN 1 END) < count(*)",
+            {key for (key,) in rows},
+        )
+        execute(
+            "UPDATE kept_faces SET cluster = former_cluster, former_cluster = NULL,"
+            " unlisted = labeled_face IS NOT NULL WHERE former_cluster IN ({})",
+            [key for (key,) in rows],
+        )
+
+    def _write_assignments(self, rows: Iterable[Sequence[object]]) -> None:
         self._database.execute_many(
-            "UPDATE kept_faces SET cluster = ?, cluster_revision = ? WHERE id = ?",
-            ((cluster_id, revision, face_id) for face_id, cluster_id, revision in rows),
+            "UPDATE kept_faces SET cluster = ?, cluster_revision = ?, unlisted = ?,"
+            " former_cluster = ? WHERE id = ?",
+            rows,
         )

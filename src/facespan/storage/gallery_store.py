@@ -18,12 +18,12 @@ from facespan.storage.collection_store import CollectionStore
 from facespan.storage.connection import Location, connect_database
 from facespan.storage.label_store import LabelStore
 from facespan.storage.linkage_store import LinkageStore
+from facespan.storage.merges import merge_people, undo_merge
 from facespan.storage.path_store import PathStore
 from facespan.storage.people import (
     find_or_create_people,
     find_people,
     load_metadata,
-    merge_metadata,
     save_metadata,
     set_person_name,
 )
@@ -216,11 +216,20 @@ class GalleryStore:
             elif new_name != old_name:
                 validate_new_name(new_name)
             self.scoring_models.rename_person(old_name, new_name)
-            self.xmp.record_rename(old_name, person_id, target_id)
+            self.xmp.record_rename(old_name, target_id)
             if target_id == person_id:
                 set_person_name(self._database, person_id, new_name)
             else:
-                self._merge_people(person_id, target_id)
+                merge_people(self._database, person_id, old_name, target_id)
+                self.change_log.record_changes([person_id, target_id])
+
+    def undo_merge(self, old_name: str, new_name: str) -> None:
+        """Implement `Gallery.undo_merge` for normalized names."""
+        with self._database.write_transaction():
+            target_id, new_name = self.get_person_id(new_name), self.resolve_name(new_name)
+            person_id = undo_merge(self._database, old_name, target_id, new_name)
+            self.scoring_models.record_transfers([(target_id, person_id)])
+            self.change_log.record_changes([person_id, target_id])
 
     def move_sample(self, name: str, sample_id: int, target_name: str) -> None:
         """Reassign a sample, and nothing else of `name`, so that moving it back is an undo."""
@@ -289,19 +298,6 @@ class GalleryStore:
         if sample_id not in sample_ids:
             raise NotFoundError(f"{name!r} has no sample {sample_id}")
         return len(sample_ids) > 1
-
-    def _merge_people(self, person_id: int, target_id: int) -> None:
-        execute = self._database.execute
-        execute(
-            "DELETE FROM samples WHERE person = ? AND descriptor IN"
-            " (SELECT descriptor FROM samples WHERE person = ?)",
-            *(person_id, target_id),
-        )
-        execute("UPDATE samples SET person = ? WHERE person = ?", target_id, person_id)
-        merge_metadata(self._database, person_id, target_id)
-        self.labels.merge_people(person_id, target_id)
-        execute("DELETE FROM people WHERE id = ?", person_id)
-        self.change_log.record_changes([person_id, target_id])
 
     def _list_unused_people(self, person_ids: Collection[int] | None) -> list[str]:
         query = "SELECT name FROM people WHERE metadata IS NULL AND " + " AND ".join(

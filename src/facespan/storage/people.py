@@ -5,7 +5,7 @@
 
 from collections.abc import Collection, Iterable
 
-from facespan.errors import ConflictError, UsageError
+from facespan.errors import UsageError
 from facespan.person_metadata import Metadata, decode_metadata, encode_metadata
 from facespan.person_names import compute_name_key, validate_new_name
 from facespan.storage.backends.base import Database
@@ -79,15 +79,6 @@ def save_metadata(database: Database, person_id: int, metadata: Metadata) -> Non
     database.execute(
         "UPDATE people SET metadata = ? WHERE id = ?", encode_metadata(metadata), person_id
     )
-
-
-def merge_metadata(database: Database, source_id: int, target_id: int) -> None:
-    """Add the new keys of `source_id` to `target_id`; raise `ConflictError` if too large."""
-    merged = load_metadata(database, source_id) | load_metadata(database, target_id)
-    try:
-        save_metadata(database, target_id, merged)
-    except UsageError as error:
-        raise ConflictError(f"cannot merge the two people: their combined {error}") from error
 
 
 def fill_name_keys(database: Database) -> None:

@@ -229,6 +229,34 @@ ALTER TABLE kept_paths ADD COLUMN date_signature {bytes};
 ALTER TABLE kept_faces ADD COLUMN drawn BOOLEAN NOT NULL DEFAULT FALSE
 """
 
+# `merged_samples` has the samples that a merge dropped, because `original` has the same embedding.
+# An `unlisted` face was omitted from the last listing of its cluster, and a face with a
+# `former_cluster` was left out when that cluster was labeled.
+_FORMAT_3_UNDO = """
+CREATE TABLE merges (
+    id {key},
+    person BIGINT NOT NULL REFERENCES people ON DELETE CASCADE,
+    name TEXT NOT NULL,
+    record TEXT NOT NULL
+);
+CREATE INDEX merges_of_person ON merges (person);
+
+CREATE TABLE merged_samples (
+    id {key},
+    merge_id BIGINT NOT NULL REFERENCES merges ON DELETE CASCADE,
+    original BIGINT NOT NULL REFERENCES samples ON DELETE CASCADE,
+    digest {bytes}, file {bytes}, time DOUBLE PRECISION, cropped BOOLEAN NOT NULL,
+    poise DOUBLE PRECISION NOT NULL, quality DOUBLE PRECISION,
+    x INTEGER, y INTEGER, width INTEGER, height INTEGER, jpeg {bytes}
+);
+CREATE INDEX merged_samples_by_original ON merged_samples (original);
+
+ALTER TABLE kept_faces ADD COLUMN unlisted BOOLEAN NOT NULL DEFAULT FALSE;
+ALTER TABLE kept_faces ADD COLUMN former_cluster BIGINT;
+CREATE INDEX kept_faces_by_former_cluster ON kept_faces (former_cluster)
+    WHERE former_cluster IS NOT NULL
+"""
+
 MIGRATIONS: dict[int, tuple[MigrationStep, ...]] = {
     1: (_FORMAT_1,),
     2: (
@@ -241,7 +269,7 @@ MIGRATIONS: dict[int, tuple[MigrationStep, ...]] = {
         _FORMAT_2_XMP,
         _FORMAT_2_NEIGHBORS,
     ),
-    3: (_FORMAT_3_XMP, _FORMAT_3_LINKAGE, _FORMAT_3_DATES_AND_DRAWN_FACES),
+    3: (_FORMAT_3_XMP, _FORMAT_3_LINKAGE, _FORMAT_3_DATES_AND_DRAWN_FACES, _FORMAT_3_UNDO),
 }
 """The steps that produce each format from the previous one. A new gallery runs all of them.
 

@@ -100,11 +100,9 @@ class XmpStore:
             self._database.execute(query, *map(hash_occurrence, (name, compute_name_key(name))))
         )
 
-    def record_rename(self, old_name: str, person_id: int, target_id: int) -> None:
-        """Record that `old_name` and the former names of `person_id` now mean `target_id`."""
-        execute = self._database.execute
-        execute("UPDATE former_names SET person = ? WHERE person = ?", target_id, person_id)
-        self._save_former_name(old_name, target_id)
+    def record_rename(self, old_name: str, person_id: int) -> None:
+        """Record that `old_name` now means `person_id`."""
+        self._save_former_name(old_name, person_id)
 
     def erase_names(self, person_id: int, name: str, tag_names: Iterable[str]) -> None:
         """Keep tags from creating a person again, under their names or their faces' `tag_names`.

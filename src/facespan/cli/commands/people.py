@@ -57,12 +57,18 @@ def access_metadata(name: str, text: str | None, location: str) -> None:
 @click.argument("old")
 @click.argument("new")
 @options.create_flag_option("--merge", "If NEW exists, merge the two people.")
+@options.create_flag_option("--undo-merge", "Separate OLD, who was merged into NEW, again.")
 @options.location_only
-def rename_person(old: str, new: str, merge: bool, location: str) -> None:
+def rename_person(old: str, new: str, merge: bool, undo_merge: bool, location: str) -> None:
     """Change a person's name."""
+    if merge and undo_merge:
+        raise UsageError("expected at most one of --merge and --undo-merge")
     with options.open_gallery(location) as gallery:
-        gallery.rename(old, new, merge=merge)
-    print_message(f"Renamed {old} to {new}.")
+        if undo_merge:
+            gallery.undo_merge(old, new)
+        else:
+            gallery.rename(old, new, merge=merge)
+    print_message(f"Separated {old} from {new}." if undo_merge else f"Renamed {old} to {new}.")
 
 
 @click.command("remove")

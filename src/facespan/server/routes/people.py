@@ -77,6 +77,24 @@ def rename_person(
     return JSONResponse(_find_person(gallery, body.name))
 
 
+@router.post(
+    "/v1/people/{person}/undo-merge",
+    operation_id="undo_merge",
+    response_model=schemas.Person,
+    responses=declare_errors(404, 409),
+)
+def undo_merge(
+    service: ServiceDependency, person_id: PersonId, body: parameters.Naming
+) -> JSONResponse:
+    """Separate the person `name`, who was last merged into this one, and return them."""
+    gallery = service.gallery
+    try:
+        gallery.undo_merge(body.name, _get_person_name(gallery, person_id))
+    except ConflictError as error:
+        raise HTTPException(409, str(error)) from None
+    return JSONResponse(_find_person(gallery, body.name))
+
+
 @router.delete(
     "/v1/people/{person}", operation_id="remove", status_code=204, responses=declare_errors(404)
 )
