@@ -26,8 +26,9 @@ from facespan.concurrency import parallel_map
 from facespan.media.image.decoding import read_image
 from facespan.media.sources.source import Source
 from facespan.media.video.reader import read_video
-from facespan.redaction import Redactor
-from facespan.redaction.styles import draw_masks
+from facespan.redaction.finding import MaskFinder
+from facespan.redaction.rendering import MaskTimeline
+from facespan.redaction.styles import fill_boxes
 
 LFW_BOX = facespan.Box(85, 80, 80, 100)  # the usual position of the labeled face
 MIN_COVERED_FRACTION = 0.9
@@ -35,9 +36,24 @@ MIN_VISIBLE_OPACITY = 0.25  # of a face in a dissolve
 DAVID_FIRST_FRAME = 299
 
 
-def rasterize_masks(masks, size):
+def rasterize_boxes(boxes, size):
     """Return which pixels of a frame of `size` are masked."""
-    return draw_masks(np.ones((*size[::-1], 3), np.uint8), masks, "solid")[..., 0] == 0
+    return fill_boxes(np.ones(size[::-1], np.uint8), boxes, "solid") == 0
+
+
+def find_image_mask(finder, image):
+    """Return which pixels of an image are masked."""
+    masks = finder.find_masks(Source.from_input(image)).entry.masks
+    boxes = [keyframe.box for mask in masks if mask.hidden for keyframe in mask.keyframes]
+    return rasterize_boxes(boxes, image.shape[1::-1])
+
+
+def rasterize_video_masks(masks, frames):
+    """Yield which pixels of each frame are masked."""
+    timeline = MaskTimeline(masks)
+    for frame in frames:
+        boxes = timeline.list_boxes(frame.time, frame.end_time, frame.size)
+        yield rasterize_boxes(boxes, frame.size)
 
 
 def select_center(box):
@@ -75,16 +91,15 @@ def measure_coverage(boxes_by_path, compute_mask):
     return np.array(list(parallel_map(measure_image, boxes_by_path)))
 
 
-def compute_image_mask(redactor, path, quarter_turns=0):
+def compute_image_mask(finder, path, quarter_turns=0):
     """Redact a rotated image, and return its mask in the original orientation."""
     image = np.rot90(read_image(path), quarter_turns)
-    mask = rasterize_masks(redactor.plan_image(image).masks[0], image.shape[1::-1])
-    return np.rot90(mask, -quarter_turns)
+    return np.rot90(find_image_mask(finder, image), -quarter_turns)
 
 
 def report_photos(arguments, directory):
-    redactor, boxes = Redactor(FaceAnalyzer(arguments.engine)), load_wider_boxes()
-    results = {"facespan": measure_coverage(boxes, lambda p: compute_image_mask(redactor, p))}
+    finder, boxes = MaskFinder(FaceAnalyzer(arguments.engine)), load_wider_boxes()
+    results = {"facespan": measure_coverage(boxes, lambda p: compute_image_mask(finder, p))}
     if arguments.deface:
         mask_directory = arguments.deface_masks or directory
         script = Path(__file__).with_name("deface_masks.py")
@@ -101,7 +116,7 @@ def report_photos(arguments, directory):
     held_out = dict(list(boxes.items())[1::2])
     turns = {path: index % 3 + 1 for index, path in enumerate(held_out)}
     counts["facespan", "other half, rotated"] = measure_coverage(
-        held_out, lambda path: compute_image_mask(redactor, path, turns[path])
+        held_out, lambda path: compute_image_mask(finder, path, turns[path])
     )
     rows = [
         (*key, int(faces.sum()), 100 * covered.sum() / faces.sum(), 100 * areas.mean())
@@ -113,9 +128,10 @@ def report_photos(arguments, directory):
 def report_david(arguments, directory):
     video_directory = datasets.get_data_directory() / "data" / "otb-david"
     source = Source.from_input(video_directory / "david.webm")
-    plan = Redactor(FaceAnalyzer(arguments.engine)).plan_video(source)
+    entry = MaskFinder(FaceAnalyzer(arguments.engine)).find_masks(source).entry
     boxes = np.loadtxt(video_directory / "boxes.txt", delimiter=",")
-    masks = [rasterize_masks(each, (320, 240)) for each in plan.masks[DAVID_FIRST_FRAME:]]
+    frames = read_video(source.content, decode_all_frames=True)
+    masks = [*rasterize_video_masks(entry.masks, frames)][DAVID_FIRST_FRAME:]
     covered = [is_covered(mask, box) for mask, box in zip(masks, boxes, strict=True)]
     row = len(covered), 100 * np.mean(covered), 100 * np.mean(masks)
     return format_table(["Frames", "Covered, %", "Area masked, %"], [row])

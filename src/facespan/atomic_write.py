@@ -17,6 +17,12 @@ def translate_write_errors(target: Path) -> Iterator[None]:
         raise FacespanError(f"cannot write {target}: {error.strerror or error}") from error
 
 
+def create_parent_directory(target: Path) -> None:
+    """Create the directory of `target`, and any missing ancestors."""
+    with translate_write_errors(target):
+        target.parent.mkdir(parents=True, exist_ok=True)
+
+
 @contextmanager
 def stage_file(target: Path) -> Iterator[Path]:
     """Provide a temporary path that replaces `target` if the context exits without an error.

@@ -13,9 +13,10 @@ from benchmarks.accuracy import redaction as benchmark
 from facespan.matching.thresholds import IdentityThresholds
 from facespan.media.image.decoding import read_image
 from facespan.media.video.reader import read_video
-from facespan.redaction import Redactor
 from facespan.redaction.association import associate_faces
-from facespan.redaction.masks import plan_masks
+from facespan.redaction.finding import MaskFinder
+from facespan.redaction.mask_paths import create_video_masks
+from facespan.redaction.redactor import Redactor
 from facespan.redaction.scanning import ScannedFace, ScannedFrame
 from facespan.redaction.selection import PersonSelection
 from facespan.templates import FaceObservation, FaceQuality
@@ -23,7 +24,7 @@ from facespan.templates import FaceObservation, FaceQuality
 
 @pytest.fixture(scope="module")
 def redactor(engine):
-    return Redactor(facespan.FaceAnalyzer(engine), "solid")
+    return Redactor(MaskFinder(facespan.FaceAnalyzer(engine)), "solid")
 
 
 @pytest.fixture(scope="module")
@@ -65,7 +66,7 @@ def test_rotated_face_beside_upright_face_is_covered(redactor, portrait, degrees
     pixels, (x, y, width, height) = portrait
     matrix = cv2.getRotationMatrix2D((x + width / 2, y + height / 2), degrees, 1)
     image = np.hstack([cv2.warpAffine(pixels, matrix, pixels.shape[1::-1]), pixels])
-    mask = benchmark.rasterize_masks(redactor.plan_image(image).masks[0], image.shape[1::-1])
+    mask = benchmark.find_image_mask(redactor.mask_source, image)
     assert benchmark.is_covered(mask, (x, y + (height - width) / 2, width, width))
 
 
@@ -82,7 +83,7 @@ def test_tiny_face_face_on_tile_border_and_huge_face_are_covered(
         image = np.pad(image, ((0, 0), (offset - box[0], 200), (0, 0)), "edge")
     else:  # the face fills the image
         image, box[1] = image[box[1] : box[1] + box[3], box[0] : box[0] + box[2]], 0
-    mask = benchmark.rasterize_masks(redactor.plan_image(image).masks[0], image.shape[1::-1])
+    mask = benchmark.find_image_mask(redactor.mask_source, image)
     assert benchmark.is_covered(mask, (offset, *box[1:]))
 
 
@@ -243,7 +244,7 @@ def test_only_needs_lower_similarity_to_exclude_person_with_few_samples(
     box, samples = facespan.Box(0, 0, 100, 100), np.tile([1.0, 0.0], (sample_count, 1))
     observation = FaceObservation(box, np.array([0.2, 0.98]), quality)
     face = ScannedFace(0, box, 0.9, observation, is_reliable=True)
-    selection = PersonSelection({"Ada"}, False, samples, IdentityThresholds(0.4), None, None)
+    selection = PersonSelection({"Ada"}, False, samples, IdentityThresholds(0.4), None)
     selection.decide_track([face], [ScannedFrame([face], (100, 100))])
     assert face.state == expected_state
 
@@ -283,10 +284,10 @@ def test_masks_are_held_in_both_directions_and_interpolated():
         ScannedFrame([ScannedFace(i, boxes[i], 0.9)] if i in boxes else [], (320, 240), *times)
         for i, times in enumerate((i / 10, (i + 1) / 10) for i in range(70))
     ]
-    thresholds = IdentityThresholds(0.4)
-    masks = plan_masks(associate_faces(frames, thresholds), frames, range(70))
-    masked_indices = [index for index, each in enumerate(masks) if each.certain or each.uncertain]
-    assert masked_indices == list(range(10, 56))
+    [track] = associate_faces(frames, IdentityThresholds(0.4))
+    [mask] = create_video_masks(track, frames, range(70), {})
+    assert [mask.keyframes[index].time for index in (0, -1)] == pytest.approx([1.6, 4.9], abs=0.11)
+    assert mask.get_box(3.2, 3.3).overlap(facespan.Box(105, 93, 64, 64)) > 0.85
 
 
 @pytest.mark.parametrize(("similarity", "track_count"), [(0.38, 1), (0.3, 2)])

@@ -650,12 +650,14 @@ class Gallery(CollectionMethods):
         exclude: Globs = (),
         overwrite: bool = False,
         progress: ProgressCallback | None = None,
+        save_masks: PathLike | None = None,
+        masks: PathLike | None = None,
     ) -> list[RedactionResult]:
         """Write copies of images and videos with the faces hidden. Labels outrank scores.
 
         Parameters
         ----------
-        paths, output_directory, style, exclude, overwrite, progress
+        paths, output_directory, style, exclude, overwrite, progress, save_masks, masks
             As in `facespan.redact_files`.
         except_people : str or iterable of str, optional
             Hide every face that is not confidently one of these people.
@@ -674,12 +676,15 @@ class Gallery(CollectionMethods):
         NotFoundError
             If a name is not enrolled. Nothing is written.
         UsageError
-            If both lists are given, `only_people` is empty, or an output would replace an input.
+            If two of both lists and `masks` are given, `only_people` is empty, or an output would
+            replace an input.
         """
         redactor = operations.named_people.create_redactor(
-            self._resources, except_people, only_people, style, stranger_rate
+            self._resources, except_people, only_people, style, stranger_rate, masks
         )
-        return redactor.redact_files(paths, output_directory, exclude, overwrite, progress)
+        return redactor.redact_files(
+            paths, output_directory, exclude, overwrite, progress, save_masks
+        )
 
     def cluster(
         self,

@@ -1,8 +1,7 @@
-"""Redacted copies of images and videos, in which faces are masked."""
+"""Redacted copies of images and videos: `finding` computes masks, and `rendering` fills them."""
 
 from facespan.redaction.records import RedactionResult, ReviewItem
-from facespan.redaction.redactor import Redactor, redact_files
-from facespan.redaction.selection import PersonSelection
+from facespan.redaction.redactor import redact_files
 from facespan.redaction.styles import Style
 
-__all__ = ["PersonSelection", "RedactionResult", "Redactor", "ReviewItem", "Style", "redact_files"]
+__all__ = ["RedactionResult", "ReviewItem", "Style", "redact_files"]

@@ -53,7 +53,7 @@ def associate_faces(frames: Sequence[ScannedFrame], thresholds: IdentityThreshol
         track.faces
         for track in tracks
         if durations[track] >= min_seconds
-        or any(face.confidence >= _MIN_FLICKER_SCORE for face in track.faces)
+        or any(face.is_labeled or face.confidence >= _MIN_FLICKER_SCORE for face in track.faces)
     ]
 
 

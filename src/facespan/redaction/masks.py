@@ -1,88 +1,97 @@
-"""The masks of each frame: detections, held backward and forward within their shot."""
+"""Masks: the one representation between finding faces and rendering a copy."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from bisect import bisect_left
 from itertools import pairwise
+from math import ceil, floor
+from operator import attrgetter
+from typing import Annotated, Self
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, StrictBool, model_validator
 
 from facespan.records import Box
-from facespan.redaction.association import Track
-from facespan.redaction.scanning import ScannedFace, ScannedFrame
-from facespan.tracking.geometry import compute_center_offset, interpolate_box
+from facespan.tracking.geometry import enclose_boxes, interpolate_box
 
-HOLD_SECONDS = 1.0
-"""How long the mask of a confident detection outlasts it, in both directions."""
+ROUNDING_SECONDS = 0.001
+"""A time this far before a frame still means that frame, so that times can be rounded."""
 
-_WEAK_HOLD_SECONDS = 0.2
-_MASK_SCALE, _MASK_PADDING = 1.1, 8  # the padding, in pixels, covers the error of small boxes
-_VELOCITY_SPAN = 6  # detections
-_MIN_OCCLUSION_IOU = 0.6
+_MAX_COORDINATE = 10**7
 
 
-@dataclass(slots=True)
-class FrameMasks:
-    """The regions to draw in one frame.
+def _parse_box(value: object) -> Box:
+    """Convert four numbers to the whole pixels that they touch."""
+    if not (
+        isinstance(value, list | tuple)
+        and len(value) == len(Box._fields)
+        and all(type(each) in (int, float) and abs(each) < _MAX_COORDINATE for each in value)
+        and min(value[2:]) >= 1
+    ):
+        raise ValueError("must be [x, y, width, height] in pixels, with a size of at least 1")
+    x, y, width, height = value
+    return Box(floor(x), floor(y), ceil(x + width) - floor(x), ceil(y + height) - floor(y))
 
-    `certain` masks, of confident detections, are drawn over everything. `uncertain` ones, held or
-    of weak detections, spare the `verified` faces, which this frame shows to be visible people.
+
+class StrictModel(BaseModel):
+    """An immutable object of a mask file, which refuses unknown keys."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+
+
+class Keyframe(StrictModel):
+    """The box of a mask, in upright pixels, at `time` seconds. An image needs no `time`."""
+
+    time: Annotated[float, Field(ge=0, strict=True)] | None = None
+    box: Annotated[Box, BeforeValidator(_parse_box)]
+
+
+class Mask(StrictModel):
+    """A region that is filled if `hidden`. A mask that is not hidden has no effect on any pixel.
+
+    `id` and `name` only describe it. `page`, from 1, is required in a multi-page image.
     """
 
-    certain: list[Box] = field(default_factory=list)
-    uncertain: list[Box] = field(default_factory=list)
-    verified: list[Box] = field(default_factory=list)
+    id: Annotated[int, Field(strict=True)] | None = None
+    name: str | None = None
+    hidden: StrictBool = True
+    page: Annotated[int, Field(ge=1, strict=True)] | None = None
+    keyframes: tuple[Keyframe, ...] = Field(min_length=1)
+
+    @model_validator(mode="after")
+    def _check_order(self) -> Self:
+        times = [each.time for each in self.keyframes if each.time is not None]
+        for earlier, later in pairwise(times):
+            if later < earlier:
+                raise ValueError(f"has the keyframe at {later:g} s after the one at {earlier:g} s")
+        return self
+
+    def get_box(self, start: float, end: float) -> Box | None:
+        """Return the box in the video frame from `start` to `end` seconds, if the mask has one."""
+        first, stop = (
+            bisect_left(self.keyframes, time, key=attrgetter("time"))
+            for time in (start - ROUNDING_SECONDS, get_frame_limit(start, end))
+        )
+        if first < stop:  # a long frame can have several keyframes
+            return enclose_boxes([each.box for each in self.keyframes[first:stop]])
+        if not 0 < first < len(self.keyframes):
+            return None
+        before, after = self.keyframes[first - 1 : first + 1]
+        assert before.time is not None and after.time is not None
+        fraction = (start - before.time) / (after.time - before.time)
+        return interpolate_box(before.box, after.box, fraction)
 
 
-def plan_masks(
-    tracks: Sequence[Track], frames: Sequence[ScannedFrame], shot: range
-) -> list[FrameMasks]:
-    """Compute the masks of each frame in `shot`, a range of indices into `frames`."""
-    masks = {index: FrameMasks() for index in shot}
-    for face in (face for track in tracks for face in track if face.state == "verified"):
-        masks[face.frame_index].verified.append(face.box)
-    for track in tracks:
-        hidden = [face for face in track if face.state == "hidden"]
-        for face in hidden:
-            frame_masks = masks[face.frame_index]
-            boxes = frame_masks.certain if face.is_confident else frame_masks.uncertain
-            boxes += [_enlarge_box(box) for box in (face.box, face.wrapped_box) if box]
-        # A weak box may cover only part of the face, so it does not interrupt a confident hold.
-        confident = [face for face in hidden if face.is_confident]
-        held = {*_hold_boxes(confident, frames, shot, HOLD_SECONDS)}
-        held.update(_hold_boxes(hidden, frames, shot, _WEAK_HOLD_SECONDS))
-        for index, box in sorted(held):
-            if all(box.overlap(other) < _MIN_OCCLUSION_IOU for other in masks[index].verified):
-                masks[index].uncertain.append(_enlarge_box(box))
-    return list(masks.values())
+class FileMasks(StrictModel):
+    """The masks of one image or video. `sha256` identifies its content; without it, `file` does."""
+
+    file: str = Field(min_length=1)
+    sha256: Annotated[str, Field(pattern="^[0-9a-fA-F]{64}$")] | None = None
+    masks: tuple[Mask, ...]
 
 
-def _hold_boxes(
-    faces: Sequence[ScannedFace], frames: Sequence[ScannedFrame], shot: range, seconds: float
-) -> Iterator[tuple[int, Box]]:
-    """Yield the frame index and the predicted boxes of each frame in which `faces` has a gap."""
-    for first, second in pairwise(faces):
-        start, end = frames[first.frame_index].time, frames[second.frame_index].time
-        for index in range(first.frame_index + 1, second.frame_index):
-            weight = (frames[index].time - start) / max(end - start, 1e-6)
-            yield index, interpolate_box(first.box, second.box, weight)
-    for ordered, step, limit in (faces, 1, shot.stop), (faces[::-1], -1, shot.start - 1):
-        for position, face in enumerate(ordered):
-            stop = ordered[position + 1].frame_index if position + 1 < len(ordered) else limit
-            earlier = ordered[max(position - _VELOCITY_SPAN, 0)]
-            time = frames[face.frame_index].time
-            span = time - frames[earlier.frame_index].time
-            dx, dy = compute_center_offset(earlier.box, face.box)
-            x, y, width, height = face.box
-            for index in range(face.frame_index + step, stop, step):
-                elapsed = frames[index].time - time
-                if abs(elapsed) > seconds:
-                    break
-                # The face may have stopped or may have moved on, so both positions are masked.
-                ratio = elapsed / span if span else 0
-                yield index, face.box
-                yield index, Box(round(x + ratio * dx), round(y + ratio * dy), width, height)
+def get_frame_limit(start: float, end: float) -> float:
+    """Return the time below which a keyframe belongs to the frame from `start` to `end`."""
+    return max(end - ROUNDING_SECONDS, start + 1e-6)
 
 
-def _enlarge_box(box: Box) -> Box:
-    x_margin, y_margin = (round((side * (_MASK_SCALE - 1) + _MASK_PADDING) / 2) for side in box[2:])
-    return Box(
-        box.x - x_margin, box.y - y_margin, box.width + 2 * x_margin, box.height + 2 * y_margin
-    )
+def create_keyframe(start: float, end: float, box: Box) -> Keyframe:
+    """Create the keyframe of the video frame from `start` to `end` seconds."""
+    return Keyframe(time=round(start, 3 if end - start > 2 * ROUNDING_SECONDS else 6), box=box)

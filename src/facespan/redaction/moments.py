@@ -1,19 +1,19 @@
 """The moments of a redacted file that a person should check."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from itertools import groupby, pairwise
 from typing import NamedTuple
 
 from facespan.records import Box
 from facespan.redaction.association import Track
-from facespan.redaction.masks import HOLD_SECONDS, FrameMasks
+from facespan.redaction.mask_paths import HOLD_SECONDS
 from facespan.redaction.records import ReviewItem
-from facespan.redaction.scanning import ScannedFace, ScannedFrame
+from facespan.redaction.scanning import Scan, ScannedFace, ScannedFrame
 from facespan.redaction.selection import PersonSelection
 
 _MIN_SECONDS = 0.5  # shorter gaps and uncertainties are routine
 _MERGE_SECONDS = 1.0
-_MIN_OVERLAP_IOU = 0.2  # with an uncertain mask; weak responses often touch a face
 _MIN_UNCERTAIN_SCORE = 0.3
 
 
@@ -27,10 +27,25 @@ class Moment(NamedTuple):
 
 
 def find_moments(
+    tracks: Sequence[Track], scan: Scan, selection: PersonSelection | None
+) -> list[ReviewItem]:
+    """Return what a person should check in a video or a page."""
+    items = _merge_moments(
+        moment
+        for track in tracks
+        for moment in _find_track_moments(track, scan.frames, scan.find_shot(track[0]), selection)
+    )
+    if not any(face.is_confident for track in tracks for face in track):
+        items.insert(0, ReviewItem("no_face"))
+    if scan.is_video:
+        return items
+    return [replace(item, start=None, end=None, page=scan.page) for item in items]
+
+
+def _find_track_moments(
     track: Track,
     frames: Sequence[ScannedFrame],
     shot: range,
-    masks: Sequence[FrameMasks],
     selection: PersonSelection | None,
 ) -> Iterator[Moment]:
     """Yield the uncertain parts of one track."""
@@ -50,10 +65,9 @@ def find_moments(
     if selection and all(f.state == "hidden" for f in track) and selection.is_uncertain(track):
         yield create_moment("uncertain_identity", track)
     for face in track:
-        frame_masks = masks[face.frame_index]
-        if face.state != "hidden" and (
-            any(map(face.box.overlap, frame_masks.certain))
-            or max(map(face.box.overlap, frame_masks.uncertain), default=0) >= _MIN_OVERLAP_IOU
+        if face.state != "hidden" and any(
+            other.state == "hidden" and other.is_confident and other.box.overlap(face.box)
+            for other in frames[face.frame_index].faces
         ):
             yield create_moment("faces_overlap", [face])
     for state, run in groupby(track, lambda face: face.state):
@@ -64,7 +78,7 @@ def find_moments(
             yield Moment("face_lost", start, end, (face.box,))
 
 
-def merge_moments(moments: Iterable[Moment]) -> list[ReviewItem]:
+def _merge_moments(moments: Iterable[Moment]) -> list[ReviewItem]:
     """Merge the moments of one reason that overlap or nearly touch. Return them in time order."""
     merged: list[Moment] = []
     for reason_code, start, end, boxes in sorted(moments, key=lambda moment: moment[:2]):

@@ -1,13 +1,15 @@
 """The output path of each input of a redaction."""
 
 import os
+import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from itertools import chain, count
 from pathlib import Path
 
-from facespan.errors import MediaError, UsageError
+from facespan.atomic_write import translate_write_errors
+from facespan.errors import FacespanError, MediaError, UsageError
 from facespan.media.sources.discovery import Inputs, SourceList, is_single_input
 from facespan.media.sources.exclusion import Globs
 from facespan.media.sources.source import Source
@@ -22,6 +24,7 @@ IMAGE_FORMATS_BY_SUFFIX = {
     ".tiff": "TIFF",
     ".bmp": "BMP",
 }
+_JSON_START_PATTERN = re.compile(rb"\Z|[\xef\xbb\xbf\xff\xfe\0\s]*\{[\0\s]*[\"}]")
 
 
 def plan_targets(
@@ -54,6 +57,30 @@ def plan_targets(
         if (file_id := get_file_id(target)) and file_id in input_files:
             raise UsageError(f"the output {target} is an input; choose another output directory")
     return source_list, targets
+
+
+def check_overwrite(target: Path, overwrite: bool) -> None:
+    """Refuse to replace `target` without `overwrite`."""
+    if not overwrite and os.path.lexists(target):
+        raise FacespanError(f"{target} exists; pass --overwrite, or overwrite=True, to replace it")
+
+
+def check_mask_target(path: Path, targets: dict[Source, Path], overwrite: bool) -> None:
+    """Refuse a path for the mask file that a copy, an input or any other kind of file has."""
+    keys = {compute_path_key(os.path.realpath(each)) for each in targets.values()}
+    if compute_path_key(os.path.realpath(path)) in keys:
+        raise UsageError(f"the mask file {path} is also a copy; choose another name")
+    if os.path.lexists(path) and not _is_json_object(path):
+        raise UsageError(f"{path} exists and is not a mask file; choose another name")
+    check_overwrite(path, overwrite)
+
+
+def _is_json_object(path: Path) -> bool:
+    """Return whether a file is empty or starts with a brace, in any Unicode encoding."""
+    if not path.is_file():
+        return False
+    with translate_write_errors(path), path.open("rb") as file:
+        return _JSON_START_PATTERN.match(file.read(256)) is not None
 
 
 def _convert_names(paths: dict[Source, Path]) -> dict[Source, Path]:

@@ -1,17 +1,29 @@
 """Exhaustive detection in images and video frames."""
 
+import math
+from bisect import bisect_right
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import closing
 from dataclasses import dataclass
-from typing import Literal
+from itertools import pairwise
+from pathlib import Path
+from typing import TYPE_CHECKING, Literal
 
 import numpy as np
 
 from facespan.analysis import panorama
 from facespan.analysis.analyzer import FaceAnalyzer
 from facespan.array_types import FloatArray, RGBImage
+from facespan.concurrency import parallel_map
+from facespan.media.image.decoding import list_pages
 from facespan.media.image.reduced_image import ReducedImage
+from facespan.media.sources.source import Source
 from facespan.records import Box, FaceDetection
 from facespan.templates import FaceObservation
 from facespan.tracking.geometry import SAME_FACE_IOU
+
+if TYPE_CHECKING:
+    from facespan.media.video.frames import Frame
 
 CONFIDENT_SCORE = 0.6
 """The detection score from which a response is rarely anything but a face."""
@@ -27,7 +39,8 @@ class ScannedFace:
     `observation` is None if identities are not needed, or the detection is too small or weak. A
     reliable face is sharp and frontal enough for a low score to exclude a person. A "verified" face
     is also cleared of uncertain masks; an "unmasked" one only has no mask of its own. `wrapped_box`
-    is the other part of a face on the seam of a 360-degree image.
+    is the other part of a face on the seam of a 360-degree image. `possible_names` are those of the
+    labeled tracks that pass over the face without evidence that it is theirs.
     """
 
     frame_index: int
@@ -38,13 +51,15 @@ class ScannedFace:
     name: str | None = None
     score: float = 0.0
     is_labeled: bool = False
+    has_label_name: bool = False
+    possible_names: tuple[str | None, ...] = ()
     state: Literal["hidden", "verified", "unmasked"] = "hidden"
     wrapped_box: Box | None = None
 
     @property
     def is_confident(self) -> bool:
         """Whether the detection is almost certainly a face."""
-        return self.confidence >= CONFIDENT_SCORE
+        return self.is_labeled or self.confidence >= CONFIDENT_SCORE
 
     @property
     def embedding(self) -> FloatArray | None:
@@ -60,6 +75,77 @@ class ScannedFrame:
     size: tuple[int, int]
     time: float = 0.0
     end_time: float = 1.0
+
+    @property
+    def span(self) -> tuple[float, float]:
+        """The start and the end of the frame, in seconds."""
+        return self.time, self.end_time
+
+
+@dataclass(frozen=True, eq=False)
+class Scan:
+    """The frames of a video, or the one frame of a page. `shots` are ranges of frame indices."""
+
+    frames: Sequence[ScannedFrame]
+    shots: Sequence[range] = (range(1),)
+    is_video: bool = False
+    page: int | None = None
+
+    def find_shot(self, face: ScannedFace) -> range:
+        """Return the shot that contains `face`."""
+        return self.shots[bisect_right(self.shots, face.frame_index, key=lambda shot: shot.stop)]
+
+
+def scan_source(
+    analyzer: FaceAnalyzer, source: Source, progress: Callable[[float], None], *, embed: bool
+) -> list[Scan]:
+    """Scan a video, or each page of an image. `progress` receives the fraction of a video."""
+    assert not isinstance(source.content, str)
+    if source.detect_kind() == "video":
+        from facespan.media.video.reader import get_video_duration, read_video
+
+        assert isinstance(source.content, Path | bytes)
+        duration = get_video_duration(source.content) or math.inf
+        with closing(read_video(source.content, decode_all_frames=True)) as frames:
+            return [
+                scan_video(analyzer, frames, lambda t: progress(min(t / duration, 1)), embed=embed)
+            ]
+    pages, scans = list_pages(source.content), []
+    for number, decode_page in enumerate(pages, 1):
+        image = decode_page()
+        frame = ScannedFrame(scan_image(analyzer, image, 0, embed=embed), image.shape[1::-1])
+        scans.append(Scan([frame], page=number if len(pages) > 1 else None))
+    return scans
+
+
+def scan_video(
+    analyzer: FaceAnalyzer,
+    decoded_frames: Iterable["Frame"],
+    progress: Callable[[float], None] = lambda _: None,
+    *,
+    embed: bool,
+) -> Scan:
+    """Scan every frame, and split the frames into shots. `progress` receives seconds."""
+    from facespan.media.video.cuts import find_cuts, measure_differences
+
+    def scan_frame(item: tuple[int, tuple["Frame", float]]) -> tuple[ScannedFrame, float]:
+        index, (frame, difference) = item
+        faces = scan_image(analyzer, frame.pixels, index, embed=embed)
+        return ScannedFrame(
+            faces, frame.pixels.shape[1::-1], frame.time, frame.end_time
+        ), difference
+
+    frames, differences = [], []
+    for frame, difference in parallel_map(
+        scan_frame, enumerate(measure_differences(decoded_frames))
+    ):
+        frames.append(frame)
+        differences.append(difference)
+        progress(frame.time)
+    resizes = (i for i in range(1, len(frames)) if frames[i].size != frames[i - 1].size)
+    # A false cut would end the masks that are held across it.
+    bounds = sorted({0, *find_cuts(differences, strict=True), *resizes, len(frames)})
+    return Scan(frames, [range(*pair) for pair in pairwise(bounds)], is_video=True)
 
 
 def scan_image(

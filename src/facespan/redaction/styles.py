@@ -1,13 +1,13 @@
 """Drawing of masks. Every style discards the pixels, so that no filter can restore them."""
 
-from typing import Literal
+from collections.abc import Iterable
+from typing import Literal, get_args
 
 import cv2
-import numpy as np
 
 from facespan.array_types import RGBImage
+from facespan.errors import UsageError
 from facespan.records import Box
-from facespan.redaction.masks import FrameMasks
 
 Style = Literal["blur", "pixelate", "solid"]
 
@@ -15,23 +15,18 @@ Style = Literal["blur", "pixelate", "solid"]
 _GRIDS = {"blur": (3, cv2.INTER_CUBIC), "pixelate": (4, cv2.INTER_NEAREST)}
 
 
-def draw_masks(pixels: RGBImage, masks: FrameMasks, style: Style) -> RGBImage:
-    """Mask the regions of one image."""
-    originals = [(box, _get_region(pixels, box).copy()) for box in masks.verified]
-    for box in masks.uncertain:
-        _fill_region(_get_region(pixels, box), style)
-    for box, original in originals:
-        # The corners of the box can show another person, so only its ellipse is restored.
-        y, x = np.ogrid[-1 : 1 : original.shape[0] * 1j, -1 : 1 : original.shape[1] * 1j]
-        np.copyto(_get_region(pixels, box), original, where=(np.hypot(x, y) <= 1)[..., None])
-    for box in masks.certain:
-        _fill_region(_get_region(pixels, box), style)
+def validate_style(style: Style) -> None:
+    """Raise `UsageError` for an unknown `style`."""
+    if style not in get_args(Style):
+        raise UsageError(f"style must be blur, pixelate or solid, got {style!r}")
+
+
+def fill_boxes(pixels: RGBImage, boxes: Iterable[Box], style: Style) -> RGBImage:
+    """Mask `boxes` in place, and return `pixels`."""
+    for x, y, width, height in boxes:
+        region = pixels[max(y, 0) : max(y + height, 0), max(x, 0) : max(x + width, 0)]
+        _fill_region(region, style)
     return pixels
-
-
-def _get_region(pixels: RGBImage, box: Box) -> RGBImage:
-    x, y, width, height = box
-    return pixels[max(y, 0) : max(y + height, 0), max(x, 0) : max(x + width, 0)]
 
 
 def _fill_region(region: RGBImage, style: Style) -> None:

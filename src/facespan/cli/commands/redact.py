@@ -57,6 +57,12 @@ _REVIEW_FIELDS = "file", "output", "start", "end", "page", "reason_code", "reaso
     show_default=True,
     help="How masks are filled.",
 )
+@click.option(
+    "--save-masks", type=options.PATH, metavar="FILE", help="Also write the masks as JSON."
+)
+@click.option(
+    "--masks", type=options.PATH, metavar="FILE", help="Render these masks, with no detection."
+)
 @options.create_flag_option("--overwrite", "Replace existing files, but never an input.")
 @options.stranger_rate_option(default=0.001)
 @options.create_format_option(help="The format of the list of moments to check.")
@@ -68,6 +74,8 @@ def redact_faces(
     except_people: tuple[str, ...],
     only_people: tuple[str, ...],
     style: str,
+    save_masks: Path | None,
+    masks: Path | None,
     overwrite: bool,
     stranger_rate: float,
     output_format: str,
@@ -81,6 +89,8 @@ def redact_faces(
     """
     if except_people and only_people:
         raise UsageError("--except cannot be combined with --only")
+    if masks and (except_people or only_people or save_masks):
+        raise UsageError("--masks cannot be combined with --except, --only or --save-masks")
     # In `--only Ada Bob`, Bob is parsed as a path, and the copies would show his face.
     for path in paths if except_people or only_people else ():
         if not os.path.lexists(path):
@@ -95,9 +105,15 @@ def redact_faces(
             "exclude": exclude,
             "overwrite": overwrite,
             "progress": reporter,
+            "save_masks": save_masks,
+            "masks": masks,
         }
         has_gallery = location != options.DEFAULT_GALLERY or options.find_default_gallery()
-        if except_people or only_people or (has_gallery and not engine_options["engine"]):
+        if (
+            except_people
+            or only_people
+            or (has_gallery and not engine_options["engine"] and not masks)
+        ):
             with options.open_gallery(location, **engine_options) as gallery:
                 results = gallery.redact_files(
                     paths,
