@@ -82,7 +82,13 @@ def _split_matches(
     search = create_search(resources)
     query = FaceQuery(frozenset([person_id]), include_uploads=True)
     matches = {face.record.id: face for file in search.iterate_files(query) for face in file}
-    near_ids = [key for key, face in matches.items() if search.is_uncertain(face.sighting)]
+    # A live sighting is stored without consent and would expire anyway, so any match erases it.
+    sighting_ids = resources.store.sightings.list_file_ids()
+    near_ids = [
+        key
+        for key, face in matches.items()
+        if search.is_uncertain(face.sighting) and face.record.file_id not in sighting_ids
+    ]
     # A face that was enrolled is certain, although it can score low against the other samples.
     uncertain_ids = {each.face_id for each in read_labels(resources, near_ids) if not each.name}
     return (

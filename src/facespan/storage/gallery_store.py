@@ -29,6 +29,7 @@ from facespan.storage.people import (
 )
 from facespan.storage.sample_store import SampleStore
 from facespan.storage.scoring_model_store import ScoringModelStore
+from facespan.storage.sighting_store import SightingStore
 from facespan.storage.sql_batching import execute_in_batches, pack_path, to_vector_value
 from facespan.storage.xmp_store import XmpStore
 
@@ -59,6 +60,7 @@ class GalleryStore:
         # Private to the storage package, whose backup modules also use it.
         self._database = connect_database(location, create=create)
         self.collection = CollectionStore(self._database)
+        self.sightings = SightingStore(self._database)
         self.paths = PathStore(self._database)
         self.clusters = ClusterStore(self._database)
         self.linkage = LinkageStore(self._database)
@@ -73,8 +75,7 @@ class GalleryStore:
         # Complete any interrupted erasure. This fails harmlessly without write access.
         with suppress(GalleryError):
             self.complete_erasure()
-            if self.collection.has_expired():
-                self.collection.delete_expired()
+            self.erase_expired()
 
     def close(self) -> None:
         """Close the database connection."""
@@ -132,6 +133,13 @@ class GalleryStore:
                 self._database.execute(
                     "UPDATE gallery SET unscrubbed = 0 WHERE unscrubbed = ?", pending_count
                 )
+
+    def erase_expired(self) -> None:
+        """Delete the expired files, and remove the traces of expired sightings when that is due."""
+        if self.collection.has_expired():
+            self.collection.delete_expired()
+        if self.sightings.request_due_scrub():
+            self.complete_erasure()
 
     def is_empty(self) -> bool:
         """Return whether the gallery has no people, scoring models, indexed files or labels."""
@@ -268,6 +276,7 @@ class GalleryStore:
             person_id, name = self.get_person_id(name), self.resolve_name(name)
             self.labels.delete_rejections(person_id)
             self._database.execute("DELETE FROM people WHERE id = ?", person_id)
+            self.sightings.update_expiry()
             self.scoring_models.delete_trained_on(name)
             self.change_log.record_changes([person_id])
 

@@ -11,6 +11,7 @@ from typing import Any, Literal, NamedTuple
 from facespan.array_types import FloatArray
 from facespan.records import Box
 from facespan.storage.backends.base import Database
+from facespan.storage.sighting_store import SightingStore
 from facespan.storage.sql_batching import (
     execute_in_batches,
     insert_row,
@@ -256,6 +257,7 @@ class LabelStore:
             " enrolled = ? WHERE id = ?",
             ((*state[:2], *state[3:], key) for key, state in states.items()),
         )
+        SightingStore(self._database).update_expiry(states.keys())
         self._delete_if_unused(states.keys())
 
     def replace_embeddings(self, embeddings: Mapping[int, FloatArray]) -> None:

@@ -257,6 +257,16 @@ CREATE INDEX kept_faces_by_former_cluster ON kept_faces (former_cluster)
     WHERE former_cluster IS NOT NULL
 """
 
+# The best frame of a live track. `scrub_due` is when the traces of expired ones are to be removed.
+_FORMAT_3_SIGHTINGS = """
+CREATE TABLE kept_frames (
+    kept_file BIGINT PRIMARY KEY REFERENCES kept_files ON DELETE CASCADE,
+    expires DOUBLE PRECISION NOT NULL,
+    jpeg {bytes} NOT NULL
+);
+ALTER TABLE gallery ADD COLUMN scrub_due DOUBLE PRECISION
+"""
+
 MIGRATIONS: dict[int, tuple[MigrationStep, ...]] = {
     1: (_FORMAT_1,),
     2: (
@@ -269,7 +279,13 @@ MIGRATIONS: dict[int, tuple[MigrationStep, ...]] = {
         _FORMAT_2_XMP,
         _FORMAT_2_NEIGHBORS,
     ),
-    3: (_FORMAT_3_XMP, _FORMAT_3_LINKAGE, _FORMAT_3_DATES_AND_DRAWN_FACES, _FORMAT_3_UNDO),
+    3: (
+        _FORMAT_3_XMP,
+        _FORMAT_3_LINKAGE,
+        _FORMAT_3_DATES_AND_DRAWN_FACES,
+        _FORMAT_3_UNDO,
+        _FORMAT_3_SIGHTINGS,
+    ),
 }
 """The steps that produce each format from the previous one. A new gallery runs all of them.
 
