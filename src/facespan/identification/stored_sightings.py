@@ -1,4 +1,4 @@
-"""Storage of finished live tracks in the collection, and their erasure while a source is watched."""
+"""Storage of finished live tracks in the collection, and their erasure during a live run."""
 
 import logging
 import os
