@@ -50,8 +50,8 @@ def test_transcode_writes_upright_h264_with_same_timing_and_colors(
 
 
 def test_draw_callback_is_applied_to_every_frame(ffmpeg, output_path):
-    def fill_by_timestamp(pixels, time):
-        pixels[:] = 100 * time
+    def fill_by_timestamp(pixels, frame):
+        pixels[:] = 100 * frame.time
         return pixels
 
     transcode_video(ffmpeg("a.mp4", *TEST_PATTERN_INPUT), output_path, fill_by_timestamp)
@@ -114,7 +114,7 @@ def test_failed_transcode_preserves_target_and_leaves_no_temporary_file(
         transcode_video(
             input_cases_directory / "plain.mp4",
             output_path,
-            lambda pixels, time: pixels if time < 0.1 else 1 / 0,
+            lambda pixels, frame: pixels if frame.time < 0.1 else 1 / 0,
         )
     with pytest.raises(MediaError, match="cannot be written"):
         transcode_video(input_cases_directory / "plain.mp4", output_path / "within.mp4")

@@ -16,7 +16,7 @@ from facespan.atomic_write import atomic_write, translate_write_errors
 from facespan.concurrency import parallel_map
 from facespan.errors import UsageError
 from facespan.extraction.extractor import ExtractionResult
-from facespan.media.image.decoding import read_image
+from facespan.media.image.color import read_srgb_image
 from facespan.media.image.writer import write_image
 from facespan.media.sources.source import Source
 from facespan.output.appearances import format_person
@@ -151,19 +151,20 @@ def _write_copy(
         ]
 
     if target.suffix == ".jpg":
-        pixels = read_image(content, _get_page(result)).copy()
+        pixels = read_srgb_image(content, _get_page(result)).copy()
         faces = [(each.observations[0].box, a) for each, a in render_annotations(pixels.shape)]
         pixels = draw_annotations(pixels, faces, extend=True)
         write_image(target, Image.fromarray(pixels), "JPEG", quality=92, comment=marker)
     else:
+        from facespan.media.video.frames import Frame
         from facespan.media.video.writer import transcode_video
         from facespan.tracking import get_box_at_time
 
-        def draw_frame(pixels: RGBImage, time: float) -> RGBImage:
+        def draw_frame(pixels: RGBImage, frame: Frame) -> RGBImage:
             faces = [
                 (box, annotation)
                 for template, annotation in render_annotations(pixels.shape)
-                if (box := get_box_at_time(template.trajectory, time))
+                if (box := get_box_at_time(template.trajectory, frame.time))
             ]
             return draw_annotations(pixels, faces)
 

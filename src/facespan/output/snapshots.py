@@ -66,4 +66,4 @@ def _read_best_frames(
     with suppress(MediaError), closing(read_video(source.content)) as frames:
         while pending and (frame := next(frames, None)):
             while pending and get_best_time(pending[-1]) < frame.end_time:
-                yield pending.pop(), frame.pixels
+                yield pending.pop(), frame.render_pixels()

@@ -9,7 +9,8 @@ from PIL import Image
 
 from facespan.array_types import RGBImage
 from facespan.errors import LimitError, MediaError
-from facespan.media.image.decoding import encode_jpeg, read_image
+from facespan.media.image.color import read_srgb_thumbnail
+from facespan.media.image.decoding import encode_jpeg
 from facespan.media.image.writer import write_image
 from facespan.media.sources.source import Source
 from facespan.server.schemas import Preview
@@ -28,11 +29,9 @@ def write_preview(
     """
     assert isinstance(source.content, Path)
     if source.detect_kind() == "image":
-        image = Image.fromarray(read_image(source.content))
-        preview = Preview("photo", *image.size)
-        image.thumbnail((_MAX_IMAGE_SIDE, _MAX_IMAGE_SIDE))
-        write_image(output_path, image, "JPEG", quality=88)
-        return preview
+        pixels, size = read_srgb_thumbnail(source.content, _MAX_IMAGE_SIDE)
+        write_image(output_path, Image.fromarray(pixels), "JPEG", quality=88)
+        return Preview("photo", *size)
     return _write_video_preview(source.content, source.max_seconds, output_path, on_progress)
 
 
@@ -45,15 +44,15 @@ def render_still(
     """
     assert isinstance(source.content, Path | bytes)
     if source.detect_kind() == "image":
-        pixels = read_image(source.content, page)
+        pixels, size = read_srgb_thumbnail(source.content, max_side, page)
     else:
         from facespan.media.video.reader import read_frame_at
 
-        pixels = read_frame_at(source.content, time).pixels
-    image = Image.fromarray(pixels)
-    size = image.size
-    image.thumbnail((max_side, max_side))
-    return encode_jpeg(np.asarray(image), quality=88), size
+        image = Image.fromarray(read_frame_at(source.content, time).render_pixels())
+        size = image.size
+        image.thumbnail((max_side, max_side))
+        pixels = np.asarray(image)
+    return encode_jpeg(pixels, quality=88), size
 
 
 class _FrameSizeError(Exception):
@@ -63,7 +62,7 @@ class _FrameSizeError(Exception):
 def _write_video_preview(
     path: Path, max_seconds: float | None, output_path: Path, on_progress: Callable[[float], None]
 ) -> Preview:
-    from facespan.media.video.frames import check_frame_size
+    from facespan.media.video.frames import Frame, check_frame_size
     from facespan.media.video.reader import get_video_duration, read_video
     from facespan.media.video.writer import transcode_video
 
@@ -75,9 +74,9 @@ def _write_video_preview(
             raise LimitError(f"video duration exceeds the limit of {max_seconds:g} s")
         on_progress(min(timestamp / duration, 1) if duration else 0)
 
-    def pad_frame(pixels: RGBImage, timestamp: float) -> RGBImage:
+    def pad_frame(pixels: RGBImage, frame: Frame) -> RGBImage:
         nonlocal height, width
-        report_time(timestamp)
+        report_time(frame.time)
         if not height:
             height, width = pixels.shape[:2]
         bottom, right = height - pixels.shape[0], width - pixels.shape[1]

@@ -1,10 +1,10 @@
 """Image decoding to upright 8-bit RGB, and JPEG encoding."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import cv2
 import numpy as np
@@ -27,6 +27,7 @@ PageDecoder = Callable[[], RGBImage]
 ReducedPageDecoder = Callable[[], ReducedImage]
 """A `PageDecoder` whose result may have a reduced resolution."""
 
+_Page = TypeVar("_Page")
 _DECODER_BYTES_PER_PIXEL = 12  # exceeds the peak of any decoder for 8-bit RGB
 
 
@@ -35,10 +36,14 @@ def read_image(source: ImageInput, page: int | None = None) -> RGBImage:
 
     Raise `MediaError` if it is unreadable, damaged, unsupported or over a limit.
     """
-    decoders = list_pages(source)
-    if page is not None and not 1 <= page <= len(decoders):
-        raise MediaError(f"no page {page}: the page count is {len(decoders)}")
-    return decoders[0 if page is None else page - 1]()
+    return select_page(list_pages(source), page)()
+
+
+def select_page(pages: Sequence[_Page], number: int | None) -> _Page:
+    """Return the page `number`, from 1, or the first; raise `MediaError` if it is absent."""
+    if number is not None and not 1 <= number <= len(pages):
+        raise MediaError(f"no page {number}: the page count is {len(pages)}")
+    return pages[0 if number is None else number - 1]
 
 
 def list_pages(source: ImageInput) -> list[PageDecoder]:

@@ -148,6 +148,13 @@ class Frame:
                 self._pixels = self.display.convert_to_rgb(frame or self.decoded_frame)
         return self._pixels
 
+    def render_pixels(self) -> RGBImage:
+        """Return `pixels` for a copy that people view, with an exact color conversion."""
+        if not self.display.color.space.needs_conversion:
+            return self.pixels
+        color = replace(self.display.color, is_exact=True)
+        return replace(self, display=replace(self.display, color=color)).pixels
+
     @property
     def size(self) -> tuple[int, int]:
         """The width and height of `pixels`."""

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Generator, Iterator
-from contextlib import suppress
+from contextlib import closing, suppress
+from itertools import chain
 from math import inf
 from pathlib import Path
 
@@ -29,6 +30,8 @@ from facespan.memory_errors import check_memory_error
 _MAX_TRAILER_BYTES = 80
 _TOLERANCE_SECONDS = 0.5  # allowed error of a declared duration or a timestamp
 _ROUNDING_SECONDS = 0.001
+_SEEK_MARGIN_SECONDS = 5.0
+_MIN_SEEK_SECONDS = 2.0  # decoding through a shorter gap is faster than seeking to a key frame
 _DISCONTINUOUS_FORMATS = "mpegts", "mpeg"
 _DISCONTINUITY_SECONDS = 10.0  # in MPEG streams, a larger step is a clock discontinuity
 
@@ -36,42 +39,84 @@ _DISCONTINUITY_SECONDS = 10.0  # in MPEG streams, a larger step is a clock disco
 def read_video(
     source: Path | bytes,
     *,
+    start: float = 0,
     max_seconds: float | None = None,
     decode_all_frames: bool = False,
 ) -> Generator[Frame, None, None]:
-    """Decode the frames of a video file in presentation order.
+    """Decode a video file in presentation order, from the frame displayed at `start` or the last.
 
     Without `decode_all_frames`, short non-reference frames, often half of all frames, are skipped.
     A damaged video raises `MediaError` after all decodable frames, and one longer than
     `max_seconds` raises `LimitError`.
     """
-    with open_video(source) as container, translate_decoder_errors():
-        _check_duration(_get_declared_duration(container) or 0, max_seconds)
-        for frame in decode_frames(container, decode_all_frames=decode_all_frames):
-            _check_duration(frame.time, max_seconds)
-            yield frame
+    # A seek can land after the requested time, or fail; decoding from the start cannot.
+    for seek_time in start, start - _SEEK_MARGIN_SECONDS, 0:
+        with open_video(source) as container, translate_decoder_errors():
+            _check_duration(_get_declared_duration(container) or 0, max_seconds)
+            has_seeked = seek_container(container, seek_time)
+            frames = decode_frames(container, decode_all_frames=decode_all_frames)
+            try:
+                frame = next(frames)
+            except MediaError:
+                if has_seeked:
+                    continue
+                raise
+            if has_seeked and frame.time > start:
+                continue
+            with suppress(MediaError, StopIteration):
+                while frame.end_time <= start:
+                    frame = next(frames)
+            frames = chain([frame], frames)
+            for frame in frames:
+                _check_duration(frame.time, max_seconds)
+                yield frame
+            return
 
 
 def read_frame_at(source: Path | bytes, time: float) -> Frame:
     """Decode the frame displayed at `time`, which may be rounded to milliseconds, or the last."""
-    time += _ROUNDING_SECONDS
-    # A seek can land after the requested time, or fail; decoding from the start cannot.
-    with suppress(MediaError):
-        if (frame := _decode_until(source, time, seek=True)).time <= time < frame.end_time:
-            return frame
-    return _decode_until(source, time, seek=False)
+    frames = read_video(source, start=time + _ROUNDING_SECONDS, decode_all_frames=True)
+    with closing(frames):
+        return next(frames)
 
 
-def _decode_until(source: Path | bytes, time: float, *, seek: bool) -> Frame:
-    with open_video(source) as container, translate_decoder_errors():
-        if seek and container.format.name not in _DISCONTINUOUS_FORMATS:
-            container.seek(round((_get_start_time(container) + time) * av.time_base))
-        frames = decode_frames(container, decode_all_frames=True)
-        frame = next(frames)
+class VideoCursor:
+    """Read the frames of a video at increasing times, seeking across long gaps."""
+
+    def __init__(self, source: Path | bytes) -> None:
+        self._source = source
+        self._frames: Generator[Frame, None, None] | None = None
+        with open_video(source) as container:
+            self._max_gap = _MIN_SEEK_SECONDS if _has_linear_clock(container) else inf
+
+    def read_frame(self, time: float) -> Frame:
+        """Return the frame displayed at `time`, or the last that can be decoded."""
+        if not self._frames or time > self._frame.end_time + self._max_gap:
+            self.close()
+            self._frames = read_video(self._source, start=time, decode_all_frames=True)
+            self._frame: Frame = next(self._frames)
         with suppress(MediaError, StopIteration):
-            while frame.end_time <= time:
-                frame = next(frames)
-        return frame
+            while self._frame.end_time <= time:
+                self._frame = next(self._frames)
+        return self._frame
+
+    def close(self) -> None:
+        if self._frames:
+            self._frames.close()
+
+
+def seek_container(container: InputContainer, time: float) -> bool:
+    """Seek to a key frame near the playback `time`, and return False if that is impossible."""
+    if time > 0 and _has_linear_clock(container):
+        with suppress(av.FFmpegError):
+            container.seek(round((_get_start_time(container) + time) * av.time_base))
+            return True
+    return False
+
+
+def _has_linear_clock(container: InputContainer) -> bool:
+    """Return False for a raw stream, which has no timestamps, and if the clock can jump."""
+    return container.start_time is not None and container.format.name not in _DISCONTINUOUS_FORMATS
 
 
 def get_video_duration(source: Path | bytes) -> float | None:
@@ -89,8 +134,8 @@ class PlaybackClock:
     """Convert the timestamps of one stream to playback time, across clock discontinuities."""
 
     def __init__(self, container: InputContainer) -> None:
-        self._origin = _get_start_time(container)
-        self._max_step = (
+        self.origin = _get_start_time(container)
+        self.max_step = (
             _DISCONTINUITY_SECONDS if container.format.name in _DISCONTINUOUS_FORMATS else inf
         )
 
@@ -104,11 +149,11 @@ class PlaybackClock:
         if (
             expected_time
             and not previous_time - _TOLERANCE_SECONDS
-            <= timestamp - self._origin
-            <= expected_time + self._max_step
+            <= timestamp - self.origin
+            <= expected_time + self.max_step
         ):
-            self._origin = timestamp - expected_time
-        return timestamp - self._origin
+            self.origin = timestamp - expected_time
+        return timestamp - self.origin
 
 
 def decode_frames(container: InputContainer, *, decode_all_frames: bool = False) -> Iterator[Frame]:

@@ -1,14 +1,25 @@
-"""The frame rate and start timecode of a video, which map playback time to source frames."""
+"""The frame rate, start timecode and format of a video, to which an edit refers."""
 
 import re
+from contextlib import suppress
 from dataclasses import dataclass
 from fractions import Fraction
+from itertools import islice
 from pathlib import Path
 
+import av
+import numpy as np
+
+from facespan.media.video.audio import AudioStreamInfo, find_audio_stream
 from facespan.media.video.container import open_video, select_video_stream
+from facespan.media.video.reader import read_frame_at
 
 _TIMECODE = re.compile(r"(\d\d):(\d\d):(\d\d)([:;.])(\d{2,3})")
 _NTSC_RATES = tuple(Fraction(1000 * nominal, 1001) for nominal in (24, 30, 48, 60, 120))
+_STANDARD_RATES = *map(Fraction, (24, 25, 30, 48, 50, 60, 100, 120, 240)), *_NTSC_RATES
+_RATE_TOLERANCE = 0.02
+_MAX_DECLARED_RATIO = 1.3  # to the measured rate; telecine has 1.25
+_SAMPLED_PACKET_COUNT, _WINDOW_FRAMES = 300, 8
 
 
 @dataclass(frozen=True)
@@ -17,7 +28,7 @@ class VideoTiming:
 
     `frame_count` is 0 if no duration is declared. `start_frame` is the timecode of the first frame
     as a frame count. `first_frame_time` is positive if the audio starts earlier. `size` is the
-    stored width and height.
+    upright width and height, in pixels of `pixel_aspect_ratio`; `display_size` has square pixels.
     """
 
     rate: Fraction
@@ -26,21 +37,36 @@ class VideoTiming:
     is_drop_frame: bool
     first_frame_time: float
     size: tuple[int, int]
-    has_audio: bool
+    pixel_aspect_ratio: Fraction
+    display_size: tuple[int, int]
+    audio: AudioStreamInfo | None
 
     def convert_to_frame(self, seconds: float) -> int:
         """Convert a playback time to the index of the nearest frame boundary."""
         return max(round((seconds - self.first_frame_time) * self.rate), 0)
 
+    def format_timecode(self, frame: int) -> str:
+        """Return the SMPTE timecode of a frame count, which wraps after 24 hours."""
+        nominal_rate = round(self.rate)
+        if self.is_drop_frame:
+            dropped = nominal_rate // 15
+            blocks, remainder = divmod(frame, 600 * nominal_rate - 9 * dropped)  # of ten minutes
+            minutes = max(remainder - dropped, 0) // (60 * nominal_rate - dropped)
+            frame += dropped * (9 * blocks + minutes)
+        seconds, frame = divmod(frame, nominal_rate)
+        clock = f"{seconds // 3600 % 24:02}:{seconds // 60 % 60:02}:{seconds % 60:02}"
+        return f"{clock}{';' if self.is_drop_frame else ':'}{frame:02}"
+
 
 def read_video_timing(path: Path) -> VideoTiming:
-    """Read the header of a video. Without a timecode it starts at 00:00:00:00, non-drop-frame."""
+    """Read the start of a video. Without a timecode it starts at 00:00:00:00, non-drop-frame."""
+    frame, rate = read_frame_at(path, 0), read_nominal_rate(path)
+    size = frame.decoded_frame.width, frame.decoded_frame.height
+    ratio = Fraction(frame.display.pixel_aspect_ratio).limit_denominator(10_000)
+    if frame.display.transpose:
+        size, ratio = size[::-1], 1 / ratio
     with open_video(path) as container:
         stream = select_video_stream(container)
-        declared_rate = stream.guessed_rate or stream.average_rate or Fraction(25)
-        rate = Fraction(declared_rate.numerator, declared_rate.denominator)
-        # Some containers store 30000/1001 as 2997/100.
-        rate = next((ntsc for ntsc in _NTSC_RATES if abs(rate / ntsc - 1) < 2e-4), rate)
         tags = (
             value
             for owner in (stream, *container.streams, container)
@@ -50,17 +76,45 @@ def read_video_timing(path: Path) -> VideoTiming:
         start_frame, is_drop_frame = _parse_timecode(next(tags, ""), rate)
         time_base = stream.time_base or 0
         delay = (stream.start_time or 0) * time_base - (container.start_time or 0) / 1e6
-        first_frame_time = max(float(delay), 0)
         seconds = (stream.duration or 0) * time_base or (container.duration or 0) / 1e6
-        return VideoTiming(
-            rate,
-            round(seconds * rate),
-            start_frame,
-            is_drop_frame,
-            first_frame_time,
-            (stream.codec_context.width, stream.codec_context.height),
-            bool(container.streams.audio),
-        )
+    return VideoTiming(
+        rate,
+        round(seconds * rate),
+        start_frame,
+        is_drop_frame,
+        max(float(delay), 0),
+        size,
+        ratio,
+        frame.size,
+        find_audio_stream(path),
+    )
+
+
+def read_nominal_rate(source: Path | bytes) -> Fraction:
+    """Return the frame rate. For a variable rate, it is the highest that the video sustains."""
+    with open_video(source) as container:
+        stream = select_video_stream(container)
+        declared_rate = float(stream.guessed_rate or stream.average_rate or 25)
+        average_rate, time_base = float(stream.average_rate or 0), float(stream.time_base or 0)
+        timestamps = [entry.timestamp for entry in stream.index_entries]
+        if not 0 < stream.frames <= len(timestamps):  # the index has only key frames
+            timestamps = []
+            with suppress(av.FFmpegError):
+                for packet in islice(container.demux(stream), _SAMPLED_PACKET_COUNT):
+                    timestamps += [] if packet.pts is None else [packet.pts]
+    rate = Fraction(declared_rate).limit_denominator(1001) or Fraction(1)
+    times = np.unique(np.array(timestamps, float)) * time_base
+    if time_base and (step := min(_WINDOW_FRAMES, len(times) - 1)) > 0:
+        measured_rate = step / float(np.quantile(times[step:] - times[:-step], 0.1))
+        # For a variable rate, FFmpeg declares that of the first frames, or a common multiple.
+        if not average_rate * (1 - _RATE_TOLERANCE) <= rate <= measured_rate * _MAX_DECLARED_RATIO:
+            return _find_standard_rate(measured_rate) or Fraction(max(round(measured_rate), 1))
+    return _find_standard_rate(rate) or rate
+
+
+def _find_standard_rate(rate: Fraction | float) -> Fraction | None:
+    nearest = min(_STANDARD_RATES, key=lambda standard: abs(rate - standard))
+    return nearest if abs(rate / nearest - 1) < _RATE_TOLERANCE else None
 
 
 def _parse_timecode(timecode: str, rate: Fraction) -> tuple[int, bool]:

@@ -2,31 +2,34 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
-from contextlib import closing, suppress
+import math
+from collections.abc import Callable, Generator, Iterator
+from contextlib import closing, contextmanager, suppress
 from fractions import Fraction
-from itertools import chain
 from pathlib import Path
 
 import av
 import cv2
 import numpy as np
-from av.container import InputContainer, OutputContainer
+from av.container import OutputContainer
 from av.video.reformatter import ColorPrimaries, ColorRange, Colorspace, ColorTrc, VideoReformatter
+from numpy.typing import NDArray
 
 from facespan.array_types import RGBImage
 from facespan.atomic_write import stage_file
 from facespan.errors import MediaError
+from facespan.media.video.audio import SAMPLE_RATE, AudioChunk, AudioReader
 from facespan.media.video.container import open_video
 from facespan.media.video.frames import Frame
-from facespan.media.video.reader import PlaybackClock, read_video
+from facespan.media.video.reader import read_video
+from facespan.media.video.timing import read_nominal_rate
 
-DrawCallback = Callable[[RGBImage, float], RGBImage]
+DrawCallback = Callable[[RGBImage, Frame], RGBImage]
 
-_TICKS_PER_SECOND = 90_000
+_MIN_TICKS_PER_SECOND = 90_000
 _MAX_FRAME_TICKS = 2**31 - 2
-_SAMPLE_RATE = 48_000
 _MAX_H264_SIDE = 16_384
+_MAX_SILENCE_SAMPLES = 600 * SAMPLE_RATE  # a damaged timestamp can leave a gap of years
 
 
 def transcode_video(
@@ -35,71 +38,82 @@ def transcode_video(
     draw: DrawCallback | None = None,
     *,
     max_side: int | None = None,
-) -> None:
+) -> list[str]:
     """Atomically write an upright H.264 and AAC copy, with its timing and without metadata.
 
-    `draw` receives each full-size frame, which it may modify, and its time. The copy has the size
+    `draw` receives the full-size pixels, which it may modify, and the frame. The copy has the size
     of the first frame, limited to `max_side`; other aspect ratios are letterboxed. The decodable
-    part of a damaged video is written.
+    part of a damaged video is written. Return the reason codes of what the copy lacks:
+    `audio_lost` and `streams_dropped`.
     """
-    with (
-        closing(read_video(source, decode_all_frames=True)) as frames,
-        open_video(source) as input_container,
-    ):
-        decodable_frames = chain([next(frames)], _read_until_error(frames))
-        try:
-            with (
-                stage_file(target) as temporary_file,
-                av.open(temporary_file, "w", "mp4", options={"movflags": "+faststart"}) as output,
-            ):
-                _write_streams(output, decodable_frames, input_container, draw, max_side)
-        except (av.FFmpegError, OSError) as error:
-            raise MediaError(f"the video cannot be written: {error.strerror}") from None
+    with closing(read_video(source, decode_all_frames=True)) as frames:
+        drawn_frames = (
+            (frame, draw(np.require(pixels, None, "W"), frame) if draw else pixels)
+            for frame, pixels in _render_until_error(frames)
+        )
+        frame, pixels = next(drawn_frames)
+        rate, reader = read_nominal_rate(source), AudioReader(source)
+        channel_count = reader.stream.channel_count if reader.stream else 0
+        with create_mp4(target) as output:
+            video = VideoEncoder(output, pixels.shape[1::-1], rate, max_side)
+            audio = AudioEncoder(output, channel_count)
+            with audio.select_source(reader):
+                video.write_frame(pixels, frame.time, frame.end_time)
+                for frame, pixels in drawn_frames:
+                    audio.write_until(frame.time)
+                    video.write_frame(pixels, frame.time, frame.end_time)
+                audio.write_remainder()
+            video.flush_packets()
+            audio.flush_packets()
+    with open_video(source, header_only=True) as container:
+        has_other_streams = len(container.streams) > 1 + bool(container.streams.audio)
+    return ["audio_lost"] * reader.has_lost_audio + ["streams_dropped"] * has_other_streams
 
 
-def _read_until_error(frames: Iterator[Frame]) -> Iterator[Frame]:
+@contextmanager
+def create_mp4(target: Path) -> Iterator[OutputContainer]:
+    """Open a container that atomically replaces `target`; raise `MediaError` if writing fails."""
+    try:
+        with (
+            stage_file(target) as temporary_file,
+            av.open(temporary_file, "w", "mp4", options={"movflags": "+faststart"}) as output,
+        ):
+            yield output
+    except (av.FFmpegError, OSError) as error:
+        raise MediaError(f"the video cannot be written: {error.strerror}") from None
+
+
+def _render_until_error(frames: Iterator[Frame]) -> Iterator[tuple[Frame, RGBImage]]:
+    """Yield frames with their pixels. Only an error in the first frame is raised."""
+    yield (frame := next(frames)), frame.render_pixels()
     with suppress(MediaError):
         for frame in frames:
-            _ = frame.pixels  # the conversion can also fail
-            yield frame
+            yield frame, frame.render_pixels()
 
 
-def _write_streams(
-    output: OutputContainer,
-    frames: Iterator[Frame],
-    input_container: InputContainer,
-    draw: DrawCallback | None,
-    max_side: int | None,
-) -> None:
-    drawn_frames = (
-        (frame, draw(np.require(frame.pixels, None, "W"), frame.time) if draw else frame.pixels)
-        for frame in frames
-    )
-    first_frame, first_pixels = next(drawn_frames)
-    video = _VideoEncoder(output, first_pixels, max_side)
-    audio = _AudioEncoder(output, input_container)
-    for frame, pixels in chain([(first_frame, first_pixels)], drawn_frames):
-        video.write_frame(pixels, frame.time, frame.end_time)
-        audio.write_until(frame.end_time)
-    video.flush_packets()
-    audio.flush_packets()
+class VideoEncoder:
+    """Encode frames as H.264. `rate` determines the level, and each frame has its own timing."""
 
-
-class _VideoEncoder:
     def __init__(
-        self, output: OutputContainer, first_frame: RGBImage, max_side: int | None
+        self,
+        output: OutputContainer,
+        size: tuple[int, ...],
+        rate: Fraction,
+        max_side: int | None = None,
     ) -> None:
-        height, width = first_frame.shape[:2]
+        width, height = size
         scale = min((max_side or _MAX_H264_SIDE) / max(width, height), 1)
         self._size = max(round(width * scale), 2), max(round(height * scale), 2)
         self._output = output
+        # A frame at `rate` lasts a whole number of ticks.
+        self._tick_rate = rate.numerator * math.ceil(_MIN_TICKS_PER_SECOND / rate.numerator)
         # Without B-frames, packets are in presentation order and variable timing stays exact.
         options = {"preset": "veryfast", "crf": "21", "bf": "0"}
-        self._stream = output.add_stream("libx264", options=options)
+        self._stream = output.add_stream("libx264", rate, options=options)
         codec = self._stream.codec_context
         codec.width, codec.height = (side // 2 * 2 for side in self._size)  # 4:2:0 needs even sizes
         codec.pix_fmt, codec.thread_type = "yuv420p", "AUTO"
-        codec.time_base = self._stream.time_base = Fraction(1, _TICKS_PER_SECOND)
+        codec.time_base = self._stream.time_base = Fraction(1, self._tick_rate)
         codec.colorspace, codec.color_range = Colorspace.ITU709, ColorRange.MPEG
         codec.color_primaries, codec.color_trc = ColorPrimaries.BT709, ColorTrc.BT709
         self._reformat = VideoReformatter().reformat
@@ -117,10 +131,10 @@ class _VideoEncoder:
             dst_color_range=ColorRange.MPEG,
         )
         # A damaged timestamp can exceed the longest sample duration of MP4.
-        pts = min(round(time * _TICKS_PER_SECOND), self._pts + _MAX_FRAME_TICKS)
+        pts = min(round(time * self._tick_rate), self._pts + _MAX_FRAME_TICKS)
         self._pts = max(pts, self._pts + 1)
         video_frame.pts, video_frame.time_base = self._pts, codec.time_base
-        duration = round((end_time - time) * _TICKS_PER_SECOND)
+        duration = round((end_time - time) * self._tick_rate)
         self._durations_by_pts[self._pts] = min(max(duration, 1), _MAX_FRAME_TICKS)
         self._encode_and_mux(video_frame)
 
@@ -147,66 +161,63 @@ def _letterbox_pixels(pixels: RGBImage, width: int, height: int) -> RGBImage:
     return canvas
 
 
-class _AudioEncoder:
-    """Encode audio interleaved with the video, so that the muxer buffers neither."""
+class AudioEncoder:
+    """Encode gapless mono or stereo AAC. With a `channel_count` of 0, no stream is written.
 
-    def __init__(self, output: OutputContainer, input_container: InputContainer) -> None:
-        self._output = output
-        self._packets: Iterator[av.Packet[av.AudioStream]] = iter(())
-        source = input_container.streams.best("audio")
-        if isinstance(source, av.AudioStream) and source.codec_context:
-            layout = "mono" if source.codec_context.channels == 1 else "stereo"
-            target = output.add_stream("aac", _SAMPLE_RATE, layout=layout)
-            self._packets = _transcode_audio(input_container, source, target)
-        self._written_seconds = 0.0
+    Calls to `write_until` interleave it with the video, so that the muxer buffers neither.
+    """
+
+    def __init__(self, output: OutputContainer, channel_count: int) -> None:
+        self._output, self._channel_count = output, min(channel_count, 2)
+        self._layout = "mono" if channel_count == 1 else "stereo"
+        self._stream = (
+            output.add_stream("aac", SAMPLE_RATE, layout=self._layout) if channel_count else None
+        )
+        self._chunks: Generator[AudioChunk, None, None]
+        self._chunk: AudioChunk | None = None
+        self._position = self._offset = 0  # in samples; the offset is from source to output
+
+    @contextmanager
+    def select_source(self, reader: AudioReader, start: float = 0) -> Iterator[None]:
+        """Continue with the audio of `reader` from `start` seconds, within the context."""
+        self._offset = self._position - round(start * SAMPLE_RATE)
+        with closing(reader.read_chunks(self._layout, start)) as self._chunks:
+            self._chunk = next(self._chunks, None)
+            yield
 
     def write_until(self, time: float) -> None:
-        while self._written_seconds < time and (packet := self._read_packet()) is not None:
-            self._written_seconds = (packet.pts or 0) / _SAMPLE_RATE
-            self._output.mux(packet)
+        """Write up to `time` of the output. Overlaps are dropped, and gaps become silence."""
+        stop = round(time * SAMPLE_RATE)
+        while self._stream and self._position < stop:
+            start = min(self._chunk[0] + self._offset, stop) if self._chunk else stop
+            if start - self._position > _MAX_SILENCE_SAMPLES:
+                self._position = start
+            elif start > self._position:
+                count = min(start - self._position, SAMPLE_RATE)
+                self._encode_samples(np.zeros((self._channel_count, count), np.float32))
+            elif self._chunk and self._position - start < self._chunk[1].shape[1]:
+                self._encode_samples(self._chunk[1][:, self._position - start : stop - start])
+            else:
+                self._chunk = next(self._chunks, None)
+
+    def write_remainder(self) -> None:
+        """Write the rest of the source, which can outlast the video."""
+        while self._chunk:
+            self.write_until(
+                (self._offset + self._chunk[0] + self._chunk[1].shape[1]) / SAMPLE_RATE
+            )
+            self._chunk = next(self._chunks, None)
 
     def flush_packets(self) -> None:
-        self.write_until(float("inf"))
+        if self._stream:
+            self._output.mux(self._stream.encode(None))
 
-    def _read_packet(self) -> av.Packet[av.AudioStream] | None:
-        with suppress(Exception):  # audio that cannot be converted ends, and the video continues
-            return next(self._packets, None)
-        return None
-
-
-def _transcode_audio(
-    input_container: InputContainer, source: av.AudioStream, target: av.AudioStream
-) -> Iterator[av.Packet[av.AudioStream]]:
-    clock, sample_count = PlaybackClock(input_container), 0
-    current_format, resampler = None, av.AudioResampler()
-    for audio_frame in _decode_audio(input_container, source):
-        # The channel layout and the sample rate can change within a broadcast stream.
-        frame_format = audio_frame.format.name, audio_frame.layout.name, audio_frame.sample_rate
-        if frame_format != current_format:
-            current_format = frame_format
-            resampler = av.AudioResampler("fltp", target.codec_context.layout, _SAMPLE_RATE)
-        expected_time = sample_count / _SAMPLE_RATE
-        time = (
-            expected_time
-            if audio_frame.time is None
-            else clock.convert_timestamp(audio_frame.time, expected_time, expected_time)
-        )
-        start_sample = round(time * _SAMPLE_RATE)
-        if start_sample - sample_count > _SAMPLE_RATE // 20:
-            sample_count = start_sample  # keeps audio synchronized after a late start or a gap
-        audio_frame.pts = None
-        for resampled in resampler.resample(audio_frame):
-            resampled.pts, resampled.time_base = sample_count, Fraction(1, _SAMPLE_RATE)
-            sample_count += resampled.samples
-            yield from target.encode(resampled)
-    yield from target.encode(None)
-
-
-def _decode_audio(
-    input_container: InputContainer, source: av.AudioStream
-) -> Iterator[av.AudioFrame]:
-    """Yield the decodable audio frames, skipping damaged packets."""
-    with suppress(av.FFmpegError):
-        for packet in input_container.demux(source):
-            with suppress(av.FFmpegError):
-                yield from source.decode(packet)
+    def _encode_samples(self, samples: NDArray[np.float32]) -> None:
+        assert self._stream
+        # The encoder rejects the non-finite samples that damaged audio can decode to.
+        samples = np.ascontiguousarray(np.nan_to_num(samples).clip(-1, 1))
+        frame = av.AudioFrame.from_ndarray(samples, "fltp", self._layout)
+        frame.sample_rate, frame.time_base = SAMPLE_RATE, Fraction(1, SAMPLE_RATE)
+        frame.pts = self._position
+        self._position += frame.samples
+        self._output.mux(self._stream.encode(frame))

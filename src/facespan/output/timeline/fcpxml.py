@@ -82,7 +82,7 @@ def _add_asset(resources: Element, source: SourceVideo) -> str:
         duration=_format_time(timing.frame_count, timing),
         format=format_id,
         hasVideo="1",
-        hasAudio=str(int(timing.has_audio)),
+        hasAudio=str(int(bool(timing.audio))),
     )
     return resource_id
 

@@ -5,8 +5,13 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple
 
+from PIL import Image
+
 from facespan.media.image.reduced_image import ReducedImage, ReductionSelector
 from facespan.media.pixels import Samples, convert_to_rgb
+
+ColorProfile = bytes | tuple[int, int] | None
+"""An ICC profile, or the primaries and transfer characteristics as numbered in ITU-T H.273."""
 
 
 class StoredHeader(NamedTuple):
@@ -30,6 +35,14 @@ class ImageFile(ABC):
     def decode_reduced(self, select_reduction: ReductionSelector) -> ReducedImage:
         """Decode to RGB, at a lower resolution if the format makes that faster."""
         return ReducedImage.from_pixels(convert_to_rgb(self.decode()))
+
+    def decode_cmyk(self) -> Image.Image | None:
+        """Return the upright image if it is stored as CMYK."""
+        return None
+
+    def read_color_profile(self) -> ColorProfile:
+        """Return the color profile, which `decode` does not apply."""
+        return None
 
     def list_pages(self) -> Sequence["ImageFile"]:
         """Return at least one page. The pages must not be decoded concurrently."""

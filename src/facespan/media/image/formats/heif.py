@@ -7,7 +7,12 @@ import numpy as np
 import pillow_heif
 from PIL import Image
 
-from facespan.media.image.formats.base import ImageFile, StoredHeader, list_xmp_packets
+from facespan.media.image.formats.base import (
+    ColorProfile,
+    ImageFile,
+    StoredHeader,
+    list_xmp_packets,
+)
 from facespan.media.image.formats.orientation import apply_orientation, orient_size
 from facespan.media.iso_boxes import iterate_boxes, read_box
 from facespan.media.pixels import Samples, check_image_size, load_samples
@@ -25,6 +30,13 @@ class HeicFile(ImageFile):
             return np.asarray(file)[:, : file.size[0]].copy()  # `file` owns the buffer
         image = Image.frombytes(file.mode, file.size, data, "raw", file.mode, file.stride)
         return load_samples(image)
+
+    def read_color_profile(self) -> ColorProfile:
+        """Return the ICC profile, or else the code points."""
+        metadata = pillow_heif.open_heif(io.BytesIO(self.content)).info
+        nclx = metadata.get("nclx_profile")
+        profile: ColorProfile = metadata.get("icc_profile")
+        return profile or (nclx and (nclx["color_primaries"], nclx["transfer_characteristics"]))
 
     def read_header(self) -> StoredHeader:
         """Return the header."""

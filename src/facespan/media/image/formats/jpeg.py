@@ -18,7 +18,7 @@ from PIL import Image
 
 from facespan.array_types import RGBImage
 from facespan.errors import MediaError
-from facespan.media.image.formats.base import ImageFile, StoredHeader
+from facespan.media.image.formats.base import ColorProfile, ImageFile, StoredHeader
 from facespan.media.image.formats.orientation import (
     apply_orientation,
     map_to_stored_box,
@@ -38,6 +38,8 @@ _DCT_MARKERS = {0xC0, 0xC1, 0xC9, *_PROGRESSIVE_MARKERS}  # a lossless frame can
 _START_OF_SCAN, _END_OF_IMAGE = 0xDA, b"\xff\xd9"
 _XMP_PREFIX = b"http://ns.adobe.com/xap/1.0/\0"
 _EXTENDED_XMP_PREFIX = b"http://ns.adobe.com/xmp/extension/\0"
+_ICC_PREFIX = b"ICC_PROFILE\0"
+_ADOBE_RGB_INDEX = b"\x04\0\0\0R03\0", b"\0\0\0\x04R03\0"  # EXIF's InteroperabilityIndex
 _MAX_SEGMENT_COUNT = 100_000
 _MODES_BY_COMPONENT_COUNT = {1: ("L", "L"), 3: ("RGBX", "RGB"), 4: ("CMYK", "CMYK;I")}
 # The header of a progressive scan with the last bit of one component's last coefficient.
@@ -90,15 +92,9 @@ class JpegFile(ImageFile):
     def decode_reduced(self, select_reduction: ReductionSelector) -> ReducedImage:
         """Decode with a smaller inverse DCT, for a reduction of 1, 2, 4 or 8."""
         width, height = self._size
-        check_image_size(width, height)
         limit = select_reduction(width * height) if self._frame_marker in _DCT_MARKERS else 1
         reduction = next((factor for factor in (8, 4, 2) if factor <= limit), 1)
-        samples = self._decode_rows(height, reduction)
-        if samples is None and self._is_nearly_complete():
-            self.content += _END_OF_IMAGE
-            samples = self._decode_rows(height, reduction)
-        if samples is None:
-            raise MediaError("the image is damaged or truncated: JPEG pixel data is missing")
+        samples = self._decode_samples(reduction)
         pixels = self._convert_to_upright_rgb(samples)
         if reduction == 1:
             return ReducedImage.from_pixels(pixels)
@@ -118,6 +114,36 @@ class JpegFile(ImageFile):
             if any(guid in packet for packet in packets)
         ]
         return StoredHeader(self._size, self._orientation, packets + extended_packets)
+
+    def decode_cmyk(self) -> Image.Image | None:
+        """Return the upright image if it has four components."""
+        if self._component_count != 4:
+            return None
+        samples = apply_orientation(self._decode_samples(1), self._orientation)
+        return Image.frombytes("CMYK", samples.shape[1::-1], samples.tobytes())
+
+    def read_color_profile(self) -> ColorProfile:
+        """Return the ICC profile, or Adobe RGB if EXIF declares it, as cameras do."""
+        from facespan.media.color_space import ADOBE_RGB, GAMMA_22
+
+        # The prefix is followed by a sequence number and the chunk count.
+        chunks = [
+            each for *_, each in iterate_segments(self.content) if each.startswith(_ICC_PREFIX)
+        ]
+        if chunks:
+            return b"".join(chunk[len(_ICC_PREFIX) + 2 :] for chunk in sorted(chunks))
+        exif = b"".join(self._find_segments(b"Exif\0"))
+        return (ADOBE_RGB, GAMMA_22) if any(each in exif for each in _ADOBE_RGB_INDEX) else None
+
+    def _decode_samples(self, reduction: int) -> Samples:
+        check_image_size(*self._size)
+        samples = self._decode_rows(self._size[1], reduction)
+        if samples is None and self._is_nearly_complete():
+            self.content += _END_OF_IMAGE
+            samples = self._decode_rows(self._size[1], reduction)
+        if samples is None:
+            raise MediaError("the image is damaged or truncated: JPEG pixel data is missing")
+        return samples
 
     def _find_segments(self, prefix: bytes) -> list[bytes]:
         return [each[len(prefix) :] for each in self._app1_segments if each.startswith(prefix)]

@@ -10,7 +10,12 @@ import cv2
 import numpy as np
 from PIL import Image
 
-from facespan.media.image.formats.base import ImageFile, StoredHeader, list_xmp_packets
+from facespan.media.image.formats.base import (
+    ColorProfile,
+    ImageFile,
+    StoredHeader,
+    list_xmp_packets,
+)
 from facespan.media.image.formats.orientation import apply_orientation, read_orientation
 from facespan.media.pixels import Samples, load_samples
 
@@ -41,6 +46,10 @@ class PillowFile(ImageFile):
         samples = load_full_depth(image, self.content)
         return apply_orientation(samples, read_orientation(self.read_metadata(image)))
 
+    def read_color_profile(self) -> ColorProfile:
+        """Return the ICC profile."""
+        return self.open_image().info.get("icc_profile")
+
     def read_header(self) -> StoredHeader:
         """Return the header."""
         metadata = self.read_metadata(image := self.open_image())
@@ -55,6 +64,11 @@ class AvifFile(PillowFile):
     def __init__(self, content: bytes) -> None:
         # libavif refuses a file with malformed EXIF, but ignores an item of unknown type.
         super().__init__(_EXIF_ITEM_TYPE.sub(b"skip", content, count=1))
+
+    def read_color_profile(self) -> ColorProfile:
+        """Return the ICC profile, or else the code points, which Pillow does not expose."""
+        nclx = self.content.partition(b"colrnclx")[2][:4]
+        return super().read_color_profile() or (int.from_bytes(nclx[:2]), int.from_bytes(nclx[2:]))
 
 
 class BmpFile(PillowFile):

@@ -8,12 +8,14 @@ from typing import Any
 
 from PIL import Image
 
+from facespan.media.image.formats.base import ColorProfile
 from facespan.media.image.formats.pillow_formats import PillowFile
 from facespan.media.limits import MAX_XMP_BYTES
 from facespan.media.pixels import check_image_size
 
 _SIGNATURE = b"\x89PNG\r\n\x1a\n"
 _END_CHUNK = b"\0\0\0\0IEND\xaeB`\x82"
+_MAX_PROFILE_BYTES = 2**24
 _PIXEL_CHUNK_TYPES = {b"IHDR", b"PLTE", b"tRNS", b"IDAT"}
 _TEXT_CHUNK_TYPES = {b"tEXt", b"zTXt", b"iTXt"}
 _TEXT_HEADER = re.compile(rb"(XML:com\.adobe\.xmp|Raw profile type (?:exif|xmp))[\0\1]+")
@@ -31,6 +33,14 @@ class PngFile(PillowFile):
             chunk for kind, chunk in _iterate_chunks(content) if kind in _PIXEL_CHUNK_TYPES
         )
         super().__init__(b"".join([_SIGNATURE, *pixel_chunks, _END_CHUNK]))
+
+    def read_color_profile(self) -> ColorProfile:
+        """Return the code points, which take precedence, or else the ICC profile."""
+        chunks = {kind: chunk[8:-4] for kind, chunk in _iterate_chunks(self._original_content)}
+        if code_points := chunks.get(b"cICP"):
+            return code_points[0], code_points[1]
+        compressed = bytes(chunks.get(b"iCCP", b"")).partition(b"\0\0")[2]  # after its name
+        return zlib.decompressobj().decompress(compressed, _MAX_PROFILE_BYTES) or None
 
     def read_metadata(self, image: Image.Image) -> dict[str, Any]:
         """Return the EXIF and XMP. A text that exceeds `MAX_XMP_BYTES` is cut after that size."""

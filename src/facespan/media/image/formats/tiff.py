@@ -10,7 +10,12 @@ from PIL.TiffImagePlugin import ImageFileDirectory_v2 as Directory
 from PIL.TiffImagePlugin import TiffImageFile
 
 from facespan.errors import LimitError, MediaError
-from facespan.media.image.formats.base import ImageFile, StoredHeader, list_xmp_packets
+from facespan.media.image.formats.base import (
+    ColorProfile,
+    ImageFile,
+    StoredHeader,
+    list_xmp_packets,
+)
 from facespan.media.image.formats.camera_raw import CameraRawFile
 from facespan.media.image.formats.pillow_formats import decode_with_opencv, load_full_depth
 from facespan.media.limits import MAX_PAGES
@@ -55,11 +60,7 @@ class _TiffFile(ImageFile):
         if not width or not height:
             raise MediaError("the image is damaged or truncated: the TIFF directory is missing")
         check_image_size(width, height)
-        # With the header pointing at this page, no decoder parses the directories before it.
-        offset_format = _get_offset_format(self._file.getvalue())
-        self._file.seek(offset_format.size)
-        self._file.write(offset_format.pack(self._pages[0].offset))
-        content = self._file.getvalue()
+        content = self._select_page()
         # The TIFF plugin applies Pillow's process-wide pixel limit itself.
         if width * height <= (Image.MAX_IMAGE_PIXELS or width * height):
             with suppress(TypeError, SyntaxError):  # a mistyped tag, or samples that Pillow lacks
@@ -67,6 +68,23 @@ class _TiffFile(ImageFile):
         if (samples := decode_with_opencv(content)) is None:
             raise MediaError(f"the TIFF page of {width}x{height} pixels is damaged or unsupported")
         return samples
+
+    def decode_cmyk(self) -> Image.Image | None:
+        check_image_size(*self._size)
+        with suppress(Exception):  # `decode` has a second decoder, and reports the damage
+            image = TiffImageFile(io.BytesIO(self._select_page()))
+            return image.copy() if image.mode == "CMYK" else None
+        return None
+
+    def read_color_profile(self) -> ColorProfile:
+        return bytes(self._pages[0].get(_Tag.InterColorProfile, b"")) or None
+
+    def _select_page(self) -> bytes:
+        """Point the header at this page, so that no decoder parses the directories before it."""
+        offset_format = _get_offset_format(self._file.getvalue())
+        self._file.seek(offset_format.size)
+        self._file.write(offset_format.pack(self._pages[0].offset))
+        return self._file.getvalue()
 
     def list_pages(self) -> list[ImageFile]:
         return [_TiffFile(self._file, [page]) for page in self._pages]
