@@ -11,14 +11,15 @@ from typing import NamedTuple
 
 from facespan.array_types import FloatArray
 from facespan.batching import split_batches
+from facespan.identification.example_search import find_faces_like
 from facespan.identification.identifier import Identifier
-from facespan.identification.probe import create_indexed_probes
+from facespan.identification.probe import Probe, create_indexed_probes
 from facespan.identification.screening import FaceScreener, compute_min_score
 from facespan.matching import ScoringModel
 from facespan.media.sources.paths import is_under
 from facespan.methods.linalg import normalize_rows
 from facespan.records import Sighting
-from facespan.storage.collection_store import IndexedFaceRecord
+from facespan.storage.collection_store import DateRange, IndexedFaceRecord
 from facespan.storage.gallery_store import GalleryStore
 
 _MIN_BATCH_FILES, _MATCHING_BATCH_FILES = 64, 256
@@ -48,8 +49,9 @@ class MatchedFace(NamedTuple):
 class FaceQuery:
     """The conditions of a search, all of which must hold.
 
-    The people, and an `unknown` face, must be visible at the same time. `ignored` searches the
-    ignored faces instead of the others. `roots` are canonical paths.
+    The people must be visible at the same time, and with a face that meets `unknown`, `example`
+    and `cluster_id`, if any is given. `ignored` searches the ignored faces instead of the others.
+    `roots` are canonical paths.
     """
 
     person_ids: frozenset[int] = frozenset()
@@ -57,6 +59,19 @@ class FaceQuery:
     ignored: bool = False
     roots: frozenset[str] | None = None
     include_uploads: bool = False
+    dates: DateRange | None = None
+    example: Probe | None = None
+    cluster_id: int | None = None
+
+    def list_file_ids(self, store: GalleryStore) -> list[int]:
+        """Return the sorted IDs of the files that the paths and the dates select."""
+        if self.roots is None:
+            file_ids = store.collection.list_file_ids(include_temporary=self.include_uploads)
+        else:
+            file_ids = sorted(set[int]().union(*map(store.paths.list_file_ids_under, self.roots)))
+        if self.dates is None:
+            return file_ids
+        return sorted(store.collection.list_file_ids_between(self.dates).intersection(file_ids))
 
 
 @dataclass(frozen=True)
@@ -95,7 +110,11 @@ class CollectionSearch:
         self, query: FaceQuery, first_file_id: int = 0
     ) -> Iterator[list[MatchedFace]]:
         """Yield the faces that satisfy `query`, file by file, starting at `first_file_id`."""
-        file_ids = [key for key in self.list_file_ids(query) if key >= first_file_id]
+        file_ids = [key for key in query.list_file_ids(self.store) if key >= first_file_id]
+        face_ids = None
+        if (candidates := self._find_candidates(query)) is not None:
+            face_ids = {face.id for face in candidates}
+            file_ids = sorted({face.file_id for face in candidates}.intersection(file_ids))
         if query.ignored:
             file_ids = sorted(self.store.labels.list_ignored_file_ids().intersection(file_ids))
         if query.person_ids and len(file_ids) > _MIN_BATCH_FILES:
@@ -104,7 +123,7 @@ class CollectionSearch:
         while batch := file_ids[start : start + batch_size]:
             start, batch_size = start + batch_size, min(2 * batch_size, _MATCHING_BATCH_FILES)
             for faces in self.match_files(batch):
-                if selected := _select_faces(faces, query):
+                if selected := _select_faces(faces, query, face_ids):
                     yield selected
 
     def expand_paths(
@@ -158,18 +177,36 @@ class CollectionSearch:
 
     def list_file_ids(self, query: FaceQuery) -> list[int]:
         """Return the sorted IDs of the files that the paths of `query` select."""
-        if query.roots is None:
-            return self.store.collection.list_file_ids(include_temporary=query.include_uploads)
-        return sorted(set[int]().union(*map(self.store.paths.list_file_ids_under, query.roots)))
+        return query.list_file_ids(self.store)
+
+    def _find_candidates(self, query: FaceQuery) -> list[IndexedFaceRecord] | None:
+        if query.example:
+            return find_faces_like(self.identifier, self.screener, query.example)
+        if query.cluster_id:
+            members = self.store.clusters.list_members([query.cluster_id])
+            return self.store.collection.find_faces(members)
+        return None
 
 
-def _select_faces(faces: Sequence[MatchedFace], query: FaceQuery) -> list[MatchedFace]:
+def _select_faces(
+    faces: Sequence[MatchedFace], query: FaceQuery, face_ids: Collection[int] | None
+) -> list[MatchedFace]:
     """Return the requested faces of one file that are visible with all other requested people."""
     faces = [face for face in faces if face.is_ignored == query.ignored]
-    required_ids: set[int | None] = {*query.person_ids, *([None] if query.unknown else [])}
+    # The key None stands for the one face that is not requested by name.
+    requires_unknown = query.unknown or query.cluster_id is not None
+    required_ids = {*query.person_ids, *[None] * (requires_unknown or face_ids is not None)}
     if not required_ids:
         return faces
-    faces = [face for face in faces if face.sighting.person_id in required_ids]
+
+    def list_met_ids(face: MatchedFace) -> set[int | None]:
+        person_id = face.sighting.person_id
+        is_other = not (requires_unknown and person_id) and (
+            face_ids is None or face.record.id in face_ids
+        )
+        return required_ids & {person_id or 0, None if is_other else 0}
+
+    faces = [*filter(list_met_ids, faces)]
     if len(required_ids) == 1:
         return faces
     selected_ids: set[int] = set()
@@ -181,7 +218,7 @@ def _select_faces(faces: Sequence[MatchedFace], query: FaceQuery) -> list[Matche
             if (template := face.record.template) is latest
             or (template.overlaps_in_time(latest) and (template.start or 0) <= (latest.start or 0))
         ]
-        if {face.sighting.person_id for face in visible} == required_ids:
+        if set[int | None]().union(*map(list_met_ids, visible)) == required_ids:
             selected_ids.update(face.record.id for face in visible)
             if latest.start is None and latest.page is None:
                 break  # all faces of a single image are visible together

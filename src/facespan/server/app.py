@@ -23,7 +23,16 @@ from facespan.server.metrics import Metrics
 from facespan.server.middleware import AuthLimitMiddleware
 from facespan.server.raw_body import RawBodyMiddleware, declare_raw_bodies
 from facespan.server.responses import declare_errors
-from facespan.server.routes import collection, labels, media, people, recognition, results, status
+from facespan.server.routes import (
+    collection,
+    labels,
+    media,
+    people,
+    recognition,
+    results,
+    search,
+    status,
+)
 from facespan.server.routes import jobs as job_routes
 from facespan.server.service import Service, ServiceProvider
 
@@ -92,6 +101,7 @@ def create_app(
         recognition,
         people,
         collection,
+        search,
         labels,
         media,
         results,

@@ -14,6 +14,7 @@ from PIL import Image
 
 from facespan import records
 from facespan.collection import records as collection_records
+from facespan.collection import search_summary
 from facespan.server import limits
 
 JobState = Literal["queued", "running", "done", "failed"]
@@ -194,6 +195,18 @@ class FacePage(ResponseBody):
 
     faces: list[FoundFace]
     next_cursor: str | None
+
+
+class YearCount(RecordBody, record=search_summary.YearCount):
+    """The number of files of one year. The `year` of files without a capture date is null."""
+
+
+class DirectoryCount(RecordBody, record=search_summary.DirectoryCount):
+    """The number of files directly in one directory."""
+
+
+class SearchSummary(RecordBody, record=search_summary.SearchSummary):
+    """The number of distinct files of a search, in total, by year and by directory."""
 
 
 class Removal(RecordBody, record=collection_records.RemovalCounts):

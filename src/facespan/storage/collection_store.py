@@ -68,6 +68,13 @@ class FileRecord(NamedTuple):
     has_erased_faces: bool
 
 
+class DateRange(NamedTuple):
+    """Inclusive bounds on capture dates, of any precision. Without any, it selects no date."""
+
+    since: str | None
+    until: str | None
+
+
 class CollectionStore:
     """Access to indexed files and faces.
 
@@ -99,6 +106,18 @@ class CollectionStore:
                 "SELECT id FROM kept_files WHERE expires > ?", time.time()
             )
         return sorted(file_id for (file_id,) in rows)
+
+    def list_file_ids_between(self, dates: DateRange) -> set[int]:
+        """Return the files whose date overlaps `dates`, as 1987 overlaps each of its months."""
+        query = "SELECT id FROM kept_files WHERE captured_at "
+        if not any(dates):
+            return {file_id for (file_id,) in self._database.execute(query + "IS NULL")}
+        since, until = dates.since or "0000", dates.until or ""
+        rows = self._database.execute(
+            query + "BETWEEN ? AND ? OR captured_at IN (?, ?)",
+            *(since, until + "9999-99-99T99:99:99"[len(until) :], since[:4], since[:7]),
+        )
+        return {file_id for (file_id,) in rows}
 
     def find_files(
         self, digests: Collection[bytes], cropped: bool | None = None

@@ -90,6 +90,17 @@ class LinkageStore:
         query = "SELECT linkage_cluster, COUNT(*) FROM face_linkage GROUP BY 1 HAVING COUNT(*) > 1"
         return dict(self._database.execute(query))
 
+    def count_clusters(self) -> int:
+        """Return the number of clusters of linked faces."""
+        query = "SELECT COUNT(DISTINCT linkage_cluster) FROM face_linkage"
+        return int(self._database.execute(query)[0][0])
+
+    def list_face_ids(self, cluster_ids: Collection[int]) -> list[int]:
+        """Return all faces of `cluster_ids`."""
+        query = "SELECT face FROM face_linkage WHERE linkage_cluster IN ({})"
+        rows = execute_in_batches(self._database, query, cluster_ids)
+        return [key for (key,) in rows] + [-key for key in cluster_ids if key < 0]
+
     def list_representatives(self, cluster_ids: Collection[int]) -> dict[int, list[int]]:
         """Return the face IDs that represent each of `cluster_ids` that has any."""
         query = (

@@ -1,9 +1,12 @@
 """Routes for indexed faces and their clusters."""
 
+from dataclasses import replace
+from itertools import chain, islice
 from typing import Annotated
 
 from fastapi import APIRouter, Query, Response
 
+from facespan.batching import split_batches
 from facespan.collection import clusters as clustering
 from facespan.collection.labeling import create_naming_update, update_labels
 from facespan.collection.queries import create_search
@@ -12,7 +15,10 @@ from facespan.records import Cluster
 from facespan.server import parameters, schemas
 from facespan.server.parameters import ClusterId, FaceId, Force, StrangerRate
 from facespan.server.responses import JSONResponse, declare_errors, declare_media_types
+from facespan.server.search_parameters import FileQuery
 from facespan.server.service import ServiceDependency
+
+_BATCH_FILES = 1000
 
 router = APIRouter(tags=["kept faces"])
 
@@ -112,9 +118,20 @@ def get_face_crop(service: ServiceDependency, face_id: FaceId) -> Response:
 
 
 @router.get("/v1/kept", operation_id="kept", response_model=list[schemas.KeptFile])
-def list_indexed_files(service: ServiceDependency) -> JSONResponse:
-    """List the files whose faces are indexed."""
-    return JSONResponse(service.gallery.kept.files())
+def list_indexed_files(
+    service: ServiceDependency,
+    query: FileQuery,
+    faceless: Annotated[bool, Query(description="Only files in which no face was found.")] = False,
+    after: Annotated[int, Query(ge=0, description="The last id of the previous page.")] = 0,
+    limit: Annotated[int, Query(ge=0, description="The maximum count; 0 for all.")] = 0,
+) -> JSONResponse:
+    """List the indexed files, in the order of their ids."""
+    store = service.resources.store
+    file_ids = replace(query, include_uploads=True).list_file_ids(store)
+    batches = split_batches([key for key in file_ids if key > after], _BATCH_FILES)
+    files = chain.from_iterable(map(store.collection.list_files, batches))
+    selected = (file for file in files if not (faceless and file.faces))
+    return JSONResponse([*islice(selected, min(limit, len(file_ids)) or None)])
 
 
 @router.delete("/v1/kept", operation_id="clear", status_code=204)

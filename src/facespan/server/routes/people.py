@@ -12,7 +12,7 @@ from facespan.records import EnrollmentFailure, EnrollmentResult, Person
 from facespan.server import parameters, schemas
 from facespan.server.parameters import Cropped, Force, PersonId, SampleId
 from facespan.server.responses import JSONResponse, declare_errors, declare_media_types
-from facespan.server.routes.labels import get_person_names
+from facespan.server.search_parameters import get_person_names
 from facespan.server.service import ServiceDependency
 
 router = APIRouter(tags=["people"])

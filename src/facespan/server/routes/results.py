@@ -9,15 +9,15 @@ from typing import Annotated, Literal
 from fastapi import APIRouter, Query, Response
 from fastapi.responses import StreamingResponse
 
-from facespan.collection.queries import create_search, match_file
+from facespan.collection.queries import create_search, iterate_rows, match_file
 from facespan.errors import NotFoundError
 from facespan.output.row_formats import format_csv_line, format_row
 from facespan.output.subtitles import SUBTITLE_FORMATTERS
 from facespan.records import SIGHTING_FIELDS, Sighting
-from facespan.server.parameters import FileId, Ignored, IncludeUploads, PersonIds, Unknown
+from facespan.server.parameters import FileId
 from facespan.server.responses import declare_errors, declare_media_types
-from facespan.server.routes.labels import get_person_names
 from facespan.server.routes.media import locate_original
+from facespan.server.search_parameters import SearchQuery
 from facespan.server.service import ServiceDependency
 
 router = APIRouter(
@@ -36,16 +36,11 @@ _ROWS_PER_CHUNK = 1000
 @router.get("/v1/results/faces", operation_id="face_results")
 def format_search_results(
     service: ServiceDependency,
-    person_ids: PersonIds,
-    unknown: Unknown = False,
-    ignored: Ignored = False,
-    uploads: IncludeUploads = False,
+    query: SearchQuery,
     output_format: _RowFormat = "csv",
 ) -> Response:
     """Return all rows of a search, as `facespan find` prints them."""
-    gallery = service.gallery
-    names = get_person_names(gallery, person_ids)
-    rows = gallery.iterate_faces(people=names, unknown=unknown, ignored=ignored, uploads=uploads)
+    rows = (row for _, row in iterate_rows(create_search(service.resources), query))
     return _stream_text(_format_rows(rows, output_format))
 
 

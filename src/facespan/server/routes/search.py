@@ -1,0 +1,145 @@
+"""Routes that search the collection."""
+
+from collections.abc import Collection
+from dataclasses import replace
+from typing import Annotated
+
+from fastapi import APIRouter, File, Query
+
+from facespan import records
+from facespan.collection import clusters
+from facespan.collection.queries import create_search, extract_example, find_page, match_file
+from facespan.collection.review_queue import list_review_queue
+from facespan.collection.search_summary import summarize_search
+from facespan.errors import NotFoundError, UsageError
+from facespan.gallery import Gallery
+from facespan.media.sources.discovery import SourceList
+from facespan.server import parameters, schemas
+from facespan.server.parameters import (
+    FaceId,
+    FileId,
+    IncludeUploads,
+    Limit,
+    PersonIds,
+    StrangerRate,
+    TopK,
+)
+from facespan.server.responses import JSONResponse, declare_errors
+from facespan.server.routes.labels import load_labels
+from facespan.server.schemas import FacePage, FoundFace
+from facespan.server.search_parameters import FileQuery, SearchQuery, get_person_names
+from facespan.server.service import ServiceDependency
+
+router = APIRouter(tags=["collection"], responses=declare_errors(404))
+
+_Cursor = Annotated[
+    str,
+    Query(
+        description="The `next_cursor` of the previous page.",
+        json_schema_extra={"pattern": "^([0-9]{1,18}-[0-9]{1,18})?$"},  # the search validates it
+    ),
+]
+
+
+@router.get("/v1/faces", operation_id="find", response_model=FacePage)
+def find_faces(
+    service: ServiceDependency,
+    query: SearchQuery,
+    limit: Limit = 100,
+    cursor: _Cursor = "",
+    stranger_rate: StrangerRate = 0.01,
+    top_k: TopK = 0,
+) -> JSONResponse:
+    """List indexed faces with their current names. Several people must be visible together."""
+    search = create_search(service.resources, stranger_rate, top_k or None)
+    page = find_page(search, query, limit, cursor)
+    return JSONResponse(
+        FacePage(_describe_faces(service.gallery, page.sightings), page.next_cursor)
+    )
+
+
+@router.post(
+    "/v1/faces/search",
+    operation_id="find_like",
+    response_model=FacePage,
+    responses=declare_errors(429),
+)
+async def find_faces_like_upload(
+    service: ServiceDependency,
+    query: SearchQuery,
+    body: Annotated[parameters.Upload, File()],
+    face: Annotated[int, Query(ge=0, description="The `face_number`; 0 for the primary.")] = 0,
+    limit: Limit = 100,
+    cursor: _Cursor = "",
+    stranger_rate: StrangerRate = 0.01,
+    top_k: TopK = 0,
+) -> JSONResponse:
+    """List the indexed faces of the person in an upload, which is not stored."""
+    if query.example or query.cluster_id:
+        raise UsageError("an upload cannot be combined with like or cluster")
+
+    def find_upload(source_list: SourceList) -> JSONResponse:
+        example = extract_example(service.resources, source_list.sources[0], face or None)
+        example_query = replace(query, example=example)
+        return find_faces(service, example_query, limit, cursor, stranger_rate, top_k)
+
+    return await service.process_uploads(find_upload, body.file)
+
+
+@router.get("/v1/faces/summary", operation_id="summary", response_model=schemas.SearchSummary)
+def summarize_faces(
+    service: ServiceDependency, query: SearchQuery, stranger_rate: StrangerRate = 0.01
+) -> JSONResponse:
+    """Count the files of a search by year, and in each of its 1,000 fullest directories."""
+    return JSONResponse(summarize_search(create_search(service.resources, stranger_rate), query))
+
+
+@router.get("/v1/faces/uncertain", operation_id="uncertain", response_model=list[FoundFace])
+def find_uncertain_faces(
+    service: ServiceDependency,
+    files: FileQuery,
+    person_ids: PersonIds,
+    uploads: IncludeUploads = False,
+    limit: Limit = 100,
+    top_k: TopK = 0,
+) -> JSONResponse:
+    """List doubtful XMP tags, then uncertain faces by how many results an answer would settle."""
+    get_person_names(service.gallery, person_ids)
+    query = replace(files, person_ids=frozenset(person_ids), include_uploads=uploads)
+    faces = list_review_queue(create_search(service.resources, top_k=top_k or None), query, limit)
+    return JSONResponse(_describe_faces(service.gallery, faces))
+
+
+@router.get("/v1/faces/{face}", operation_id="face", response_model=FoundFace)
+def get_face(service: ServiceDependency, face_id: FaceId, top_k: TopK = 0) -> JSONResponse:
+    """Return the current result of an indexed face."""
+    [face] = service.resources.store.collection.get_faces([face_id])
+    rows = match_file(create_search(service.resources, top_k=top_k or None), face.file_id)
+    if not (rows := [row for row in rows if row.face_id == face_id]):
+        raise NotFoundError(f"there is no indexed face {face_id}")
+    return JSONResponse(_describe_faces(service.gallery, rows)[0])
+
+
+@router.get(
+    "/v1/kept/{file}/clusters", operation_id="file_clusters", response_model=list[list[int]]
+)
+def cluster_file_faces(service: ServiceDependency, file_id: FileId) -> JSONResponse:
+    """Partition the ids of the faces of one file by person, without regard to names."""
+    return JSONResponse(clusters.cluster_file_faces(create_search(service.resources), file_id))
+
+
+@router.get("/v1/kept/{file}/faces", operation_id="file_faces", response_model=list[FoundFace])
+def list_file_faces(
+    service: ServiceDependency, file_id: FileId, stranger_rate: StrangerRate = 0.01, top_k: TopK = 0
+) -> JSONResponse:
+    """List all faces of an indexed file, including the ignored ones."""
+    faces = match_file(create_search(service.resources, stranger_rate, top_k or None), file_id)
+    return JSONResponse(_describe_faces(service.gallery, faces))
+
+
+def _describe_faces(gallery: Gallery, rows: Collection[records.Sighting]) -> list[FoundFace]:
+    labels = load_labels(gallery, [row.face_id for row in rows if row.face_id is not None])
+    return [
+        FoundFace.from_record(row, close_call=row.close_call, file_id=row.file_id, labels=each)
+        for row, each in zip(rows, labels, strict=True)
+    ]
