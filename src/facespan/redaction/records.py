@@ -12,7 +12,8 @@ _REASONS = {
     "faces_overlap": "a visible face overlaps a hidden one",
     "unverified_face": "a face stays visible because of the frames around it",
     "uncertain_identity": "a face is hidden because its identity is uncertain",
-    "streams_dropped": "only the main video and audio streams were copied",
+    "streams_dropped": "a copy has one video stream and one audio stream; others were dropped",
+    "audio_lost": "some or all of the audio cannot be decoded, and is silent in the copy",
     "weak_detector": "this engine misses profiles and small faces; check everything",
 }
 
@@ -25,7 +26,7 @@ class ReviewItem:
     ----------
     reason_code : str
         `no_face`, `uncertain_face`, `face_lost`, `faces_overlap`, `unverified_face`,
-        `uncertain_identity`, `streams_dropped` or `weak_detector`.
+        `uncertain_identity`, `streams_dropped`, `audio_lost` or `weak_detector`.
     start, end : float or None
         The time span in seconds; None for an image or a whole video.
     page : int or None

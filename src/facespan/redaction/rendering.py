@@ -9,7 +9,7 @@ from PIL import Image, TiffImagePlugin
 from facespan.array_types import RGBImage
 from facespan.atomic_write import atomic_write, create_parent_directory
 from facespan.errors import DataError, MediaError
-from facespan.media.image.decoding import list_pages
+from facespan.media.image.color import list_srgb_pages
 from facespan.media.image.writer import write_image
 from facespan.media.sources.source import Source
 from facespan.records import Box
@@ -83,7 +83,7 @@ class MaskTimeline:
 
 def _render_image(source: Source, masks: Sequence[Mask], target: Path, style: Style) -> None:
     assert not isinstance(source.content, str)
-    pages = list_pages(source.content)
+    pages = list_srgb_pages(source.content)
     for mask in masks:
         if (mask.page or 1) > len(pages) or (mask.page is None and len(pages) > 1):
             raise DataError(f"{_describe_mask(mask)} needs a page from 1 to {len(pages)}")
@@ -124,28 +124,25 @@ def _render_image(source: Source, masks: Sequence[Mask], target: Path, style: St
 def _render_video(
     source: Source, entry: FileMasks, target: Path, style: Style, progress: Callable[[float], None]
 ) -> list[ReviewItem]:
-    from facespan.media.video.container import open_video
+    from facespan.media.video.frames import Frame
     from facespan.media.video.reader import get_video_duration
     from facespan.media.video.writer import transcode_video
 
     assert isinstance(source.content, Path | bytes)
     timeline, duration = MaskTimeline(entry.masks), get_video_duration(source.content)
 
-    def draw_frame(pixels: RGBImage, time: float) -> RGBImage:
-        progress(min(time / duration, 1) if duration else 0)
-        boxes = timeline.list_boxes(time, time + 2 * ROUNDING_SECONDS, pixels.shape[1::-1])
+    def draw_frame(pixels: RGBImage, frame: Frame) -> RGBImage:
+        progress(min(frame.time / duration, 1) if duration else 0)
+        boxes = timeline.list_boxes(frame.time, frame.end_time, pixels.shape[1::-1])
         # The decoder can still predict later frames from the buffer of an RGB frame.
         return fill_boxes(pixels.copy(), boxes, style) if boxes else pixels
 
-    with open_video(source.content) as container:
-        streams = container.streams
-        has_other_streams = len(streams.video) > 1 or len(streams) > 1 + bool(streams.audio)
     create_parent_directory(target)
     with atomic_write(target) as temporary_path:
-        transcode_video(source.content, temporary_path, draw_frame)
+        reason_codes = transcode_video(source.content, temporary_path, draw_frame)
         timeline.check_end()
         _check_digest(source, entry)  # a recording can grow while it is read
-    return [ReviewItem("streams_dropped")] if has_other_streams else []
+    return [*map(ReviewItem, reason_codes)]
 
 
 def _check_digest(source: Source, entry: FileMasks) -> None:
