@@ -439,6 +439,24 @@ class IndexedFile:
 
 
 @dataclass(frozen=True)
+class IndexedPath:
+    """A file or directory that `Gallery.index_files` was given.
+
+    Attributes
+    ----------
+    path : str
+        The absolute path.
+    exclude, cropped, xmp
+        The options that it was last given with.
+    """
+
+    path: str
+    exclude: tuple[str, ...] = ()
+    cropped: bool = False
+    xmp: bool = True
+
+
+@dataclass(frozen=True)
 class IndexedFace:
     """A face or track that is stored in the collection.
 

@@ -21,3 +21,10 @@ def test_index_find_label_and_remove(run_cli, tmp_path, engine_file, datasets_di
         assert run_cli(*arguments).code == 2
     assert "1 sample, 2 labels, 2 indexed faces in 2 files" in run_cli("remove", "Ada").err
     assert run_cli("index", "photos", "absent").code == 1
+    next((tmp_path / "photos").iterdir()).rename(tmp_path / "photos" / "moved.jpg")
+    assert "0 added, 0 updated, 2 unchanged, 0 removed, 1 moved" in run_cli("index").err
+    assert str(tmp_path / "photos") in run_cli("index", "--list").out
+    for arguments in ["--remove"], ["--list", "photos"], ["--list", "--watch"], ["--cropped"]:
+        assert run_cli("index", *arguments).code == 2
+    assert "Dropped 3 files" in run_cli("index", "--remove", "photos").err
+    assert "no stored paths" in run_cli("index").err

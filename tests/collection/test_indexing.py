@@ -39,7 +39,7 @@ def test_index_follows_moves_copies_edits_and_deletions(location, engine_file, p
             (photos / "sub").mkdir()
             (photos / "a0.jpg").rename(photos / "sub" / "moved.jpg")
             shutil.copy(photos / "b0.jpg", photos / "copy.jpg")
-            assert gallery.index_files(photos) == IndexResult(added=2, unchanged=4, removed=1)
+            assert gallery.index_files(photos) == IndexResult(added=1, unchanged=4, moved=1)
         add_jpeg_comment(photos / "a1.jpg")
         crop_photo(photos / "a2.jpg")
         (photos / "b1.jpg").unlink()
@@ -162,7 +162,7 @@ def test_stopped_index_removes_nothing_and_resumes(empty_gallery, photos):
     (photos / "a0.jpg").rename(photos / "moved.jpg")
     stop.set()
     assert empty_gallery.index_files(photos, stop=stop) == IndexResult()
-    assert empty_gallery.index_files(photos) == IndexResult(added=5, removed=1)
+    assert empty_gallery.index_files(photos) == IndexResult(added=4, moved=1)
     assert get_face_id(empty_gallery, "moved") == face_id
 
 
@@ -177,6 +177,8 @@ def test_migration_keeps_absolute_paths_and_hides_named_clusters(tmp_path):
     with Gallery(path, "classic") as gallery:
         assert (gallery.clusters(), len(gallery.find_faces())) == ([], 2)
         assert [row.file for row in gallery.find_faces(root)] == [str(root / "a.jpg")]
+        with pytest.raises(UsageError, match="no stored paths"):
+            gallery.index_files()
         assert gallery.index_files(root) == IndexResult(removed=1)
 
 
@@ -192,7 +194,8 @@ def test_renamed_directory_leaves_no_old_paths(empty_gallery, photos):
     empty_gallery.label_face(get_face_id(empty_gallery, "a0"), "Ada")
     face_ids = [row.face_id for row in empty_gallery.find_faces()]
     renamed = photos.rename(photos.with_name("renamed"))
-    assert empty_gallery.index_files(renamed) == IndexResult(added=5, removed=5)
+    assert empty_gallery.index_files(renamed) == IndexResult(moved=5)
+    assert [each.path for each in empty_gallery.kept.list_indexed_paths()] == [str(renamed)]
     rows = empty_gallery.find_faces()
     assert [(row.face_id, Path(row.file).parent.name) for row in rows] == [
         (face_id, "renamed") for face_id in face_ids
@@ -225,7 +228,5 @@ def test_files_below_an_empty_mount_point_are_retained(empty_gallery, photos, tm
     (photos / "a0.jpg").unlink()
     assert empty_gallery.index_files(photos) == IndexResult(unchanged=2, removed=1, unavailable=2)
     (tmp_path / "drive" / "b1.jpg").rename(photos / "moved.jpg")
-    assert empty_gallery.index_files(photos) == IndexResult(
-        added=1, unchanged=2, removed=1, unavailable=1
-    )
+    assert empty_gallery.index_files(photos) == IndexResult(unchanged=2, moved=1, unavailable=1)
     assert empty_gallery.index_files(photos, prune=True) == IndexResult(unchanged=3, removed=1)

@@ -1,11 +1,13 @@
 """Access to the indexed files and faces, exposed as `Gallery.kept`."""
 
+from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
+from facespan.engines.settings import PathLike
 from facespan.errors import MediaError, NotFoundError
 from facespan.media.sources.source import Source
-from facespan.records import IndexedFile
+from facespan.records import IndexedFile, IndexedPath
 from facespan.storage.gallery_store import GalleryStore
 from facespan.storage.path_store import FileStatus
 
@@ -31,6 +33,40 @@ class FaceCollection:
             The unexpired files, in the order in which they were indexed.
         """
         return self._store.collection.list_files()
+
+    def list_indexed_paths(self) -> list[IndexedPath]:
+        """List the paths that `Gallery.index_files` was given, and updates by default.
+
+        Returns
+        -------
+        list of IndexedPath
+            The paths with their latest options, a directory before the paths below it.
+        """
+        return [*self._store.paths.load_indexed_paths().values()]
+
+    def remove_paths(self, paths: PathLike | Iterable[PathLike]) -> int:
+        """Stop updating paths, and drop their files from the collection. Labels and samples stay.
+
+        Parameters
+        ----------
+        paths : path or iterable of paths
+            Indexed files or directories. The files that another indexed path covers stay.
+
+        Returns
+        -------
+        int
+            The number of files that were dropped. Nothing on the disk is changed.
+
+        Raises
+        ------
+        NotFoundError
+            If nothing at or below one of `paths` is indexed.
+        UsageError
+            If `paths` are only parts of an indexed directory.
+        """
+        from facespan.collection.indexed_paths import remove_paths
+
+        return remove_paths(self._store, paths)
 
     def get_paths(self, file_id: int) -> list[str]:
         """List the paths at which the content of an indexed file was found.
@@ -113,7 +149,7 @@ class FaceCollection:
         return self._store.labels.count_unindexed()
 
     def clear(self, *, labels: bool = False) -> None:
-        """Erase all indexed files, faces and clusters.
+        """Erase all indexed paths, files, faces and clusters.
 
         Parameters
         ----------
@@ -123,6 +159,7 @@ class FaceCollection:
         """
         with self._store.erase_transaction():
             self._store.collection.delete_all()
+            self._store.paths.delete_indexed_paths(self._store.paths.load_indexed_paths())
             if labels:
                 self._store.labels.delete_labeled_faces(None)
                 self._store.delete_unused_people()

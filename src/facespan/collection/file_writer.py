@@ -84,16 +84,11 @@ class FileWriter:
             if each.path and each.status
         )
         store.labels.update_paths({each.digest: each.path for each in entries if each.path})
-        self._release_files(
+        self.orphan_ids |= _release_files(
+            store,
             {record.file_id for record in known_paths.values()}
-            - {files[each.digest].id for each in entries}
+            - {files[each.digest].id for each in entries},
         )
-
-    def delete_paths(self, paths: Collection[str]) -> None:
-        """Delete `paths`, and add the files that have no other path to `orphan_ids`."""
-        file_ids = {record.file_id for record in self._store.paths.find_paths(paths).values()}
-        self._store.paths.delete_paths(paths)
-        self._release_files(file_ids)
 
     def delete_orphans(self) -> None:
         """Delete the files that lost their last path in this run and did not get another."""
@@ -152,12 +147,18 @@ class FileWriter:
         clusters.restore_members({key: members[key] for key in face_ids if key in members})
         return face_ids
 
-    def _release_files(self, file_ids: set[int]) -> None:
-        """Update files that lost a path: report another one, or mark them as orphans."""
-        remaining = self._store.paths.list_file_paths(file_ids)
-        self._store.collection.renew_files(
-            {file_id: paths[0] for file_id, paths in remaining.items()}, None
-        )
-        orphan_ids = file_ids - remaining.keys()
-        self._store.collection.expire_files(orphan_ids, time.time() + _ORPHAN_TTL_SECONDS)
-        self.orphan_ids |= orphan_ids
+
+def delete_paths(store: GalleryStore, paths: Collection[str]) -> None:
+    """Delete `paths` and the files that have no other, in the caller's write transaction."""
+    file_ids = {record.file_id for record in store.paths.find_paths(paths).values()}
+    store.paths.delete_paths(paths)
+    store.collection.delete_temporary_files(_release_files(store, file_ids))
+
+
+def _release_files(store: GalleryStore, file_ids: set[int]) -> set[int]:
+    """Update files that lost a path: report another one, or let them expire and return them."""
+    remaining = store.paths.list_file_paths(file_ids)
+    store.collection.renew_files({file_id: paths[0] for file_id, paths in remaining.items()}, None)
+    orphan_ids = file_ids - remaining.keys()
+    store.collection.expire_files(orphan_ids, time.time() + _ORPHAN_TTL_SECONDS)
+    return orphan_ids

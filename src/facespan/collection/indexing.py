@@ -2,175 +2,171 @@
 
 import os
 from collections import Counter
-from collections.abc import Collection, Container, Sequence
+from collections.abc import Collection, Container, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from itertools import chain
-from pathlib import Path
 from threading import Event
 
 from facespan.analysis.analyzer import FaceAnalyzer
-from facespan.collection.file_writer import FileWriter
+from facespan.collection.file_writer import delete_paths
+from facespan.collection.indexed_paths import FoundFile, PathPredicate, scan_paths
 from facespan.collection.linkage import update_linkage
-from facespan.collection.queries import Paths, list_paths
 from facespan.collection.records import IndexResult
 from facespan.collection.template_cache import TemplateCache
-from facespan.errors import UsageError
 from facespan.extraction import create_ray_executor
-from facespan.extraction.extractor import ProgressCallback, TemplateExtractor
+from facespan.extraction.extractor import ExtractionResult, ProgressCallback, TemplateExtractor
 from facespan.identification.resources import GalleryResources
-from facespan.matching.thresholds import IdentityThresholds
-from facespan.media.sources.discovery import SourceList
-from facespan.media.sources.exclusion import Globs
 from facespan.media.sources.paths import (
     find_deleted_paths,
     find_device,
     is_absent,
+    iterate_ancestors,
     resolve_root,
     resolve_source_paths,
 )
-from facespan.media.sources.source import Source
-from facespan.output.annotator import is_annotated_copy
-from facespan.output.contact_sheet import is_contact_sheet
-from facespan.records import EnrollmentFailure
+from facespan.records import EnrollmentFailure, IndexedPath
 from facespan.storage.gallery_store import GalleryStore
-from facespan.storage.path_store import FileStatus
+from facespan.storage.path_store import FileStatus, PathRecord
+from facespan.xmp.sidecar_files import SidecarFinder
 
 
-def index_paths(
-    resources: GalleryResources,
-    paths: Paths,
-    *,
-    cropped: bool,
-    exclude: Globs,
-    rescan: bool,
-    prune: bool,
-    xmp: bool,
-    ray_address: str | None,
-    progress: ProgressCallback | None,
-    stop: Event | None,
-) -> IndexResult:
-    """Implement `Gallery.index_files`: store the faces, then their clusters and XMP tags."""
-    paths = list_paths(paths)
-    if any(Source.from_input(path).is_live for path in paths):
-        raise UsageError("paths contains a live source, which cannot be indexed")
-    roots = [*map(resolve_root, paths)]
-    extractor = TemplateExtractor(
-        FaceAnalyzer(resources.engine_resolver.resolve_engine(), cropped),
-        executor=create_ray_executor(ray_address),
-    )
-    sources = _omit_generated_files(
-        resources, SourceList.from_inputs(paths, exclude).sources, roots
-    )
-    result = _synchronize_files(
-        TemplateCache(resources.store, resources.engine_resolver),
-        extractor,
-        roots,
-        sources,
-        rescan=rescan,
-        prune=prune,
-        progress=progress,
-        stop=stop,
-    )
-    if not (stop and stop.is_set()):
-        scoring_model = resources.engine_resolver.load_scoring_model(extractor.analyzer.engine)
-        update_linkage(resources.store, scoring_model, progress, stop)
-    if not xmp:
-        return result
-    from facespan.collection.xmp_import import import_xmp_labels
+@dataclass(frozen=True)
+class Indexer:
+    """Implements `Gallery.index_files`. With `is_allowed`, it reads and drops no other path."""
 
-    return import_xmp_labels(resources, sources, result, rescan=rescan, stop=stop)
+    resources: GalleryResources
+    rescan: bool = False
+    prune: bool = False
+    ray_address: str | None = None
+    progress: ProgressCallback | None = None
+    stop: Event | None = None
+    is_allowed: PathPredicate | None = None
+
+    @property
+    def is_stopped(self) -> bool:
+        return bool(self.stop and self.stop.is_set())
+
+    def index_paths(self, targets: Sequence[IndexedPath]) -> IndexResult:
+        """Bring the collection up to date with the files at or below `targets`."""
+        found = scan_paths(self.resources.store, targets, self.is_allowed)
+        return self.index_files(found, [resolve_root(each.path) for each in targets])
+
+    def index_files(
+        self,
+        found: Mapping[str, FoundFile],
+        roots: Collection[str],
+        changed_paths: Collection[str] | None = None,
+    ) -> IndexResult:
+        """Store the faces of the files `found` in `roots`, then their clusters and XMP tags.
+
+        With `changed_paths`, only the files at or below them can be missing, and clustering, whose
+        cost grows with the collection, is left to a later call.
+        """
+        resources, resolver = self.resources, self.resources.engine_resolver
+        engine = resolver.resolve_engine()
+        result = self._synchronize_files(found, roots, changed_paths or roots)
+        if not (self.is_stopped or changed_paths):
+            scoring_model = resolver.load_scoring_model(engine)
+            update_linkage(resources.store, scoring_model, self.progress, self.stop)
+        finder = SidecarFinder(self.is_allowed)
+        if not (sources := [file.source for file in found.values() if file.xmp]):
+            return result
+        from facespan.collection.xmp_import import import_xmp_labels
+
+        return import_xmp_labels(
+            resources, sources, result, finder, rescan=self.rescan, stop=self.stop
+        )
+
+    def _synchronize_files(
+        self, found: Mapping[str, FoundFile], roots: Collection[str], scope: Collection[str]
+    ) -> IndexResult:
+        """Store the new and changed files, and remove the missing paths at or below `scope`."""
+        store = self.resources.store
+        with store.read_transaction():
+            listings = {root: store.paths.list_paths_under(root) for root in scope}
+            known = {path: record for paths in listings.values() for path, record in paths.items()}
+            known |= store.paths.find_paths(found.keys() - known.keys())  # behind symbolic links
+        missing = known.keys() - found.keys()
+        failures, pending = [], {}
+        for path, file in found.items():
+            record, status = known.get(path), FileStatus.from_path(path)
+            if status is None and listings.get(path):
+                missing |= {path} & known.keys()  # a missing indexed root is not a read error
+            elif self.rescan or not (
+                record and record.cropped == file.cropped and record.status.is_same_version(status)
+            ):
+                pending[file.source] = path
+        # New paths come first: a file that moved must be recognized before its old path is read.
+        ordered = [found[path] for path in sorted(pending.values(), key=known.__contains__)]
+        added: dict[str, bytes] = {}
+        updated_count, changed_count, replaced_paths = 0, 0, []
+        for result in self._extract_files(ordered):
+            source, record = result.source, known.get(pending[result.source])
+            is_changed = record is not None and result.digest != record.digest
+            changed_count += is_changed
+            if self.is_allowed and not self.is_allowed(pending[source]):  # a link since the scan
+                replaced_paths += map(str, resolve_source_paths([source]))
+            elif result.error:
+                failure = EnrollmentFailure.from_error(source.file, result.error, source.index)
+                failures.append(failure)
+                # The stored faces are those of other content; a later run may relink their labels.
+                if is_changed and result.digest and not isinstance(result.error, MemoryError):
+                    replaced_paths.append(pending[source])
+            elif record:
+                updated_count += is_changed
+            else:
+                added[pending[source]] = result.digest
+        present = found.keys() - missing
+        # After a stop, a missing file may have moved to a path that was not read.
+        missing = set() if self.is_stopped else set(filter(self.is_allowed, missing))
+        if self.prune:
+            deleted = set(filter(is_absent, missing))
+        else:
+            devices = {path: record.status.device for path, record in known.items()}
+            deleted = find_deleted_paths(missing, devices, roots)
+        moved = _find_moved_paths(store, added, present)
+        deleted.update(filter(self.is_allowed, moved))
+        digests = Counter((known.get(path) or moved[path]).digest for path in deleted)
+        moved_count = (digests & Counter(added.values())).total()
+        if deleted or replaced_paths:
+            _delete_paths(store, [*deleted, *replaced_paths])
+        return IndexResult(
+            added=len(added) - moved_count,
+            updated=updated_count,
+            unchanged=len(present & known.keys()) - changed_count,
+            removed=len(deleted) - moved_count,
+            unavailable=sum(not os.path.exists(path) for path in missing - deleted),  # noqa: PTH110
+            failures=tuple(failures),
+            moved=moved_count,
+        )
+
+    def _extract_files(self, files: Sequence[FoundFile]) -> Iterator[ExtractionResult]:
+        resolver, executor = self.resources.engine_resolver, create_ray_executor(self.ray_address)
+        cache = TemplateCache(self.resources.store, resolver)
+        for cropped in False, True:
+            analyzer = FaceAnalyzer(resolver.resolve_engine(), cropped)
+            extractor = TemplateExtractor(analyzer, executor=executor)
+            sources = [file.source for file in files if file.cropped == cropped]
+            for batch in cache.iterate_batches(
+                extractor, sources, True, self.progress, self.stop, rescan=self.rescan
+            ):
+                yield from batch
 
 
-def _omit_generated_files(
-    resources: GalleryResources, sources: Sequence[Source], roots: Collection[str]
-) -> list[Source]:
-    """Omit the contact sheets and annotated copies in directories, which repeat other faces."""
-    candidates = [
-        source
-        for source in sources
-        if (file := (source.file or "").lower()).endswith(".png") or "-annotated" in file
-    ]
-    paths = [*map(str, resolve_source_paths(candidates))]
-    retained_paths = {*roots, *resources.store.paths.find_paths(paths)}  # these are not opened
-    generated = {
-        source
-        for source, path in zip(candidates, paths, strict=True)
-        if path not in retained_paths
-        and (is_contact_sheet(Path(path)) or is_annotated_copy(Path(path)))
-    }
-    return [source for source in sources if source not in generated]
-
-
-def _synchronize_files(
-    cache: TemplateCache,
-    extractor: TemplateExtractor,
-    roots: Sequence[str],
-    sources: Sequence[Source],
-    *,
-    rescan: bool,
-    prune: bool,
-    progress: ProgressCallback | None,
-    stop: Event | None,
-) -> IndexResult:
-    """Store the new and changed `sources`, and remove the missing paths at or below `roots`."""
-    store, analyzer = cache.store, extractor.analyzer
-    found = dict(zip(map(str, resolve_source_paths(sources)), sources, strict=True))
-    with store.read_transaction():
-        listings = {root: store.paths.list_paths_under(root) for root in roots}
-        known = {path: record for paths in listings.values() for path, record in paths.items()}
-        known |= store.paths.find_paths(found.keys() - known.keys())  # behind symbolic links
-    missing = known.keys() - found.keys()
-    failures, pending = [], {}
-    for path, source in found.items():
-        record, status = known.get(path), FileStatus.from_path(path)
-        if status is None and listings.get(path):
-            missing |= {path} & known.keys()  # an indexed root that is missing is not a read error
-        elif rescan or not (
-            record and record.cropped == analyzer.cropped and record.status.is_same_version(status)
-        ):
-            pending[source] = path
-    counts = Counter(unchanged=sum(path in known for path in found.keys() - missing))
-    # New paths come first: a file that moved must be recognized before its old path is read.
-    ordered = sorted(pending, key=lambda source: pending[source] in known)
-    batches = cache.iterate_batches(extractor, ordered, True, progress, stop, rescan=rescan)
-    replaced_paths = []
-    for result in chain.from_iterable(batches):
-        source, record = result.source, known.get(pending[result.source])
-        is_changed = record is not None and result.digest != record.digest
-        counts["unchanged"] -= is_changed
-        if result.error:
-            failures.append(EnrollmentFailure.from_error(source.file, result.error, source.index))
-            # The stored faces are those of other content, but a later run may relink their labels.
-            if is_changed and result.digest and not isinstance(result.error, MemoryError):
-                replaced_paths.append(pending[source])
-        elif is_changed or not record:
-            counts["updated" if record else "added"] += 1
-    if stop and stop.is_set():  # a missing file may have moved to a path that was not read
-        missing = set()
-    if prune:
-        deleted = set(filter(is_absent, missing))
-    else:
-        devices = {path: record.status.device for path, record in known.items()}
-        deleted = find_deleted_paths(missing, devices, roots)
-    deleted |= _find_moved_paths(store, {*pending.values()} - known.keys(), found.keys() - missing)
-    if deleted or replaced_paths:
-        thresholds = IdentityThresholds.from_engine(analyzer.engine)
-        writer = FileWriter(store, thresholds, analyzer.cropped)
-        with store.write_transaction():
-            writer.delete_paths([*deleted, *replaced_paths])
-            writer.delete_orphans()
-    return IndexResult(
-        added=counts["added"],
-        updated=counts["updated"],
-        unchanged=counts["unchanged"],
-        removed=len(deleted),
-        unavailable=sum(not os.path.exists(path) for path in missing - deleted),  # noqa: PTH110
-        failures=tuple(failures),
-    )
+def _delete_paths(store: GalleryStore, paths: Collection[str]) -> None:
+    """Delete `paths`, and forget each stored argument that has thereby lost all its files."""
+    ancestors = {ancestor for path in paths for ancestor in iterate_ancestors(path)}
+    absent = [*filter(is_absent, store.paths.load_indexed_paths(ancestors))]
+    with store.write_transaction():
+        delete_paths(store, paths)
+        store.paths.delete_indexed_paths(
+            [root for root in absent if not store.paths.list_file_ids_under(root)]
+        )
 
 
 def _find_moved_paths(
     store: GalleryStore, new_paths: Collection[str], present_paths: Container[str]
-) -> set[str]:
+) -> dict[str, PathRecord]:
     """Return the paths, below a root or not, from which content has moved to one of `new_paths`."""
     with store.read_transaction():
         file_ids = {record.file_id for record in store.paths.find_paths(new_paths).values()}
@@ -178,7 +174,7 @@ def _find_moved_paths(
         records = store.paths.find_paths(path for path in paths if path not in present_paths)
     # On another device, the path may be a copy on a drive that is unmounted.
     return {
-        path
+        path: record
         for path, record in records.items()
         if is_absent(path) and record.status.device == find_device(path)
     }

@@ -12,13 +12,13 @@ class IndexResult:
     Attributes
     ----------
     added : int
-        Paths that were not in the collection, including moved and copied files.
+        Paths that were not in the collection, including copies of indexed files.
     updated : int
         Paths whose content had changed.
     unchanged : int
         Paths whose content was already indexed.
     removed : int
-        Paths that no longer exist.
+        Paths that no longer exist, and whose content has not moved.
     unavailable : int
         Missing paths that were retained, because their drive may be unmounted.
     failures : tuple of EnrollmentFailure
@@ -34,6 +34,8 @@ class IndexResult:
         The number of faces whose XMP tag was not applied because it names a removed person.
     xmp_unplaced : int
         The number of named XMP regions that lie on no detected face.
+    moved : int
+        New paths whose content has left another path. They are neither `added` nor `removed`.
     """
 
     added: int = 0
@@ -47,6 +49,7 @@ class IndexResult:
     xmp_doubtful: int = 0
     xmp_suppressed: int = 0
     xmp_unplaced: int = 0
+    moved: int = 0
 
 
 @dataclass(frozen=True)

@@ -42,8 +42,9 @@ def export_sidecars(
     labels_only: bool,
     stranger_rate: float,
     progress: ProgressCallback | None,
+    is_allowed: Callable[[str], bool] | None = None,
 ) -> XmpExportResult:
-    """Implement `Gallery.export_xmp`."""
+    """Implement `Gallery.export_xmp`. With `is_allowed`, no other path is read or written."""
     store, search = resources.store, create_search(resources, stranger_rate)
     roots = None if paths is None else frozenset(map(resolve_root, list_paths(paths)))
     for root in sorted(roots or ()):
@@ -53,7 +54,7 @@ def export_sidecars(
     create_exporter = partial(
         _FileExporter,
         resources,
-        SidecarFinder(),
+        SidecarFinder(is_allowed),
         store.xmp.list_export_ids(),
         cache(partial(_register_export, store)),
         cache(partial(find_tagged_person, store)),
@@ -103,6 +104,10 @@ class _FileExporter:
     def export_file(self, path: Path, status: FileStatus) -> bool | None:
         """Return the result of `write_sidecar`."""
         names = [_get_exported_name(face, self.labels_only) for face in self.faces]
+        if not self.finder.can_export(path):
+            raise DataError(
+                "the file or its sidecar links outside the roots", reason_code="forbidden"
+            )
         if not any(names) and not (
             self.finder.list_metadata_files(str(path)) and detect_media_kind(path) == "image"
         ):

@@ -31,12 +31,13 @@ def import_xmp_labels(
     resources: GalleryResources,
     sources: Sequence[Source],
     result: IndexResult,
+    finder: SidecarFinder,
     *,
     rescan: bool,
     stop: Event | None,
 ) -> IndexResult:
     """Import the XMP that has changed since the last run, and add the counts to `result`."""
-    store, finder = resources.store, SidecarFinder()
+    store = resources.store
     label_count, doubtful_count, suppressed_count, unplaced_count = 0, 0, 0, 0
     errors: list[str] = []
     for batch in split_batches(_list_changed_paths(store, finder, sources, rescan), _BATCH_FILES):

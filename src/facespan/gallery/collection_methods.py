@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Iterable, Iterator
+from functools import cache, partial
 from operator import index
 from threading import Event
 from typing import TYPE_CHECKING
@@ -34,7 +35,7 @@ class CollectionMethods:
 
     def index_files(
         self,
-        paths: Paths,
+        paths: Paths | None = None,
         *,
         cropped: bool = False,
         exclude: Globs = (),
@@ -52,8 +53,9 @@ class CollectionMethods:
 
         Parameters
         ----------
-        paths : path or iterable of paths
-            Images, videos or directories.
+        paths : path or iterable of paths, optional
+            Images, videos or directories, which are stored with `cropped`, `exclude` and `xmp`.
+            By default, the stored paths are updated with their options.
         cropped : bool, default False
             Whether each image is already a face crop.
         exclude : str or sequence of str, optional
@@ -79,20 +81,57 @@ class CollectionMethods:
         Raises
         ------
         UsageError
-            If `paths` contains anything but paths.
+            If `paths` contains anything but paths, or is None and the gallery has no stored paths.
         """
-        return operations.indexing.index_paths(
-            self._resources,
-            paths,
-            cropped=cropped,
-            exclude=exclude,
-            rescan=rescan,
-            prune=prune,
-            xmp=xmp,
-            ray_address=ray,
-            progress=progress,
-            stop=stop,
+        indexer = operations.indexing.Indexer(self._resources, rescan, prune, ray, progress, stop)
+        targets = operations.indexed_paths.select_paths(
+            self._resources.store, paths, exclude, cropped, xmp
         )
+        return indexer.index_paths(targets)
+
+    def watch_files(
+        self,
+        paths: Paths | None = None,
+        *,
+        cropped: bool = False,
+        exclude: Globs = (),
+        rescan: bool = False,
+        prune: bool = False,
+        xmp: bool = True,
+        ray: str | None = None,
+        progress: ProgressCallback | None = None,
+        stop: Event | None = None,
+    ) -> Iterator[IndexResult]:
+        """Do what `index_files` does, and then index each change while the caller iterates.
+
+        Parameters
+        ----------
+        paths, cropped, exclude, rescan, prune, xmp, ray, progress, stop
+            As in `index_files`. `rescan` and `prune` apply only to the first scan.
+
+        Returns
+        -------
+        iterator of IndexResult
+            The result of the first scan, and then one for each group of changes.
+
+        Raises
+        ------
+        UsageError
+            As in `index_files`.
+        """
+        from facespan.collection.watching import Watcher
+
+        indexer = operations.indexing.Indexer(self._resources, rescan, prune, ray, progress, stop)
+        load_targets = partial(
+            operations.indexed_paths.select_paths,
+            self._resources.store,
+            paths,
+            exclude,
+            cropped,
+            xmp,
+        )
+        watcher = Watcher(indexer, load_targets if paths is None else cache(load_targets))
+        return watcher.iterate_results()
 
     def export_xmp(
         self,

@@ -7,6 +7,7 @@ if TYPE_CHECKING:
     from facespan.collection import cluster_labeling as cluster_labeling
     from facespan.collection import cluster_listing as cluster_listing
     from facespan.collection import clusters as clusters
+    from facespan.collection import indexed_paths as indexed_paths
     from facespan.collection import indexing as indexing
     from facespan.collection import labeling as labeling
     from facespan.collection import queries as queries
@@ -36,6 +37,7 @@ MODULE_PATHS = {
     "labeling": "facespan.collection.labeling",
     "clusters": "facespan.collection.clusters",
     "cluster_listing": "facespan.collection.cluster_listing",
+    "indexed_paths": "facespan.collection.indexed_paths",
     "indexing": "facespan.collection.indexing",
     "xmp_export": "facespan.collection.xmp_export",
     "media_enrollment": "facespan.enrollment.media_enrollment",

@@ -59,6 +59,8 @@ class GalleryStore:
     def __init__(self, location: Location, *, create: bool) -> None:
         # Private to the storage package, whose backup modules also use it.
         self._database = connect_database(location, create=create)
+        self._files = tuple(os.path.realpath(location) + suffix for suffix in ("", "-journal"))
+        self._file_names = tuple(map(os.path.basename, self._files))
         self.collection = CollectionStore(self._database)
         self.sightings = SightingStore(self._database)
         self.paths = PathStore(self._database)
@@ -76,6 +78,10 @@ class GalleryStore:
         with suppress(GalleryError):
             self.complete_erasure()
             self.erase_expired()
+
+    def is_own_file(self, path: str) -> bool:
+        """Return whether `path` is the gallery's SQLite file or its journal."""
+        return path.endswith(self._file_names) and os.path.realpath(path) in self._files
 
     def close(self) -> None:
         """Close the database connection."""

@@ -1,11 +1,13 @@
-"""Storage of the paths at which indexed content was found."""
+"""Storage of the paths that `index` was given, and of those at which it found content."""
 
+import json
 import os
 import struct
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Mapping
 from typing import Any, NamedTuple, Self
 
 from facespan.media.sources.paths import find_device
+from facespan.records import IndexedPath
 from facespan.storage.backends.base import Database
 from facespan.storage.sql_batching import execute_in_batches
 
@@ -94,6 +96,37 @@ class PathStore:
         """Delete `paths`, and leave their files."""
         statement = "DELETE FROM kept_paths WHERE path IN ({})"
         execute_in_batches(self._database, statement, {*map(os.fsencode, paths)})
+
+    def load_indexed_paths(self, roots: Iterable[str] | None = None) -> dict[str, IndexedPath]:
+        """Return the arguments of `index` among the canonical `roots`, or all, in their order."""
+        query = "SELECT root, path, exclusions, cropped, xmp FROM kept_arguments"
+        if roots is None:
+            rows = self._database.execute(query)
+        else:
+            keys = {*map(os.fsencode, roots)}
+            rows = execute_in_batches(self._database, query + " WHERE root IN ({})", keys)
+        return {
+            os.fsdecode(root): IndexedPath(
+                os.fsdecode(path), tuple(json.loads(exclusions)), bool(cropped), bool(xmp)
+            )
+            for root, path, exclusions, cropped, xmp in sorted(rows)
+        }
+
+    def save_indexed_paths(self, paths: Mapping[str, IndexedPath]) -> None:
+        """Add or replace arguments of `index`, by their canonical path."""
+        self.delete_indexed_paths(paths)
+        self._database.execute_many(
+            "INSERT INTO kept_arguments VALUES (?, ?, ?, ?, ?)",
+            (
+                (os.fsencode(root), os.fsencode(x.path), json.dumps(x.exclude), x.cropped, x.xmp)
+                for root, x in paths.items()
+            ),
+        )
+
+    def delete_indexed_paths(self, roots: Iterable[str]) -> None:
+        """Delete the arguments of `index` with the canonical `roots`, and leave their files."""
+        statement = "DELETE FROM kept_arguments WHERE root IN ({})"
+        execute_in_batches(self._database, statement, {*map(os.fsencode, roots)})
 
     def _select_under(self, query: str, root: str) -> list[Any]:
         prefix = os.fsencode(root.rstrip(os.sep) + os.sep)

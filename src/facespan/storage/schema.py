@@ -267,6 +267,15 @@ CREATE TABLE kept_frames (
 ALTER TABLE gallery ADD COLUMN scrub_due DOUBLE PRECISION
 """
 
+# The arguments of `index`. `root` is the canonical form of `path`, and `exclusions` a JSON array.
+_FORMAT_3_INDEX_ARGUMENTS = """
+CREATE TABLE kept_arguments (
+    root {bytes} PRIMARY KEY,
+    path {bytes} NOT NULL,
+    exclusions TEXT NOT NULL, cropped BOOLEAN NOT NULL, xmp BOOLEAN NOT NULL
+)
+"""
+
 MIGRATIONS: dict[int, tuple[MigrationStep, ...]] = {
     1: (_FORMAT_1,),
     2: (
@@ -285,6 +294,7 @@ MIGRATIONS: dict[int, tuple[MigrationStep, ...]] = {
         _FORMAT_3_DATES_AND_DRAWN_FACES,
         _FORMAT_3_UNDO,
         _FORMAT_3_SIGHTINGS,
+        _FORMAT_3_INDEX_ARGUMENTS,
     ),
 }
 """The steps that produce each format from the previous one. A new gallery runs all of them.

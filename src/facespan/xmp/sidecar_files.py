@@ -4,6 +4,7 @@
 # ruff: noqa: PTH122, PTH208
 
 import os
+from collections.abc import Callable
 from functools import lru_cache
 from pathlib import Path
 from typing import Literal
@@ -25,10 +26,20 @@ def find_sidecar(base_path: str) -> str | None:
 
 
 class SidecarFinder:
-    """Finds the metadata files of images. It caches directory listings, so use it for one run."""
+    """Finds the metadata files of images, among the paths that `is_allowed` if it is given.
 
-    def __init__(self) -> None:
+    It caches directory listings, so use it for one run.
+    """
+
+    def __init__(self, is_allowed: Callable[[str], bool] | None = None) -> None:
         self._group_by_stem = lru_cache(_CACHED_DIRECTORY_COUNT)(_group_by_stem)
+        self._is_allowed = is_allowed
+
+    def can_export(self, image_path: Path) -> bool:
+        """Return whether an image is allowed, and so is each path that its sidecar can have."""
+        bases = image_path, image_path.with_suffix("")
+        sidecars = (f"{base}.{suffix}" for base in bases for suffix in ("xmp", "XMP"))
+        return not self._is_allowed or all(map(self._is_allowed, (str(image_path), *sidecars)))
 
     def list_metadata_files(self, image_path: str) -> list[str]:
         """List the other files whose XMP can describe the image, in order of precedence.
@@ -40,7 +51,7 @@ class SidecarFinder:
             return []
         paths = [image_path, *filter(_is_raw, self._list_other_images(image_path))]
         bases = dict.fromkeys(base for path in paths for base in (path, os.path.splitext(path)[0]))
-        sidecars = [*filter(None, map(find_sidecar, bases))]
+        sidecars = [*filter(self._is_allowed, filter(None, map(find_sidecar, bases)))]
         return sidecars + [path for path in paths[1:] if path.lower().endswith(".dng")]
 
     def find_relation(self, image_path: str, metadata_path: str, root: Element) -> Relation:
@@ -65,7 +76,8 @@ class SidecarFinder:
     def _list_other_images(self, image_path: str) -> list[str]:
         directory, name = os.path.split(image_path)
         names = (self._group_by_stem(directory) or {}).get(split_companion_name(name)[0], ())
-        return [os.path.join(directory, other) for other in names if other != name]  # noqa: PTH118
+        paths = (os.path.join(directory, other) for other in names if other != name)  # noqa: PTH118
+        return [*filter(self._is_allowed, paths)]
 
 
 def _group_by_stem(directory: str) -> dict[str, list[str]] | None:

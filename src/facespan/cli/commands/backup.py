@@ -26,4 +26,4 @@ def import_gallery(file: str, location: str) -> None:
 
     person_count = import_backup(file, location)
     print_message(f"Imported {format_count(person_count, 'person', 'people')} from {file}.")
-    print_message("A backup has no collection. To search files again: facespan index PATH")
+    print_message("A backup has no collection. To search files again: facespan index [PATH]")

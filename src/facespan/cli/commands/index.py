@@ -1,11 +1,15 @@
 """The `index` command."""
 
+from __future__ import annotations
+
 import os
-from typing import Unpack
+from contextlib import suppress
+from typing import Any, Unpack
 
 import click
 
-from facespan.cli import options
+import facespan
+from facespan.cli import formats, options
 from facespan.cli.console import (
     ProgressReporter,
     create_no_media_error,
@@ -14,10 +18,14 @@ from facespan.cli.console import (
     print_message,
     report_failures,
 )
+from facespan.errors import UsageError
 
 
 @click.command("index", short_help="Add files to the collection, or update it.")
-@click.argument("paths", metavar="PATH...", type=options.PATH_STRING, nargs=-1, required=True)
+@click.argument("paths", metavar="[PATH]...", type=options.PATH_STRING, nargs=-1)
+@options.create_flag_option("--watch", "Keep indexing changes until Ctrl-C.")
+@click.option("--list", "show_list", is_flag=True, help="List the paths that were given before.")
+@options.create_flag_option("--remove", "Forget PATH and drop its faces. Labels stay.")
 @options.create_flag_option("--rescan", "Also read the files that have not changed.")
 @options.create_flag_option("--prune", "Drop missing files even if their drive seems unmounted.")
 @options.create_flag_option("--no-xmp", "Do not label faces from XMP face regions.")
@@ -27,6 +35,9 @@ from facespan.cli.console import (
 @options.gallery_options
 def index_files(
     paths: tuple[str, ...],
+    watch: bool,
+    show_list: bool,
+    remove: bool,
     rescan: bool,
     prune: bool,
     no_xmp: bool,
@@ -37,30 +48,56 @@ def index_files(
 ) -> None:
     """Add new and changed files to the collection, and drop those that are gone from PATH.
 
-    Each PATH is an image, a video or a directory. An interrupted run continues where it stopped.
-    The gallery is created if it does not exist.
+    Each PATH is an image, a video or a directory. Without one, the paths that were given before are
+    updated with their options. An interrupted run continues where it stopped. The gallery is
+    created if it does not exist.
     """
+    if show_list + remove + any((watch, rescan, prune, no_xmp, exclude, ray, cropped)) > 1:
+        raise UsageError("--list and --remove cannot be combined with another option of index")
+    if (show_list and paths) or (remove and not paths):
+        raise UsageError("--remove requires PATH" if remove else "--list takes no PATH")
+    create = bool(paths) and not remove
     # A mistyped path must not create a gallery, which would be bound to this engine.
-    if not any(map(os.path.lexists, paths)) and options.is_default_gallery_missing():
+    if create and not any(map(os.path.lexists, paths)) and options.is_default_gallery_missing():
         raise create_no_media_error(paths)
     with (
-        options.open_gallery(**gallery_options, create=True) as gallery,
+        suppress(*[KeyboardInterrupt] * watch),
+        options.open_gallery(**gallery_options, create=create) as gallery,
         ProgressReporter("Indexing") as reporter,
     ):
-        result = gallery.index_files(
-            paths,
-            cropped=cropped,
-            exclude=exclude,
-            rescan=rescan,
-            prune=prune,
-            xmp=not no_xmp,
-            ray=ray,
-            progress=reporter,
-        )
+        arguments: dict[str, Any] = {"cropped": cropped, "exclude": exclude, "xmp": not no_xmp}
+        arguments |= {"rescan": rescan, "prune": prune, "ray": ray, "progress": reporter}
+        if show_list:
+            _print_paths(gallery.kept.list_indexed_paths())
+        elif remove:
+            files = format_count(gallery.kept.remove_paths(paths), "file")
+            print_message(f"Dropped {files} from the collection. Their labels stay.")
+        elif watch:
+            for count, result in enumerate(gallery.watch_files(paths or None, **arguments)):
+                reporter.close()
+                _report_result(result)
+                print_message(*["Watching for changes. Ctrl-C stops it."] * (not count))
+        else:
+            result = gallery.index_files(paths or None, **arguments)
+            reporter.close()
+            _report_result(result)
+            completed_count = result.added + result.updated + result.moved + result.unchanged
+            exit_on_failures(completed=completed_count, failed=len(result.failures))
+
+
+def _print_paths(paths: list[facespan.IndexedPath]) -> None:
+    rows = [vars(each) | {"exclude": " ".join(each.exclude)} for each in paths]
+    formats.print_rows(rows, ("path", "exclude", "cropped", "xmp"), "table")
+    if not rows:
+        print_message("The gallery has no stored paths. To add one: facespan index PATH")
+
+
+def _report_result(result: facespan.IndexResult) -> None:
     report_failures(result.failures)
+    moved = f", {result.moved:,} moved" if result.moved else ""
     print_message(
         f"{result.added:,} added, {result.updated:,} updated, {result.unchanged:,} unchanged,"
-        f" {result.removed:,} removed."
+        f" {result.removed:,} removed{moved}."
     )
     print_message(*result.xmp_errors)
     if result.xmp_labels:
@@ -85,5 +122,3 @@ def index_files(
             f"Kept {format_count(result.unavailable, 'missing file')}, whose drive may be"
             " unmounted. If they were deleted, add --prune."
         )
-    completed_count = result.added + result.updated + result.unchanged
-    exit_on_failures(completed=completed_count, failed=len(result.failures))

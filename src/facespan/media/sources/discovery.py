@@ -43,7 +43,7 @@ class SourceList:
 
     @classmethod
     def from_inputs(
-        cls, inputs: Inputs, exclude: Globs = (), channel_order: ChannelOrder = "rgb"
+        cls, inputs: Inputs, exclude: Globs | PathFilter = (), channel_order: ChannelOrder = "rgb"
     ) -> "SourceList":
         """Convert inputs to sources, expanding directories recursively in name order.
 
@@ -52,7 +52,7 @@ class SourceList:
         """
         if isinstance(inputs, SourceList):
             return inputs
-        path_filter = PathFilter(exclude)
+        path_filter = exclude if isinstance(exclude, PathFilter) else PathFilter(exclude)
         is_single = is_single_input(inputs)
         items = [inputs] if is_single else cast(Iterable[object], inputs)
         sources = [

@@ -3,7 +3,7 @@
 import os
 import re
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import PurePath
 
 from facespan.errors import UsageError
@@ -45,19 +45,30 @@ def is_system_file(name: str) -> bool:
 class PathFilter:
     """Match glob patterns against the trailing components of paths.
 
-    ``*``, ``?`` and ``[...]`` match within one component, and ``**`` across components.
+    ``*``, ``?`` and ``[...]`` match within one component, and ``**`` across components. The paths
+    that `is_omitted` are excluded too.
     """
 
-    def __init__(self, globs: Globs = ()) -> None:
-        globs = [globs] if isinstance(globs, str) else globs
-        self._patterns = [_compile_glob(glob) for glob in globs]
+    def __init__(self, globs: Globs = (), is_omitted: Callable[[str], bool] | None = None) -> None:
+        self._patterns = [*map(_compile_glob, resolve_globs(globs))]
+        self._is_omitted = is_omitted
 
     def is_excluded(self, path: str) -> bool:
         """Return whether any pattern matches the file or directory `path`."""
+        if self._is_omitted and self._is_omitted(path):
+            return True
         if not self._patterns:
             return False
         path = _normalize_path(os.path.abspath(path))  # noqa: PTH100 - keeps symbolic links
         return any(pattern.search(path) for pattern in self._patterns)
+
+
+def resolve_globs(globs: Globs) -> tuple[str, ...]:
+    """Return `globs` in a form that does not depend on the working directory."""
+    return tuple(
+        os.path.abspath(glob) if ".." in PurePath(glob).parts else os.fspath(glob)  # noqa: PTH100
+        for glob in ([globs] if isinstance(globs, str) else globs)
+    )
 
 
 def _normalize_path(path: str) -> str:
@@ -65,8 +76,7 @@ def _normalize_path(path: str) -> str:
 
 
 def _compile_glob(glob: str) -> re.Pattern[str]:
-    path = PurePath(glob)
-    text = os.path.abspath(path) if ".." in path.parts else str(path)  # noqa: PTH100
+    text = str(PurePath(glob))
     pattern = "".join(map(_translate_token, _GLOB_TOKEN.findall(_normalize_path(text))))
     try:
         return re.compile(rf"(?:^|/){pattern}\Z", re.DOTALL)

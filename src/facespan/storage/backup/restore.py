@@ -4,6 +4,7 @@ from contextlib import closing
 from pathlib import Path
 
 from facespan.errors import ConflictError
+from facespan.records import IndexedPath
 from facespan.storage.backends.base import Database
 from facespan.storage.backup.labels import insert_label_batch
 from facespan.storage.backup.reader import BackupReader, SampleBatch
@@ -71,6 +72,9 @@ def restore_backup(store: GalleryStore, reader: BackupReader) -> int:
         database.execute_many(
             "INSERT INTO xmp_exports VALUES (?) ON CONFLICT DO NOTHING",
             ((export_id,) for export_id in manifest.xmp_export_ids),
+        )
+        store.paths.save_indexed_paths(
+            {root: IndexedPath(**vars(each)) for root, each in manifest.indexed_paths.items()}
         )
         for entry, model_bytes in reader.iterate_scoring_models():
             database.execute(

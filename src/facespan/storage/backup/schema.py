@@ -112,6 +112,15 @@ class FormerNameEntry(BackupModel):
     person_id: _Id | None = Field(alias="person")
 
 
+class IndexedPathEntry(BackupModel):
+    """An argument of `index`, with the fields of `IndexedPath`."""
+
+    path: _Path = Field(alias="path")
+    exclude: _List[_Path] = Field(alias="exclude")
+    cropped: bool = Field(alias="cropped")
+    xmp: bool = Field(alias="xmp")
+
+
 class Manifest(BackupModel):
     """The contents of `manifest.json`."""
 
@@ -126,6 +135,7 @@ class Manifest(BackupModel):
     last_ids: LastIds = Field(alias="last_ids")
     former_names: _List[FormerNameEntry] = Field(alias="former_names", default=[])
     xmp_export_ids: _List[_Id] = Field(alias="xmp_exports", default=[])
+    indexed_paths: dict[_Path, IndexedPathEntry] = Field(alias="indexed_paths", default={})
 
 
 class CropEntry(BackupModel):

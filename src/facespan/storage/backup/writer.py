@@ -74,6 +74,10 @@ def _write_members(store: GalleryStore, zip_file: ZipFile) -> schema.Manifest:
             for name_hash, person_id in database.execute("SELECT * FROM former_names ORDER BY 1")
         ],
         xmp_export_ids=sorted(store.xmp.list_export_ids()),
+        indexed_paths={
+            root: schema.IndexedPathEntry.model_construct(**vars(x) | {"exclude": [*x.exclude]})
+            for root, x in store.paths.load_indexed_paths().items()
+        },
     )
     zip_file.writestr(
         schema.MANIFEST_MEMBER, json.dumps(manifest.model_dump(by_alias=True), indent=1)
