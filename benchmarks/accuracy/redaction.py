@@ -16,6 +16,7 @@ from collections import Counter, defaultdict
 from itertools import product
 from pathlib import Path
 
+import cv2
 import numpy as np
 
 import facespan
@@ -25,6 +26,7 @@ from facespan.analysis.analyzer import FaceAnalyzer
 from facespan.concurrency import parallel_map
 from facespan.media.image.decoding import read_image
 from facespan.media.sources.source import Source
+from facespan.media.video.frames import Frame
 from facespan.media.video.reader import read_video
 from facespan.redaction.finding import MaskFinder
 from facespan.redaction.rendering import MaskTimeline
@@ -135,6 +137,17 @@ def report_david(arguments, directory):
     covered = [is_covered(mask, box) for mask, box in zip(masks, boxes, strict=True)]
     row = len(covered), 100 * np.mean(covered), 100 * np.mean(masks)
     return format_table(["Frames", "Covered, %", "Area masked, %"], [row])
+
+
+def render_pan(path, seconds=1.0, frame_rate=15, size=(640, 360)):
+    """Yield the frames of a diagonal pan across a photo, which moves by a fifth of the frame."""
+    image = read_image(path)
+    scale = 1.2 * max(size[0] / image.shape[1], size[1] / image.shape[0])
+    image = cv2.resize(image, None, fx=scale, fy=scale, interpolation=cv2.INTER_CUBIC)
+    center, frame_count = np.divide(image.shape[1::-1], 2), round(seconds * frame_rate)
+    for index, offset in enumerate(np.linspace(-0.09, 0.09, frame_count)):
+        pixels = cv2.getRectSubPix(image, size, (center + offset * np.array(size)).tolist())
+        yield Frame.from_array(pixels, index / frame_rate, (index + 1) / frame_rate)
 
 
 def find_solid_masks(pixels):

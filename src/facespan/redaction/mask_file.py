@@ -68,6 +68,19 @@ class MaskFile:
         return entries[0]
 
 
+def parse_mask_document(content: bytes) -> MaskDocument:
+    """Decode and validate the content of a mask file."""
+    if len(content) > _MAX_FILE_BYTES:
+        raise DataError(f"it is over {_MAX_FILE_BYTES:,} bytes")
+    try:
+        data = json.loads(content, object_pairs_hook=_create_object)
+    except UnicodeDecodeError:
+        raise DataError("it is not UTF-8 text; save it as UTF-8") from None
+    except (ValueError, RecursionError) as error:
+        raise DataError(f"it is not valid JSON: {error}") from None
+    return parse_masks(MaskDocument, data)
+
+
 def parse_masks(model: type[Model], data: object) -> Model:
     """Validate decoded JSON as `model`; a `DataError` names the key and the cause."""
     try:
@@ -115,19 +128,10 @@ def write_mask_file(path: Path, entries: Iterable[FileMasks]) -> None:
 def _read_document(path: Path) -> MaskDocument:
     try:
         with path.open("rb") as file:
-            content = file.read(_MAX_FILE_BYTES + 1)
-        if len(content) > _MAX_FILE_BYTES:
-            raise DataError(f"it is over {_MAX_FILE_BYTES:,} bytes")
-        return parse_masks(MaskDocument, json.loads(content, object_pairs_hook=_create_object))
-    except OSError as error:
-        cause = error.strerror
-    except UnicodeDecodeError:
-        cause = "it is not UTF-8 text"
-    except DataError as error:
-        cause = str(error)
-    except (ValueError, RecursionError) as error:
-        cause = f"it is not valid JSON: {error}"
-    raise DataError(f"cannot use the mask file {path}: {cause}")
+            return parse_mask_document(file.read(_MAX_FILE_BYTES + 1))
+    except (OSError, DataError) as error:
+        cause = getattr(error, "strerror", None) or error
+        raise DataError(f"cannot use the mask file {path}: {cause}") from None
 
 
 def _create_object(pairs: Sequence[tuple[str, Any]]) -> dict[str, Any]:

@@ -19,8 +19,9 @@ from facespan.media.image.decoding import list_pages
 from facespan.media.image.reduced_image import ReducedImage
 from facespan.media.sources.source import Source
 from facespan.records import Box, FaceDetection
+from facespan.redaction.exposure import brighten_image, detect_in_shadows
 from facespan.templates import FaceObservation
-from facespan.tracking.geometry import SAME_FACE_IOU
+from facespan.tracking.geometry import SAME_FACE_IOU, boxes_coincide
 
 if TYPE_CHECKING:
     from facespan.media.video.frames import Frame
@@ -28,6 +29,7 @@ if TYPE_CHECKING:
 CONFIDENT_SCORE = 0.6
 """The detection score from which a response is rarely anything but a face."""
 
+_SHADOW_RATE = 6  # searches per second of video; masks are interpolated between them
 _MIN_EMBEDDING_SCORE, _MIN_EMBEDDING_SIZE = 0.5, 12
 _MIN_RELIABLE_QUALITY, _MIN_FRONTAL_EYE_RATIO = 0.5, 0.65
 
@@ -130,7 +132,8 @@ def scan_video(
 
     def scan_frame(item: tuple[int, tuple["Frame", float]]) -> tuple[ScannedFrame, float]:
         index, (frame, difference) = item
-        faces = scan_image(analyzer, frame.pixels, index, embed=embed)
+        start, end = (math.ceil(_SHADOW_RATE * time) for time in (frame.time, frame.end_time))
+        faces = scan_image(analyzer, frame.pixels, index, embed=embed, search_shadows=start < end)
         return ScannedFrame(
             faces, frame.pixels.shape[1::-1], frame.time, frame.end_time
         ), difference
@@ -149,16 +152,22 @@ def scan_video(
 
 
 def scan_image(
-    analyzer: FaceAnalyzer, image: RGBImage, frame_index: int, *, embed: bool
+    analyzer: FaceAnalyzer,
+    image: RGBImage,
+    frame_index: int,
+    *,
+    embed: bool,
+    search_shadows: bool = True,
 ) -> list[ScannedFace]:
     """Detect everything that may be a face. `embed` applies to those with reliable landmarks."""
-    faces = _scan_pixels(analyzer, image, frame_index, embed)
+    image, options = brighten_image(image), (frame_index, embed, search_shadows)
+    faces = _scan_pixels(analyzer, image, *options)
     if not panorama.has_seam(image):
         return faces
     page, width = ReducedImage.from_pixels(image), image.shape[1]
     wrapped_faces = {
         box: face
-        for face in _scan_pixels(analyzer, panorama.center_seam(page).pixels, frame_index, embed)
+        for face in _scan_pixels(analyzer, panorama.center_seam(page).pixels, *options)
         if (box := panorama.wrap_box(page, face.box))
     }
     boxes = [box for box, face in wrapped_faces.items() if face.is_confident]
@@ -169,13 +178,18 @@ def scan_image(
 
 
 def _scan_pixels(
-    analyzer: FaceAnalyzer, image: RGBImage, frame_index: int, embed: bool
+    analyzer: FaceAnalyzer, image: RGBImage, frame_index: int, embed: bool, search_shadows: bool
 ) -> list[ScannedFace]:
     detector = analyzer.engine.detector
     faces = [
         ScannedFace(frame_index, detection.box, detection.confidence)
         for detection in detector.detect_all_faces(image)
     ]
+    if search_shadows:
+        for box in detect_in_shadows(detector, image):
+            if not any(f.is_confident and boxes_coincide(f.box, box) for f in faces):
+                faces = [face for face in faces if face.box.overlap(box) < SAME_FACE_IOU]
+                faces.append(ScannedFace(frame_index, box, CONFIDENT_SCORE))
     refined = {
         face: detection
         for face in faces
