@@ -527,3 +527,66 @@ class VerificationResult:
 
     def __bool__(self) -> bool:
         return self.result == "same"
+
+
+@dataclass(frozen=True)
+class CameraEvent:
+    """One message of a supervised camera.
+
+    Attributes
+    ----------
+    id : int
+        Increases with each event of a gallery. A repeated delivery has the same ID.
+    type : {"provisional", "sighting", "online", "offline"}
+        The first or the final result of a track, or a change of the camera's state.
+    camera : str
+        The name in the camera file.
+    timestamp : str
+        The wall-clock time of the track's start or of the change, in ISO 8601 format.
+    duration : float or None
+        The length of the track so far, in seconds.
+    sighting_id : int or None
+        The same for the provisional and the final event of a track.
+    name, person_id, score, face_id
+        As in `Sighting`.
+    error : str or None
+        The cause of an outage.
+    """
+
+    id: int
+    type: Literal["provisional", "sighting", "online", "offline"]
+    camera: str
+    timestamp: str
+    duration: float | None
+    sighting_id: int | None
+    name: str | None
+    person_id: int | None
+    score: float | None
+    face_id: int | None
+    error: str | None
+
+
+@dataclass(frozen=True)
+class Attendance:
+    """The presence of one person on one local day.
+
+    Attributes
+    ----------
+    day : str
+        The date, as YYYY-MM-DD.
+    name : str
+        The current name of the person.
+    person_id : int
+        The id of the person.
+    first, last : str
+        The first and the last time at which a camera saw the person, in ISO 8601 format.
+    sightings : int
+        The number of tracks.
+    """
+
+    day: str
+    name: str
+    person_id: int
+    first: str
+    last: str
+    sightings: int

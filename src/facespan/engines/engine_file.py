@@ -1,7 +1,5 @@
 """Parse and validate engine files."""
 
-import re
-import tomllib
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,14 +11,12 @@ from facespan.engines.engine_file_schema import (
     PREPROCESSING_SCHEMA,
     broadcast_to_channels,
     create_choice_rule,
-    validate_table,
 )
 from facespan.engines.registry import DETECTOR_KINDS, EMBEDDER_KINDS, ComponentKind
-from facespan.errors import EngineError
+from facespan.errors import DataError, EngineError
 from facespan.inference.model_files import ModelFile
 from facespan.inference.preprocessing import Preprocessing
-
-_MAX_FILE_BYTES = 100_000
+from facespan.toml_files import load_toml, validate_table
 
 
 @dataclass(frozen=True)
@@ -49,31 +45,9 @@ class EngineConfig:
 def read_engine_file(path: Path) -> EngineConfig:
     """Read and validate an engine file; an `EngineError` names the key and the cause."""
     try:
-        with path.open("rb") as file:
-            content = file.read(_MAX_FILE_BYTES + 1)
-        if len(content) > _MAX_FILE_BYTES:
-            raise EngineError(
-                f"it is over {_MAX_FILE_BYTES:,} bytes; give the TOML file, not a model"
-            )
-        return _parse_engine(tomllib.loads(content.decode("utf-8-sig")), path)
-    except OSError as error:
-        cause = error.strerror
-    except UnicodeDecodeError:
-        cause = "it is not UTF-8 text; save it as UTF-8"
-    except tomllib.TOMLDecodeError as error:
-        cause = f"it is not valid TOML: {error}{_quote_error_line(content, error)}"
-    except (RecursionError, ValueError):
-        cause = "a value in it is too long or too deeply nested"
-    except EngineError as error:
-        cause = str(error)
-    raise EngineError(f"cannot use the engine file {path}: {cause}")
-
-
-def _quote_error_line(content: bytes, error: Exception) -> str:
-    """Quote the line that a TOML error refers to, so that the message shows the key."""
-    match = re.search(r"at line (\d+)", str(error))
-    line = content.decode("utf-8-sig").split("\n")[int(match[1]) - 1 if match else -1]
-    return f" in {line.strip()[:120]!r}"
+        return _parse_engine(load_toml(path), path)
+    except (DataError, EngineError) as error:
+        raise EngineError(f"cannot use the engine file {path}: {error}") from None
 
 
 def _parse_engine(document: dict[str, Any], path: Path) -> EngineConfig:

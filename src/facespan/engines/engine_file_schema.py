@@ -1,54 +1,20 @@
 """Validation rules for the tables of an engine file."""
 
 import re
-from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple
+from typing import Any
 
-from facespan.errors import EngineError
-
-Predicate = Callable[[Any], object]
-
-
-class KeyRule(NamedTuple):
-    """The constraint on one key. `expected` describes the valid values in error messages."""
-
-    expected: str
-    is_valid: Predicate
-    required: bool = True
-
-
-Schema = dict[str, KeyRule]
-
-
-def validate_table(table: Mapping[str, Any], schema: Schema, prefix: str = "") -> None:
-    """Raise `EngineError` for an unknown, missing or invalid key, which is named after `prefix`."""
-    for key, value in table.items():
-        if key not in schema:
-            from difflib import get_close_matches
-
-            matches = get_close_matches(key.lower(), schema, 1)
-            hint = f"did you mean {matches[0]}?" if matches else f"valid keys: {', '.join(schema)}"
-            raise EngineError(f"{prefix + key!r} is not a known key; {hint}")
-        if not schema[key].is_valid(value):
-            raise EngineError(f"{prefix}{key} must be {schema[key].expected}, got {value!r:.100}")
-    for key, rule in schema.items():
-        if rule.required and key not in table:
-            raise EngineError(f"{prefix}{key} is missing; it must be {rule.expected}")
+from facespan.toml_files import TABLE_RULE, KeyRule, Predicate, match_pattern
 
 
 def create_choice_rule(*choices: str) -> KeyRule:
     """Create the rule for a required key with enumerated, case-insensitive values."""
     expected = " or ".join(f'"{choice}"' for choice in choices)
-    return KeyRule(expected, _match_pattern("|".join(map(re.escape, choices))))
+    return KeyRule(expected, match_pattern("|".join(map(re.escape, choices))))
 
 
 def broadcast_to_channels(value: Any) -> list[Any]:
     """Repeat a scalar for the three color channels."""
     return value if isinstance(value, list) else [value] * 3
-
-
-def _match_pattern(pattern: str) -> Predicate:
-    return lambda value: isinstance(value, str) and re.fullmatch(pattern, value, re.IGNORECASE)
 
 
 def _match_range(low: float, high: float) -> Predicate:
@@ -63,21 +29,20 @@ def _match_channel_range(low: float, high: float) -> Predicate:
     return is_valid
 
 
-_is_text_line = _match_pattern(r"(?=\S)[^\x00-\x1f\x7f-\x9f]+")
-_TABLE_RULE = KeyRule("a table", lambda value: isinstance(value, dict))
+_is_text_line = match_pattern(r"(?=\S)[^\x00-\x1f\x7f-\x9f]+")
 ENGINE_SCHEMA = {
     "name": KeyRule("a line of text", _is_text_line, required=False),
-    "detector": _TABLE_RULE,
-    "descriptor": _TABLE_RULE,
+    "detector": TABLE_RULE,
+    "descriptor": TABLE_RULE,
 }
 MODEL_FILE_SCHEMA = {
     "file": KeyRule("a file name", _is_text_line),
-    "sha256": KeyRule("64 hexadecimal digits", _match_pattern("[0-9a-f]{64}"), required=False),
+    "sha256": KeyRule("64 hexadecimal digits", match_pattern("[0-9a-f]{64}"), required=False),
     "repo": KeyRule(
-        'a hub repository, "owner/name"', _match_pattern(r"[\w.-]+/[\w.-]+"), required=False
+        'a hub repository, "owner/name"', match_pattern(r"[\w.-]+/[\w.-]+"), required=False
     ),
     "revision": KeyRule(
-        "a commit's 40 hexadecimal digits", _match_pattern("[0-9a-f]{40}"), required=False
+        "a commit's 40 hexadecimal digits", match_pattern("[0-9a-f]{40}"), required=False
     ),
 }
 PREPROCESSING_SCHEMA = {

@@ -14,10 +14,10 @@ from facespan.engines.engine_file_schema import (
     MODEL_FILE_SCHEMA,
     PREPROCESSING_SCHEMA,
     SCORE_SCHEMA,
-    Schema,
 )
 from facespan.inference.model_files import ResolvedModel
 from facespan.inference.preprocessing import Preprocessing
+from facespan.toml_files import Schema
 
 Component = TypeVar("Component")
 

@@ -19,6 +19,7 @@ class GalleryResources:
         engine: Engine | None = None
         if settings.engine or (create and not gallery_exists(location)):
             engine = settings.load_engine()  # first, so that an invalid engine creates no file
+        self.location = location
         self.store = GalleryStore(location, create=create)
         self.engine_resolver = EngineResolver(self.store, settings, engine)
         self.matcher_cache = MatcherCache(self.store, self.engine_resolver)

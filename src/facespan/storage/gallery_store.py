@@ -12,10 +12,12 @@ from facespan.person_metadata import Metadata
 from facespan.person_names import validate_new_name
 from facespan.records import Person
 from facespan.storage.ann_index_store import AnnIndexStore
+from facespan.storage.attendance_store import AttendanceStore
 from facespan.storage.change_log import ChangeLog
 from facespan.storage.cluster_store import ClusterStore
 from facespan.storage.collection_store import CollectionStore
 from facespan.storage.connection import Location, connect_database
+from facespan.storage.event_store import EventStore
 from facespan.storage.label_store import LabelStore
 from facespan.storage.linkage_store import LinkageStore
 from facespan.storage.merges import merge_people, undo_merge
@@ -68,6 +70,8 @@ class GalleryStore:
         self.linkage = LinkageStore(self._database)
         self.labels = LabelStore(self._database)
         self.xmp = XmpStore(self._database)
+        self.attendance = AttendanceStore(self._database)
+        self.events = EventStore(self._database)
         self.ann_index = AnnIndexStore(
             self._database, lambda: self.scoring_models.load_model_bytes()
         )
@@ -283,6 +287,7 @@ class GalleryStore:
             self.labels.delete_rejections(person_id)
             self._database.execute("DELETE FROM people WHERE id = ?", person_id)
             self.sightings.update_expiry()
+            self.attendance.delete_anonymous_rows()
             self.scoring_models.delete_trained_on(name)
             self.change_log.record_changes([person_id])
 

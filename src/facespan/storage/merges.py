@@ -23,6 +23,7 @@ _SELECT_FACES_BY_TABLE = {
     "labeled_faces": "SELECT id, digest, x, y, page, start FROM labeled_faces"
     " JOIN label_regions ON labeled_face = id WHERE person = ?",
 }
+_ID_TABLES = "merges", "attendance", "camera_events"  # whose rows return by their IDs
 _SAMPLE_COLUMNS = "digest, file, time, cropped, poise, quality"
 _CROP_COLUMNS = "x, y, width, height, jpeg"
 
@@ -44,12 +45,12 @@ def merge_people(database: Database, source_id: int, name: str, target_id: int) 
         "metadata": metadata,
         "added_keys": [*metadata.keys() - target_metadata.keys()],
         "former_names": [*former_names, hash_name(compute_name_key(name))],
-        "merges": _list_keys(database, "id", "merges", source_id),
+        **{table: _list_keys(database, "id", table, source_id) for table in _ID_TABLES},
         "rejections": _list_keys(database, "labeled_face", "rejections", source_id),
         "target_rejections": _list_keys(database, "labeled_face", "rejections", target_id),
     } | {table: _list_faces(database, table, source_id) for table in _SELECT_FACES_BY_TABLE}
     execute("UPDATE merges SET record = ? WHERE id = ?", json.dumps(record), merge_id)
-    for table in "samples", "merges", "former_names":
+    for table in "samples", "former_names", *_ID_TABLES:
         execute(f"UPDATE {table} SET person = ? WHERE person = ?", target_id, source_id)
     LabelStore(database).merge_people(source_id, target_id)
     execute("DELETE FROM people WHERE id = ?", source_id)
@@ -92,7 +93,8 @@ def undo_merge(database: Database, name: str, target_id: int, target_name: str) 
         current = _list_faces(database, table, target_id)
         return_rows(table, "id", _match_faces(record[table], current))
     return_rows("former_names", "name_hash", record["former_names"])
-    return_rows("merges", "id", record["merges"])
+    for table in _ID_TABLES:
+        return_rows(table, "id", record[table])
     database.execute("DELETE FROM merges WHERE id = ?", merge_id)
     return source_id
 

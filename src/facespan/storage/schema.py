@@ -276,6 +276,34 @@ CREATE TABLE kept_arguments (
 )
 """
 
+# Times are Unix times. `event_receivers.event` is the last event that a receiver acknowledged.
+_FORMAT_3_CAMERAS = """
+CREATE TABLE attendance (
+    id {key},
+    person BIGINT REFERENCES people ON DELETE SET NULL,
+    face BIGINT UNIQUE REFERENCES kept_faces ON DELETE SET NULL,
+    start DOUBLE PRECISION NOT NULL, finish DOUBLE PRECISION NOT NULL
+);
+CREATE INDEX attendance_of_person ON attendance (person);
+CREATE INDEX attendance_by_time ON attendance (finish, start);
+
+CREATE TABLE camera_events (
+    id {key},
+    type TEXT NOT NULL, camera TEXT NOT NULL,
+    start DOUBLE PRECISION NOT NULL, finish DOUBLE PRECISION,
+    sighting BIGINT, score DOUBLE PRECISION, face BIGINT, error TEXT,
+    person BIGINT REFERENCES people ON DELETE CASCADE
+);
+CREATE INDEX camera_events_of_person ON camera_events (person);
+CREATE INDEX camera_events_of_camera ON camera_events (camera, type, id);
+
+CREATE TABLE cameras (
+    name TEXT PRIMARY KEY, state TEXT NOT NULL, start DOUBLE PRECISION NOT NULL, error TEXT
+);
+CREATE TABLE event_receivers (name TEXT PRIMARY KEY, event BIGINT NOT NULL);
+INSERT INTO counters VALUES ('attendance', 0), ('camera_events', 0)
+"""
+
 MIGRATIONS: dict[int, tuple[MigrationStep, ...]] = {
     1: (_FORMAT_1,),
     2: (
@@ -295,6 +323,7 @@ MIGRATIONS: dict[int, tuple[MigrationStep, ...]] = {
         _FORMAT_3_UNDO,
         _FORMAT_3_SIGHTINGS,
         _FORMAT_3_INDEX_ARGUMENTS,
+        _FORMAT_3_CAMERAS,
     ),
 }
 """The steps that produce each format from the previous one. A new gallery runs all of them.

@@ -106,6 +106,12 @@ class BackupReader:
                 )
                 yield LabelBatch(chunk, embedding_data, jpeg_data)
 
+    def iterate_attendance(self) -> Iterator[schema.AttendanceChunk]:
+        """Yield the chunks of the attendance table, in ID order."""
+        row_count, max_id = self.manifest.attendance_count, self.manifest.last_ids.attendance
+        with self._translate_errors():
+            yield from self._iterate_chunks("attendance", schema.AttendanceChunk, row_count, max_id)
+
     def iterate_scoring_models(self) -> Iterator[tuple[schema.ScoringModelEntry, bytes]]:
         """Yield the metadata and the serialized arrays of each scoring model, oldest first."""
         with self._translate_errors():
@@ -155,6 +161,8 @@ class BackupReader:
                 raise ValueError("an embedding is not of unit length")
         for label_batch in self.iterate_labels():
             validate_label_batch(label_batch, person_ids)
+        if not all(person_ids.issuperset(each.person_ids) for each in self.iterate_attendance()):
+            raise ValueError("attendance refers to a person who is not in the people table")
         # Since format 2, a person need not have a sample.
         if referenced_ids - person_ids or (
             self.manifest.version < 2 and person_ids - referenced_ids

@@ -65,6 +65,10 @@ def restore_backup(store: GalleryStore, reader: BackupReader) -> int:
             _insert_samples(database, batch)
         for label_batch in reader.iterate_labels():
             insert_label_batch(database, label_batch)
+        store.attendance.delete_anonymous_rows()  # their IDs may be those of the backup
+        for part in reader.iterate_attendance():
+            rows = zip(part.ids, part.person_ids, part.starts, part.ends, strict=True)
+            database.bulk_insert("attendance", "id, person, start, finish", rows)
         database.execute_many(
             "INSERT INTO former_names VALUES (?, ?) ON CONFLICT DO NOTHING",
             ((entry.name_hash, entry.person_id) for entry in manifest.former_names),

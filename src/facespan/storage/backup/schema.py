@@ -65,6 +65,7 @@ _Count = Annotated[int, Field(ge=0, le=2**53)]
 _Id = Annotated[int, Field(ge=1, le=2**53)]
 _Int32 = Annotated[int, Field(ge=-(2**31), lt=2**31)]
 _NameHash = Annotated[int, Field(ge=0, lt=2**32)]
+_UnixTime = Annotated[float, Field(ge=0, lt=2**33)]
 _Quality = Annotated[float, Field(ge=0, le=1)]
 _Label = Annotated[str, AfterValidator(_validate_label)]
 _PersonName = Annotated[str, AfterValidator(_validate_person_name)]
@@ -103,6 +104,8 @@ class LastIds(BackupModel):
     samples: _Count = Field(alias="samples")
     scoring_models: _Count = Field(alias="spaces")
     labeled_faces: _Count = Field(alias="labeled_faces", default=0)
+    attendance: _Count = Field(alias="attendance", default=0)
+    camera_events: _Count = Field(alias="camera_events", default=0)
 
 
 class FormerNameEntry(BackupModel):
@@ -131,6 +134,7 @@ class Manifest(BackupModel):
     person_count: _Count = Field(alias="people")
     sample_count: _Count = Field(alias="samples")
     label_count: _Count = Field(alias="labels", default=0)
+    attendance_count: _Count = Field(alias="attendance", default=0)
     scoring_models: _List[ScoringModelEntry] = Field(alias="spaces")
     last_ids: LastIds = Field(alias="last_ids")
     former_names: _List[FormerNameEntry] = Field(alias="former_names", default=[])
@@ -172,6 +176,14 @@ class SamplesChunk(TableChunk):
     pose_illumination_scores: _List[FiniteFloat] = Field(alias="poise")
     qualities: _List[_Quality | None] = Field(alias="quality")
     crops: _List[CropEntry | None] = Field(alias="crop")
+
+
+class AttendanceChunk(TableChunk):
+    """The contents of `attendance/N.json`, with one row per sighting of an enrolled person."""
+
+    person_ids: _List[_Id] = Field(alias="person")
+    starts: _List[_UnixTime] = Field(alias="start")
+    ends: _List[_UnixTime] = Field(alias="end")
 
 
 class LabelCropEntry(CropEntry):

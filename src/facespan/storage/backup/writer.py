@@ -67,6 +67,7 @@ def _write_members(store: GalleryStore, zip_file: ZipFile) -> schema.Manifest:
         person_count=person_count,
         sample_count=sample_count,
         label_count=label_count,
+        attendance_count=_write_attendance(database, zip_file),
         scoring_models=scoring_models,
         last_ids=schema.LastIds.model_validate(last_ids),
         former_names=[
@@ -131,6 +132,18 @@ def _write_labels(database: Database, zip_file: ZipFile) -> int:
         zip_file.writestr(build_member_name("labels", index, "f32"), batch.embedding_data)
         zip_file.writestr(build_member_name("labels", index, "jpegs"), batch.jpeg_data)
         row_count += len(batch.columns.ids)
+    return row_count
+
+
+def _write_attendance(database: Database, zip_file: ZipFile) -> int:
+    row_count = 0
+    query = "SELECT * FROM (SELECT id, person, start, finish FROM attendance WHERE person > 0) AS a"
+    for index, (ids, person_ids, starts, ends) in enumerate(_iterate_columns(database, query)):
+        chunk = schema.AttendanceChunk.model_construct(
+            ids=ids, person_ids=person_ids, starts=starts, ends=ends
+        )
+        zip_file.writestr(build_member_name("attendance", index), _serialize_chunk(chunk))
+        row_count += len(ids)
     return row_count
 
 

@@ -1,0 +1,1 @@
+"""Supervised live sources, their events and attendance."""
