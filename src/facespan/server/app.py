@@ -29,6 +29,7 @@ from facespan.server.routes import (
     media,
     people,
     recognition,
+    redactions,
     results,
     search,
     status,
@@ -105,7 +106,7 @@ def create_app(
         labels,
         media,
         results,
-        *[job_routes] * jobs,
+        *[job_routes, redactions] * jobs,
         status,
     ):
         app.include_router(

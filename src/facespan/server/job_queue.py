@@ -27,9 +27,10 @@ class BackgroundJob:
     """The mutable state that all kinds of job share. Each kind is a subclass.
 
     `directory` is deleted with the job or, unless `keeps_files`, as soon as the job finishes.
-    `expires` is a Unix time, and None until then.
+    `expires` is a Unix time, and None until then. A job is deleted with its `parent`.
     """
 
+    parent: "BackgroundJob | None" = None
     directory: Path | None = None
     keeps_files: bool = False
     id: str = field(default_factory=lambda: secrets.token_hex(8))
@@ -114,17 +115,27 @@ class JobQueue:
         return job
 
     def delete_job(self, job: BackgroundJob) -> None:
-        """Cancel `job` and delete its files."""
+        """Cancel `job` and its children, and delete their files."""
+        for child in [*self._jobs.values()]:
+            if child.parent is job:
+                self.delete_job(child)
         with self._lock:
             self._jobs.pop(job.id, None)
             job.stop_event.set()
             if job.state != "running":  # a running job deletes its files when it stops
                 job.delete_files()
 
+    def renew_job(self, job: BackgroundJob) -> None:
+        """Restart the retention period of `job`, if it has finished."""
+        job.expires = job.expires and time.time() + self._limits.keep_seconds
+
     def delete_expired_jobs(self) -> None:
-        """Delete the jobs whose retention period has passed."""
-        now = time.time()
-        for job in [*self._jobs.values()]:
+        """Delete the jobs whose retention period has passed, unless a child is unfinished."""
+        now, jobs = time.time(), [*self._jobs.values()]
+        for job in jobs:
+            if job.parent and not job.expires:
+                self.renew_job(job.parent)
+        for job in jobs:
             if job.expires and job.expires <= now:
                 self.delete_job(job)
 

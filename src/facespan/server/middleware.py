@@ -12,10 +12,11 @@ from facespan.server.limits import Limits
 from facespan.server.metrics import Metrics
 
 BODY_READ_TIMEOUT_SECONDS = 60
-_MAX_JSON_BYTES = 1 << 20
+_MAX_JSON_BYTES, _MAX_MASK_FILE_BYTES = 1 << 20, 64 << 20
 _PUBLIC_PATHS = {"/", "/health", "/openapi.json"}
 _UPLOAD_PATHS = {
-    f"/v1/{name}" for name in ("analyze", "identify", "verify", "enroll", "jobs", "thumbnail")
+    f"/v1/{name}"
+    for name in ("analyze", "identify", "verify", "enroll", "jobs", "redactions", "thumbnail")
 }
 # These change nothing, so only their failures are logged.
 _UNLOGGED_OPERATION_IDS = {"analyze", "identify", "verify", "thumbnail"}
@@ -66,7 +67,8 @@ class AuthLimitMiddleware:
 
     async def _dispatch_request(self, scope: Scope, receive: Receive, send: Send) -> None:
         is_upload = scope["method"] == "POST" and get_route_path(scope) in _UPLOAD_PATHS
-        max_bytes = self._limits.upload_bytes if is_upload else _MAX_JSON_BYTES
+        json_bytes = _MAX_MASK_FILE_BYTES if scope["path"].endswith("/masks") else _MAX_JSON_BYTES
+        max_bytes = self._limits.upload_bytes if is_upload else json_bytes
         self._validate_request(scope, is_upload, max_bytes)
         if scope["method"] != "GET":  # a download awaits a disconnect, which must not time out
             receive = _limit_body(receive, max_bytes)

@@ -9,7 +9,8 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from facespan.server.middleware import get_route_path
 
-_RAW_BODY_PATHS = {"/v1/identify", "/v1/analyze", "/v1/jobs"}  # their only form field is `file`
+# Their only form field is `file`.
+_RAW_BODY_PATHS = {"/v1/identify", "/v1/analyze", "/v1/jobs", "/v1/redactions"}
 _RAW_MEDIA_TYPES = "image/*", "video/*", "application/octet-stream"
 
 

@@ -5,7 +5,7 @@ const API_URL = new URL("../v1/", import.meta.url);
 export const serverState = { limits: null };
 
 /**
- * Sends `body` as FormData or JSON, with XMLHttpRequest because fetch reports no upload progress.
+ * Sends `body` as FormData, a Blob or JSON, with XMLHttpRequest because fetch reports no upload progress.
  * Resolves to `{ body, getHeader }`. A failure rejects with an Error that has `status`, which is 0
  * without a response, and `reasonCode`. A 401 also dispatches the event "unauthorized".
  */
@@ -15,7 +15,7 @@ export function fetchResponse(method, path, { body, type = "json", signal, onPro
     request.open(method, new URL(path, API_URL));
     request.responseType = type;
     request.setRequestHeader("Authorization", `Bearer ${token}`);
-    if (body && !(body instanceof FormData)) {
+    if (body && !(body instanceof FormData || body instanceof Blob)) {
       request.setRequestHeader("Content-Type", "application/json");
       body = JSON.stringify(body);
     }

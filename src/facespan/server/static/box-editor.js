@@ -77,7 +77,8 @@ export class BoxEditor {
     event.stopPropagation();
     this.node.setPointerCapture(event.pointerId);
     const [point, { corner }] = [this.#getPoint(event), event.target.dataset];
-    const isDrawing = event.target === this.node;
+    const isInside = this.box && point.every((value, axis) => value >= this.box[axis] && value <= this.box[axis] + this.box[axis + 2]);
+    const isDrawing = event.target === this.node && !isInside; // the box may have appeared during this event
     // The fixed corner of a new or resized box; a moved box has none.
     const anchor = corner ? [0, 1].map((axis) => this.box[axis] + (1 - corner[axis]) * this.box[axis + 2]) : isDrawing && point;
     this.#drag = { event, point, anchor, isDrawing, initialBox: this.box, hasMoved: false };
