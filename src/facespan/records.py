@@ -517,7 +517,7 @@ class VerificationResult:
     threshold : float or None
         The minimum score for `same`.
     reason : str or None
-        The explanation of an `undecided` result.
+        The explanation of an `undecided` result, or of one that a label decided.
     """
 
     result: Literal["same", "different", "undecided"]

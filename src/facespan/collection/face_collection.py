@@ -118,6 +118,22 @@ class FaceCollection:
                     return Path(path)
         return None
 
+    def get_frame(self, file_id: int) -> bytes | None:
+        """Return the best frame of a stored live track, in which other faces are masked.
+
+        Parameters
+        ----------
+        file_id : int
+            An `IndexedFile.id` or a `Sighting.file_id`.
+
+        Returns
+        -------
+        bytes or None
+            A JPEG file; None unless `file_id` is an unexpired live track.
+        """
+        is_current = self._store.collection.list_files([file_id])
+        return self._store.sightings.find_frame(file_id) if is_current else None
+
     def crop(self, face: int) -> bytes:
         """Return the best crop of an indexed face or track.
 
@@ -166,7 +182,7 @@ class FaceCollection:
                 self._store.xmp.delete_former_names()
 
     def clear_temporary_files(self) -> None:
-        """Erase the indexed files that have an expiry time, with their faces.
+        """Erase the indexed files that have an expiry time, except the stored live tracks.
 
         Samples stay. A label keeps only the hash of the file and the position of the face.
         """
@@ -175,5 +191,4 @@ class FaceCollection:
 
     def delete_expired(self) -> None:
         """Delete the expired files, which queries already exclude."""
-        if self._store.collection.has_expired():
-            self._store.collection.delete_expired()
+        self._store.erase_expired()

@@ -605,18 +605,21 @@ class Gallery(CollectionMethods):
     def verify(
         self,
         a: Inputs,
-        b: Inputs,
+        b: Inputs | None = None,
         *,
+        person: str | None = None,
         cropped: bool = False,
         exclude: Globs = (),
         channel_order: ChannelOrder = "rgb",
     ) -> VerificationResult:
-        """Compare two inputs as `facespan.verify` does, with the engine of this gallery.
+        """Compare an input with another, as `facespan.verify` does, or with an enrolled person.
 
         Parameters
         ----------
         a, b : input or iterable of inputs
             The images or videos of each side.
+        person : str, optional
+            The enrolled person to compare `a` with, in place of `b`. A label outranks the score.
         cropped : bool, default False
             Whether each image is already a face crop.
         exclude : str or sequence of str, optional
@@ -633,7 +636,16 @@ class Gallery(CollectionMethods):
         ------
         MediaError
             If an input is unreadable.
+        NotFoundError
+            If `person` is not enrolled.
+        UsageError
+            Unless exactly one of `b` and `person` is given.
         """
+        if b is None and person is not None:
+            options = IdentifyOptions(cropped=cropped, exclude=exclude, channel_order=channel_order)
+            return operations.verification.verify_person(self._resources, a, person, options)
+        if b is None or person is not None:
+            raise UsageError("pass exactly one of b and person")
         return operations.verification.compare_inputs(
             self.engine, a, b, cropped=cropped, exclude=exclude, channel_order=channel_order
         )
@@ -1028,6 +1040,7 @@ class Gallery(CollectionMethods):
         """Switch to another engine atomically, by embedding the stored crops again.
 
         Adapted scoring models and indexed faces depend on the previous engine, and are deleted.
+        Stored live tracks are embedded again.
         Labels remain, and apply again when their files are indexed.
 
         Parameters

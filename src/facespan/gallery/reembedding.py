@@ -1,16 +1,19 @@
 """Switches a gallery to another engine by embedding its stored crops again."""
 
+from contextlib import suppress
+
 from facespan.array_types import FloatArray
 from facespan.concurrency import parallel_map
 from facespan.engines import Engine
 from facespan.engines.settings import PathLike
-from facespan.errors import ConflictError
+from facespan.errors import ConflictError, NotFoundError
 from facespan.extraction.extractor import ProgressCallback
 from facespan.identification.crop_analysis import analyze_crop
 from facespan.identification.engine_resolver import create_engine_record
 from facespan.identification.resources import GalleryResources
 from facespan.records import Sample
 from facespan.storage.gallery_store import GalleryStore
+from facespan.templates import FaceObservation
 
 _MAX_LISTED_SAMPLES = 5
 
@@ -35,6 +38,7 @@ def _reembed_samples(store: GalleryStore, engine: Engine, progress: ProgressCall
     embeddings: dict[int, FloatArray] = {}
     qualities: dict[int, float] = {}
     label_embeddings = _reembed_labeled_faces(store, engine)
+    sightings = _reembed_sightings(store, engine)
     while True:  # repeats for samples that were enrolled concurrently
         with store.write_transaction():
             names = {
@@ -45,6 +49,8 @@ def _reembed_samples(store: GalleryStore, engine: Engine, progress: ProgressCall
             pending = [sample for sample in names if sample.id not in embeddings]
             if not pending:
                 store.replace_embeddings(create_engine_record(engine), embeddings)
+                store.collection.replace_observations(sightings)
+                store.collection.erase_faces(_list_sighting_face_ids(store) - sightings.keys())
                 store.labels.replace_embeddings(label_embeddings)
                 store.samples.save_qualities(qualities)
                 return len(names)
@@ -78,6 +84,30 @@ def _reembed_labeled_faces(store: GalleryStore, engine: Engine) -> dict[int, Flo
     ids = store.labels.list_ids_with_crops()
     pairs = zip(ids, parallel_map(embed_face, ids), strict=True)
     return {key: embedding for key, embedding in pairs if embedding is not None}
+
+
+def _reembed_sightings(store: GalleryStore, engine: Engine) -> dict[int, list[FaceObservation]]:
+    """Embed the crops of the stored live tracks, which cannot be indexed again, by face ID."""
+
+    def embed_track(face_id: int) -> list[FaceObservation]:
+        with suppress(NotFoundError):  # it has expired meanwhile
+            views = [
+                analyze_crop(engine, crop, False) for crop in store.collection.get_crops(face_id)
+            ]
+            if best := next(filter(None, views), None):
+                return [view or best for view in views]  # each crop needs an embedding
+        return []
+
+    ids = [*_list_sighting_face_ids(store)]
+    return {
+        key: views for key, views in zip(ids, parallel_map(embed_track, ids), strict=True) if views
+    }
+
+
+def _list_sighting_face_ids(store: GalleryStore) -> set[int]:
+    return set[int]().union(
+        *store.collection.list_face_ids(store.sightings.list_file_ids()).values()
+    )
 
 
 def _reject_samples(samples: list[Sample], names: dict[Sample, str], problem: str) -> None:

@@ -57,7 +57,7 @@ class SourceIdentifier:
         record_trajectories: bool = False,
         face_selection: Literal["all", "primary"] = "all",
     ) -> None:
-        self._options, self._collection = options, collection
+        self._resources, self._options, self._collection = resources, options, collection
         self.identifier = Identifier(resources, options.stranger_rate, options.top_k)
         self.extractor = TemplateExtractor(
             FaceAnalyzer(
@@ -93,7 +93,20 @@ class SourceIdentifier:
         """Watch live sources concurrently, and yield each track as it changes or ends."""
         if not sources:  # a run of photos must not import the video modules
             return
-        options, offline = self._options, set[Source]()
+        from facespan.identification.stored_sightings import (
+            erase_expired_periodically,
+            store_sighting,
+        )
+
+        options, extractor, offline = self._options, self.extractor, set[Source]()
+        keep = options.keep
+        time_to_live = keep if isinstance(keep, timedelta) else timedelta(options.keep_days)
+        if keep:
+            extractor = replace(
+                extractor,
+                analyzer=replace(extractor.analyzer, include_crops=True),
+                tracker_config=TrackerConfig(record_snapshots=True),
+            )
 
         def report_status(source: Source, cause: str | None) -> None:
             now = datetime.now().astimezone().isoformat(timespec="milliseconds")
@@ -106,8 +119,13 @@ class SourceIdentifier:
                 options.on_status(SourceStatus(source.file, not cause, now, cause, source.index))
 
         wait = options.wait or len(sources) > 1
-        for result in self.extractor.watch_streams(sources, options.stop, wait, report_status):
-            yield self._identify_results([result])
+        with erase_expired_periodically(self._resources.store):
+            for result in extractor.watch_streams(sources, options.stop, wait, report_status):
+                if keep and any(template.final for template in result.templates):
+                    result = store_sighting(
+                        self._resources, self.identifier.engine, result, time_to_live
+                    )
+                yield self._identify_results([result])
 
     def _identify_results(self, results: Sequence[ExtractionResult]) -> list[IdentifiedSource]:
         cropped, min_size = self._options.cropped, self._options.min_face_size

@@ -11,6 +11,7 @@ from facespan.errors import NotFoundError
 from facespan.records import Box, IndexedFile
 from facespan.storage.backends.base import Database
 from facespan.storage.label_store import LabelStore
+from facespan.storage.sighting_store import IS_SIGHTING, SightingStore
 from facespan.storage.sql_batching import (
     execute_in_batches,
     insert_row,
@@ -98,13 +99,13 @@ class CollectionStore:
         return [IndexedFile(file_id, unpack_path(path), *fields) for file_id, path, *fields in rows]
 
     def list_file_ids(self, *, include_temporary: bool) -> list[int]:
-        """Return the sorted IDs of permanent files; with `include_temporary`, all unexpired."""
+        """Return the sorted IDs of unexpired files; of uploads only with `include_temporary`."""
         query = "SELECT id FROM kept_files WHERE expires IS NULL"
         rows = self._database.execute(query)
-        if include_temporary:
-            rows += self._database.execute(
-                "SELECT id FROM kept_files WHERE expires > ?", time.time()
-            )
+        query = "SELECT id FROM kept_files WHERE expires > ?"
+        rows += self._database.execute(
+            query if include_temporary else f"{query} AND {IS_SIGHTING}", time.time()
+        )
         return sorted(file_id for (file_id,) in rows)
 
     def list_file_ids_between(self, dates: DateRange) -> set[int]:
@@ -217,6 +218,13 @@ class CollectionStore:
             ((_pack_qualities(values), face_id) for face_id, values in qualities.items()),
         )
 
+    def replace_observations(self, faces: Mapping[int, Sequence[FaceObservation]]) -> None:
+        """Set the embeddings and qualities of all observations of `faces`, by face ID."""
+        self._database.execute_many(
+            "UPDATE kept_faces SET descriptors = ?, qualities = ? WHERE id = ?",
+            ((*_pack_template(FaceTemplate((*each,), 0))[-2:], key) for key, each in faces.items()),
+        )
+
     def get_crops(self, face_id: int) -> list[FaceCrop]:
         """Return the crops of the face `face_id`, the best first, or raise `NotFoundError`."""
         rows = self._database.execute(
@@ -316,8 +324,8 @@ class CollectionStore:
             "DELETE FROM kept_faces WHERE id IN ({})",
         ):
             execute_in_batches(self._database, statement, face_ids)
-        self._database.execute(  # an upload is never indexed again, so its name can go
-            "DELETE FROM kept_files WHERE expires IS NOT NULL AND erased"
+        self._database.execute(  # an upload or a sighting is never indexed again, so it can go
+            f"DELETE FROM kept_files WHERE erased AND (expires IS NOT NULL OR {IS_SIGHTING})"
             " AND NOT EXISTS (SELECT 1 FROM kept_faces WHERE kept_file = kept_files.id)"
         )
 
@@ -332,22 +340,24 @@ class CollectionStore:
     def delete_expired(self) -> None:
         """Delete the expired files with their faces and crops, in a transaction of its own."""
         with self._database.write_transaction():
+            SightingStore(self._database).delete_expired(now := time.time())
             statement = "DELETE FROM kept_files WHERE expires <= ? RETURNING id"
-            if self._database.execute(statement, time.time()):
+            if self._database.execute(statement, now):
                 LabelStore(self._database).erase_pathless_faces()
 
     def delete_temporary_files(self, file_ids: Collection[int] | None = None) -> None:
-        """Delete those of `file_ids`, or of all files, that have an expiry time."""
-        statement = "DELETE FROM kept_files WHERE expires IS NOT NULL"
+        """Delete those of `file_ids`, or of all files, that expire and are not sightings."""
+        statement = f"DELETE FROM kept_files WHERE expires IS NOT NULL AND NOT {IS_SIGHTING}"
         if file_ids is None:
             self._database.execute(statement)
         else:
             execute_in_batches(self._database, statement + " AND id IN ({})", file_ids)
         LabelStore(self._database).erase_pathless_faces()
 
-    def delete_all(self) -> None:
+    def delete_all(self, *, except_sightings: bool = False) -> None:
         """Delete all files, paths, faces and clusters. Labels stay."""
-        self._database.execute("DELETE FROM kept_files")
+        condition = f" WHERE NOT {IS_SIGHTING}" if except_sightings else ""
+        self._database.execute("DELETE FROM kept_files" + condition)
         self._database.execute("DELETE FROM clusters")
         LabelStore(self._database).erase_pathless_faces()
 

@@ -309,7 +309,7 @@ class GalleryStore:
                 ),
             )
             self.scoring_models.delete_all()
-            self.collection.delete_all()
+            self.collection.delete_all(except_sightings=True)
             self.set_engine(engine)
 
     def has_other_samples(self, name: str, sample_id: int) -> bool:

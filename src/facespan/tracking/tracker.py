@@ -17,6 +17,7 @@ from facespan.tracking.config import FILE_INTERVAL_SECONDS, LIVE_INTERVAL_SECOND
 from facespan.tracking.frame_analyzer import FrameAnalyzer
 from facespan.tracking.frame_sampling import prefetch_detections, split_into_segments
 from facespan.tracking.live_association import LiveAssociator
+from facespan.tracking.motion_gate import MotionGate
 
 
 def track_faces(
@@ -28,15 +29,23 @@ def track_faces(
 ) -> Generator[FaceTemplate, None, None]:
     """Yield the final template of each track when it ends, also before a `MediaError`.
 
-    With `live`, a provisional template is also yielded soon after each track starts.
+    With `live`, a provisional template is also yielded soon after each track starts, and detection
+    is skipped while the picture is still and no track is open.
     """
     frame_analyzer = FrameAnalyzer(analyzer)
     config = config or TrackerConfig()
     tracker = (LiveAssociator if live else TrackAssociator)(frame_analyzer, config)
     segments = split_into_segments(frames, LIVE_INTERVAL_SECONDS if live else FILE_INTERVAL_SECONDS)
+    gate = MotionGate(analyzer.engine)
     # Prefetching would delay a live result until later frames arrive.
     analyzed_segments = (
-        ((segment, frame_analyzer.detect_faces(segment.detection_frame)) for segment in segments)
+        (
+            (segment, frame_analyzer.detect_faces(segment.detection_frame))
+            for segment in segments
+            if tracker.visible_tracks
+            or tracker.hidden_tracks
+            or gate.needs_detection(segment.detection_frame)
+        )
         if live
         else prefetch_detections(frame_analyzer, segments)
     )

@@ -26,7 +26,7 @@ from facespan.urls import redact_url
 Input = str | os.PathLike[str] | bytes | BinaryIO | Image.Image | NDArray[Any]
 MediaKind = Literal["image", "video", "live"]
 
-_LIVE_SOURCE_PATTERN = re.compile(r"[a-z][a-z0-9+]+://|camera:|/dev/video\d", re.IGNORECASE)
+_LIVE_SOURCE_PATTERN = re.compile(r"[a-z][a-z0-9+]+://|camera:|/dev/video\d|-\Z", re.IGNORECASE)
 # Sidecars and playlists need no probing. YUV4MPEG has a text header and uncompressed pixels.
 _TEXT_PATTERN = re.compile(rb"(?!YUV4MPEG)[^\0-\x08\x0e-\x1f]*")
 # Nor do the binary files that often accompany images: AppleDouble, .DS_Store, Thumbs.db,

@@ -57,6 +57,8 @@ def _open_container(
     }
     if header_only:  # FFmpeg otherwise decodes a key frame to complete the codec parameters
         options["skip_frame"] = "all"
+    if not file.seekable():  # by default, the first frame of a live pipe is delayed by seconds
+        return av.open(file, "r", options=options | {"analyzeduration": "200000"})
     return av.open(_AnonymousFile(file), "r", options=options)
 
 
@@ -85,14 +87,17 @@ def _has_known_format(file: BinaryIO) -> bool:
 
 
 @contextmanager
-def open_video(source: Path | bytes, *, header_only: bool = False) -> Iterator[InputContainer]:
+def open_video(
+    source: Path | bytes | BinaryIO, *, header_only: bool = False
+) -> Iterator[InputContainer]:
     """Open a video, or raise `MediaError`. With `header_only` it opens faster, but has no frames.
 
     FFmpeg receives no file name and no protocol, so it cannot open any other resource.
     """
     with ExitStack() as stack:
         try:
-            file = io.BytesIO(source) if isinstance(source, bytes) else io.FileIO(source)
+            file = io.BytesIO(source) if isinstance(source, bytes) else source
+            file = io.FileIO(file) if isinstance(file, Path) else file
             stack.enter_context(file)
         except OSError as error:
             raise MediaError(f"the video cannot be opened: {error.strerror}") from None

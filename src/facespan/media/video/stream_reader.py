@@ -16,6 +16,7 @@ from av.container import InputContainer
 from facespan.errors import LimitError, MediaError
 from facespan.media.video.container import select_video_stream
 from facespan.media.video.frames import Frame, FrameFactory
+from facespan.media.video.pipe_input import read_standard_input
 from facespan.media.video.reader import decode_frames
 from facespan.media.video.tls import create_ca_bundle
 from facespan.media.video.url_input import TIMEOUT_SECONDS, open_url
@@ -34,11 +35,11 @@ def read_stream(
     wait: bool = False,
     on_change: Callable[[str | None], object] = lambda _: None,
 ) -> Generator[Frame, None, None]:
-    """Read the most recent frames of a URL, ``camera:N`` or device, until `stop` is set.
+    """Read the most recent frames of a URL, ``camera:N``, device or ``-``, until `stop` is set.
 
     Times are seconds since the source was opened. An outage yields one blank frame, which ends the
-    open tracks, and the source is reconnected. A URL that declares a duration is a recording: it is
-    read completely, and then the iteration ends.
+    open tracks, and the source is reconnected. Standard input, and a URL that declares a duration,
+    are recordings: each frame is read, and then the iteration ends.
 
     With `wait`, a source that cannot be opened is retried too. `on_change` is called on another
     thread, with the cause when the source goes offline, and with None when it delivers frames.
@@ -79,8 +80,8 @@ class _Receiver(threading.Thread):
         self._open_time: float | None = None
         self.frames: Queue[Frame] = Queue(_MAX_QUEUED_FRAMES)
         self.stop_event = threading.Event()
-        self.is_recording = False
-        self.failure: MediaError | None = None
+        self.is_recording = source == "-"
+        self.failure: Exception | None = None
 
     def get_elapsed_seconds(self) -> float:
         if self._open_time is None:
@@ -118,19 +119,26 @@ class _Receiver(threading.Thread):
     def _report_change(self, cause: str | None) -> None:
         if cause != self._reported_cause and not self.stop_event.is_set():
             self._reported_cause = cause
-            self._on_change(cause)
+            try:
+                self._on_change(cause)
+            except Exception as error:  # the consumer raises it, and it is no outage
+                self.failure = error
+                self.stop_event.set()
 
     def _receive_frames(self) -> None:
+        if self._source == "-":
+            self._receive_recording(read_standard_input())
+            return
         with _open_source(self._source) as container:
             self.is_recording = self._open_time is None and (container.duration or 0) > 0
             if self.is_recording:
-                self._receive_recording(container)
+                self._receive_recording(decode_frames(container))
             else:
                 self._receive_live(container)
 
-    def _receive_recording(self, container: InputContainer) -> None:
+    def _receive_recording(self, frames: Iterator[Frame]) -> None:
         """Queue every decoded frame, blocking while the queue is full."""
-        for frame in decode_frames(container):
+        for frame in frames:
             frame.received_at = time()
             self._report_change(None)
             while True:

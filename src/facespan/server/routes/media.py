@@ -36,12 +36,15 @@ def get_file_image(
 ) -> Response:
     """Return an indexed image or frame. `X-Original-Size` is the size to which boxes refer."""
     job = service.jobs.find_preview_job(file_id)
-    if job and job.preview and not service.gallery.kept.get_paths(file_id):
-        path, original_size = job.directory / "preview", (job.preview.width, job.preview.height)
+    image: Path | bytes
+    if frame := service.gallery.kept.get_frame(file_id):
+        image, original_size = frame, None
+    elif job and job.preview and not service.gallery.kept.get_paths(file_id):
+        image, original_size = job.directory / "preview", (job.preview.width, job.preview.height)
     else:
-        path, original_size = locate_original(service.gallery, file_id), None
+        image, original_size = locate_original(service.gallery, file_id), None
     try:
-        content, size = render_still(Source(path), max_side, time, page)
+        content, size = render_still(Source(image), max_side, time, page)
     except MediaError as error:  # the request is valid, but the server has no such image or frame
         raise NotFoundError(str(error)) from None
     return _create_image_response(content, original_size or size)
@@ -69,7 +72,7 @@ def locate_original(gallery: Gallery, file_id: int) -> Path:
         return path
     if gallery.kept.get_paths(file_id):
         raise NotFoundError("the file is missing, or has changed since it was indexed")
-    raise NotFoundError("the file was an upload, and its original is not stored")
+    raise NotFoundError("the file was an upload or a live track, and its original is not stored")
 
 
 def _create_image_response(content: bytes, size: tuple[int, int]) -> Response:

@@ -1,0 +1,69 @@
+"""Selection of the live frames that need detection while no track is open."""
+
+from math import inf
+
+import cv2
+import numpy as np
+
+from facespan.array_types import BoolArray, FloatArray
+from facespan.engines import Engine
+from facespan.records import Box
+from facespan.tracking.frame_analyzer import TimedFrame
+
+# Sizes are in pixels of a preview, and differences in gray levels.
+_SMALL_FACE_SIZE = 3, 3
+_MAX_SMALL_CHANGE_SIDE, _REACH = 20, 2
+_MIN_DIFFERENCE, _MAX_DIFFERENCE, _CONTRAST_RATIO, _NOISE_RATIO = 8, 24, 0.25, 3
+_RECURRENCE_SECONDS = 90.0  # the minutes of a clock change more often
+_MAX_SKIPPED_SECONDS = 15.0
+
+
+class MotionGate:
+    """Compares frames with the picture as it was last examined, so that slow changes add up.
+
+    A small change that recurs in one place, such as a clock, is only searched for a face there.
+    """
+
+    def __init__(self, engine: Engine) -> None:
+        self._engine = engine
+        self._reference = np.empty((0, 0), np.float32)
+        self._small_change_times = np.empty((0, 0))
+        self._detection_time, self._min_difference = -inf, 0.0
+
+    def needs_detection(self, frame: TimedFrame) -> bool:
+        """Return whether `frame` may show a face that the last frame to pass did not."""
+        preview = frame.preview.astype(np.float32)
+        if preview.shape != self._reference.shape:
+            self._small_change_times = np.full(preview.shape, -inf)
+        elif frame.time - self._detection_time < _MAX_SKIPPED_SECONDS:
+            if not (is_changed := self._find_changes(preview)).any():
+                return False
+            if self._is_irrelevant(is_changed, frame):
+                rebased = cv2.dilate(is_changed.view(np.uint8), np.ones(_SMALL_FACE_SIZE)) > 0
+                self._reference[rebased] = preview[rebased]
+                return False
+        self._reference, self._detection_time = preview, frame.time
+        # In a dark frame, a face differs from the background by only a few gray levels.
+        self._min_difference = min(_CONTRAST_RATIO * float(preview.std()), _MIN_DIFFERENCE)
+        return True
+
+    def _find_changes(self, preview: FloatArray) -> BoolArray:
+        """Mark the regions of the size of a small face whose change exceeds the sensor noise."""
+        differences = preview - self._reference
+        means = cv2.blur(differences, _SMALL_FACE_SIZE)
+        noise = float(np.abs(differences[::4, ::4] - means[::4, ::4]).mean())
+        return np.abs(means) > max(self._min_difference, min(_NOISE_RATIO * noise, _MAX_DIFFERENCE))
+
+    def _is_irrelevant(self, is_changed: BoolArray, frame: TimedFrame) -> bool:
+        """Record a small change, and return whether it recurs and has no face."""
+        x, y, width, height = cv2.boundingRect(is_changed.view(np.uint8))
+        if max(width, height) > _MAX_SMALL_CHANGE_SIDE:
+            return False
+        is_recurring = frame.time - self._small_change_times[is_changed].min() < _RECURRENCE_SECONDS
+        rows, columns = (
+            slice(max(a - _REACH, 0), a + b + _REACH) for a, b in ((y, height), (x, width))
+        )
+        self._small_change_times[rows, columns] = frame.time
+        scales = np.divide(frame.size * 2, is_changed.shape[::-1] * 2)
+        box = Box(*(scales * (x, y, width, height)).astype(int).tolist())
+        return bool(is_recurring) and not self._engine.detect_faces(frame.pixels, box, 0)
