@@ -35,6 +35,7 @@ from facespan.records import (
 
 if TYPE_CHECKING:
     from facespan.analysis.analyzer import FaceAnalyzer
+    from facespan.collection.file_copies import CopyResult
     from facespan.collection.records import (
         FaceLabels,
         FacePage,
@@ -58,6 +59,7 @@ __all__ = [
     "Candidate",
     "Cluster",
     "ConflictError",
+    "CopyResult",
     "DataError",
     "EngineError",
     "EnrollmentFailure",
@@ -99,6 +101,7 @@ __all__ = [
 ]
 # `import facespan` loads neither NumPy nor OpenCV.
 _LAZY_MODULES = {
+    "CopyResult": "facespan.collection.file_copies",
     "FaceAnalyzer": "facespan.analysis.analyzer",
     "FaceLabels": "facespan.collection.records",
     "FacePage": "facespan.collection.records",

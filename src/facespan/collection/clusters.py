@@ -7,6 +7,7 @@ from itertools import chain, groupby
 import numpy as np
 
 from facespan.analysis.analyzer import FaceAnalyzer
+from facespan.collection.capture_dates import update_capture_dates
 from facespan.collection.cluster_listing import list_clusters
 from facespan.collection.linkage import update_linkage
 from facespan.collection.queries import create_search
@@ -20,6 +21,7 @@ from facespan.media.sources.discovery import Inputs, SourceList
 from facespan.records import Cluster, EnrollmentFailure
 from facespan.storage.collection_store import IndexedFaceRecord
 from facespan.storage.gallery_store import GalleryStore
+from facespan.xmp.sidecar_files import SidecarFinder
 
 
 def cluster_inputs(
@@ -47,6 +49,7 @@ def cluster_inputs(
             if result.error:
                 source = result.source
                 on_skipped(EnrollmentFailure.from_error(source.file, result.error, source.index))
+        update_capture_dates(resources.store, source_list.sources, SidecarFinder())
         file_ids = [file.id for file in resources.store.collection.find_files(digests, cropped)]
     update_linkage(resources.store, search.scoring_model, progress)
     return list_clusters(resources, search, update_clusters(search, file_ids))

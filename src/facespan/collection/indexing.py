@@ -8,6 +8,7 @@ from itertools import chain
 from threading import Event
 
 from facespan.analysis.analyzer import FaceAnalyzer
+from facespan.collection.capture_dates import update_capture_dates
 from facespan.collection.file_writer import delete_paths
 from facespan.collection.indexed_paths import FoundFile, PathPredicate, scan_paths
 from facespan.collection.linkage import update_linkage
@@ -69,6 +70,8 @@ class Indexer:
             scoring_model = resolver.load_scoring_model(engine)
             update_linkage(resources.store, scoring_model, self.progress, self.stop)
         finder = SidecarFinder(self.is_allowed)
+        sources = [file.source for file in found.values()]
+        update_capture_dates(resources.store, sources, finder, self.rescan, self.stop)
         if not (sources := [file.source for file in found.values() if file.xmp]):
             return result
         from facespan.collection.xmp_import import import_xmp_labels

@@ -80,7 +80,7 @@ def build_query(
     since: DateBound = None,
     until: DateBound = None,
     like: Input | int | None = None,
-    face_number: int | None = None,
+    face: int | None = None,
     cluster: int | None = None,
 ) -> FaceQuery:
     """Resolve the filters of a search."""
@@ -106,8 +106,8 @@ def build_query(
         raise NotFoundError(f"there is no cluster {cluster!r:.50}")
     example = None
     if like is not None and not isinstance(like, Integral):
-        example = extract_example(resources, Source.from_input(like), face_number)
-    elif face_number is not None:
+        example = extract_example(resources, Source.from_input(like), face)
+    elif face is not None:
         raise UsageError("face requires an image or a video as like")
     elif like is not None:
         [example] = create_indexed_probes(store.collection.get_faces([int(like)]))

@@ -1,6 +1,5 @@
 """Import of the trusted names in XMP as labels, and of the doubtful ones as suggestions."""
 
-import hashlib
 from collections import Counter, defaultdict
 from collections.abc import Collection, Sequence
 from dataclasses import replace
@@ -10,15 +9,15 @@ from threading import Event
 
 from facespan.batching import split_batches
 from facespan.collection.labeling import update_labels
+from facespan.collection.metadata_changes import list_changed_paths, load_current_records
 from facespan.collection.records import FaceLabels, IndexResult
 from facespan.collection.xmp_names import find_tagged_person
 from facespan.collection.xmp_recognition_check import TaggedFace, verify_tags
 from facespan.errors import MediaError
 from facespan.identification.resources import GalleryResources
-from facespan.media.sources.paths import resolve_source_paths
 from facespan.media.sources.source import Source, detect_media_kind
 from facespan.storage.gallery_store import GalleryStore
-from facespan.storage.path_store import FileStatus, PathRecord
+from facespan.storage.path_store import PathRecord
 from facespan.storage.xmp_store import hash_name, hash_occurrence
 from facespan.xmp.reader import ImageRegions, read_image_regions
 from facespan.xmp.sidecar_files import SidecarFinder
@@ -40,15 +39,12 @@ def import_xmp_labels(
     store = resources.store
     label_count, doubtful_count, suppressed_count, unplaced_count = 0, 0, 0, 0
     errors: list[str] = []
-    for batch in split_batches(_list_changed_paths(store, finder, sources, rescan), _BATCH_FILES):
+    changed = list_changed_paths(store, finder, sources, "xmp_signature", rescan)
+    for batch in split_batches(changed, _BATCH_FILES):
         if stop and stop.is_set():
             break
         signatures = dict(batch)
-        records = {  # the stored boxes of a file that has changed again are those of other content
-            path: record
-            for path, record in sorted(store.paths.find_paths(signatures).items())
-            if record.status.is_same_version(FileStatus.from_path(path))
-        }
+        records = load_current_records(store, signatures)
         images = {
             path: (record, regions)
             for path, record in records.items()
@@ -75,7 +71,7 @@ def import_xmp_labels(
         unplaced_count += _count_unplaced_tags(store, images.values(), faces.values())
         with store.write_transaction():
             store.xmp.save_suggestions({each.file_id for each in records.values()}, suggestions)
-            store.xmp.save_signatures({path: signatures[path] for path in records})
+            store.xmp.save_signatures({path: signatures[path] for path in records}, "xmp_signature")
     return replace(
         result,
         xmp_labels=label_count,
@@ -84,21 +80,6 @@ def import_xmp_labels(
         xmp_suppressed=suppressed_count,
         xmp_unplaced=unplaced_count,
     )
-
-
-def _list_changed_paths(
-    store: GalleryStore, finder: SidecarFinder, sources: Sequence[Source], rescan: bool
-) -> list[tuple[str, bytes]]:
-    """List the paths whose content or sidecars differ from the last import, with signatures."""
-    records = store.xmp.load_signatures(filter(None, resolve_source_paths(sources)))
-    changed = []
-    for path, (digest, imported_signature) in sorted(records.items()):
-        statuses = map(FileStatus.from_path, finder.list_metadata_files(path))
-        versions = [status[:3] for status in statuses if status]
-        signature = hashlib.blake2b(digest + repr(versions).encode(), digest_size=8).digest()
-        if rescan or signature != imported_signature:
-            changed.append((path, signature))
-    return changed
 
 
 def _read_named_regions(path: str, finder: SidecarFinder, errors: list[str]) -> ImageRegions | None:

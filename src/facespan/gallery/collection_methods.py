@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection, Iterable, Iterator
 from functools import cache, partial
 from operator import index
+from pathlib import Path
 from threading import Event
 from typing import TYPE_CHECKING
 
@@ -16,7 +17,8 @@ from facespan.media.sources.exclusion import Globs
 from facespan.records import Cluster, Sighting
 
 if TYPE_CHECKING:
-    from facespan.collection.queries import Names, Paths
+    from facespan.collection.file_copies import CopyResult
+    from facespan.collection.queries import DateBound, Names, Paths
     from facespan.collection.records import (
         FaceLabels,
         FacePage,
@@ -24,6 +26,8 @@ if TYPE_CHECKING:
         LabelChange,
         XmpExportResult,
     )
+    from facespan.engines.settings import PathLike
+    from facespan.media.sources.source import Input
 
 FaceIds = int | Iterable[int]
 
@@ -185,6 +189,11 @@ class CollectionMethods:
         ignored: bool = False,
         stranger_rate: float = 0.01,
         top_k: int | None = None,
+        since: DateBound = None,
+        until: DateBound = None,
+        like: Input | int | None = None,
+        face: int | None = None,
+        cluster: int | None = None,
     ) -> list[Sighting]:
         """Search the collection with the current people and labels, without opening any file.
 
@@ -202,6 +211,16 @@ class CollectionMethods:
             The target false positive identification rate (FPIR) for people who are not enrolled.
         top_k : int, optional
             The number of `candidates` in each result. The people of a close call come first.
+        since, until : str, int or datetime.date, optional
+            The first and last capture date, as YYYY, YYYY-MM or YYYY-MM-DD. Both are included,
+            and either excludes the files without a date.
+        like : input or int, optional
+            Return the faces of the person in this image or video, or of this `Sighting.face_id`.
+            The person need not be enrolled.
+        face : int, optional
+            The `Sighting.face_number` in `like`. By default, its primary face is the example.
+        cluster : int, optional
+            Return the unknown faces of this `Cluster.id`.
 
         Returns
         -------
@@ -211,9 +230,14 @@ class CollectionMethods:
         Raises
         ------
         NotFoundError
-            If one of `people` is not enrolled.
+            If one of `people` is not enrolled, or `cluster` or the face `like` does not exist.
         UsageError
-            If `stranger_rate` is not in (0, 1), or one of `paths` neither exists nor is indexed.
+            If `stranger_rate` is not in (0, 1), a date is malformed, or one of `paths` neither
+            exists nor is indexed.
+        DataError
+            If `like` has no face, or several and no primary one.
+        MediaError
+            If `like` cannot be read.
         """
         rows = self.iterate_faces(
             paths,
@@ -222,6 +246,11 @@ class CollectionMethods:
             ignored=ignored,
             stranger_rate=stranger_rate,
             top_k=top_k,
+            since=since,
+            until=until,
+            like=like,
+            face=face,
+            cluster=cluster,
         )
         return list(rows)
 
@@ -235,12 +264,17 @@ class CollectionMethods:
         uploads: bool = False,
         stranger_rate: float = 0.01,
         top_k: int | None = None,
+        since: DateBound = None,
+        until: DateBound = None,
+        like: Input | int | None = None,
+        face: int | None = None,
+        cluster: int | None = None,
     ) -> Iterator[Sighting]:
         """Compute the results of `find_faces` incrementally, in constant memory.
 
         Parameters
         ----------
-        paths, people, unknown, ignored, stranger_rate, top_k
+        paths, people, unknown, ignored, stranger_rate, top_k, since, until, like, face, cluster
             As in `find_faces`.
         uploads : bool, default False
             Whether to search temporary files too.
@@ -251,7 +285,17 @@ class CollectionMethods:
             The results.
         """
         query = operations.queries.build_query(
-            self._resources, paths, people, unknown=unknown, ignored=ignored, uploads=uploads
+            self._resources,
+            paths,
+            people,
+            unknown=unknown,
+            ignored=ignored,
+            uploads=uploads,
+            since=since,
+            until=until,
+            like=like,
+            face=face,
+            cluster=cluster,
         )
         search = operations.queries.create_search(self._resources, stranger_rate, top_k)
         return (row for _, row in operations.queries.iterate_rows(search, query))
@@ -268,12 +312,17 @@ class CollectionMethods:
         limit: int = 100,
         cursor: str | None = None,
         top_k: int | None = None,
+        since: DateBound = None,
+        until: DateBound = None,
+        like: Input | int | None = None,
+        face: int | None = None,
+        cluster: int | None = None,
     ) -> FacePage:
         """Return one page of the results of `find_faces`.
 
         Parameters
         ----------
-        paths, people, unknown, ignored, stranger_rate, top_k
+        paths, people, unknown, ignored, stranger_rate, top_k, since, until, like, face, cluster
             As in `find_faces`.
         uploads : bool, default False
             Whether to search temporary files too.
@@ -293,7 +342,17 @@ class CollectionMethods:
             If `limit` is not positive, or `cursor` is malformed.
         """
         query = operations.queries.build_query(
-            self._resources, paths, people, unknown=unknown, ignored=ignored, uploads=uploads
+            self._resources,
+            paths,
+            people,
+            unknown=unknown,
+            ignored=ignored,
+            uploads=uploads,
+            since=since,
+            until=until,
+            like=like,
+            face=face,
+            cluster=cluster,
         )
         search = operations.queries.create_search(self._resources, stranger_rate, top_k)
         return operations.queries.find_page(search, query, limit, cursor)
@@ -307,6 +366,8 @@ class CollectionMethods:
         limit: int = 100,
         stranger_rate: float = 0.01,
         top_k: int | None = None,
+        since: DateBound = None,
+        until: DateBound = None,
     ) -> list[Sighting]:
         """List the faces with a doubtful XMP tag, then those whose result is uncertain.
 
@@ -327,6 +388,8 @@ class CollectionMethods:
             As in `find_faces`.
         top_k : int, optional
             The number of `candidates` in each result. The people of a close call come first.
+        since, until
+            As in `find_faces`.
 
         Returns
         -------
@@ -344,9 +407,39 @@ class CollectionMethods:
         from facespan.collection.review_queue import list_review_queue
 
         operations.queries.validate_limit(limit)
-        query = operations.queries.build_query(self._resources, paths, people, uploads=uploads)
+        query = operations.queries.build_query(
+            self._resources, paths, people, uploads=uploads, since=since, until=until
+        )
         search = operations.queries.create_search(self._resources, stranger_rate, top_k)
         return list_review_queue(search, query, limit)
+
+    def copy_files(self, sightings: Iterable[Sighting], output_directory: PathLike) -> CopyResult:
+        """Copy each file of search results once, with its modification time.
+
+        Nothing is overwritten: a name that is taken gets a number. Content that the directory
+        already has is skipped, so a repeated call copies only the new files.
+
+        Parameters
+        ----------
+        sightings : iterable of Sighting
+            Results of `find_faces` or `iterate_faces`.
+        output_directory : path
+            The destination, which is created if necessary.
+
+        Returns
+        -------
+        CopyResult
+            The new files, and the files that could not be copied.
+
+        Raises
+        ------
+        FacespanError
+            If `output_directory` cannot be created or listed.
+        """
+        from facespan.collection.file_copies import copy_files
+
+        [path] = operations.queries.list_paths([output_directory])
+        return copy_files(self._resources.store, sightings, Path(path))
 
     def clusters(self, *, limit: int | None = None, offset: int = 0) -> list[Cluster]:
         """List the stored clusters, with those of their faces that are still unknown.

@@ -4,11 +4,14 @@ import os
 import struct
 import zlib
 from collections.abc import Collection, Iterable, Mapping
+from typing import Literal
 
 from facespan.array_types import FloatArray
 from facespan.person_names import compute_name_key
 from facespan.storage.backends.base import Database
 from facespan.storage.sql_batching import execute_in_batches, unpack_embeddings
+
+SignatureColumn = Literal["xmp_signature", "date_signature"]
 
 # A suggestion is hidden, and not deleted, by the user's decision, so that an undo restores it.
 _SELECT_OPEN_SUGGESTIONS = (
@@ -47,19 +50,21 @@ class XmpStore:
     def __init__(self, database: Database) -> None:
         self._database = database
 
-    def load_signatures(self, paths: Iterable[str]) -> dict[str, tuple[bytes, bytes | None]]:
-        """Return the digest and the last imported signature of each of `paths` that is indexed."""
+    def load_signatures(
+        self, paths: Iterable[str], column: SignatureColumn
+    ) -> dict[str, tuple[bytes, bytes | None]]:
+        """Return the digest and the signature in `column` of each of `paths` that is indexed."""
         query = (
-            "SELECT path, digest, xmp_signature FROM kept_paths"
+            f"SELECT path, digest, {column} FROM kept_paths"
             " JOIN kept_files ON kept_files.id = kept_file WHERE path IN ({})"
         )
         rows = execute_in_batches(self._database, query, {*map(os.fsencode, paths)})
         return {os.fsdecode(path): (digest, signature) for path, digest, signature in rows}
 
-    def save_signatures(self, signatures: Mapping[str, bytes]) -> None:
+    def save_signatures(self, signatures: Mapping[str, bytes], column: SignatureColumn) -> None:
         """Record by path the `signatures` of the imported content and sidecars."""
         self._database.execute_many(
-            "UPDATE kept_paths SET xmp_signature = ? WHERE path = ?",
+            f"UPDATE kept_paths SET {column} = ? WHERE path = ?",
             ((signature, os.fsencode(path)) for path, signature in signatures.items()),
         )
 

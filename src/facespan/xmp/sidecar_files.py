@@ -5,14 +5,16 @@
 
 import os
 from collections.abc import Callable
+from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
 from typing import Literal
 from xml.dom.minidom import Element
 
+from facespan.errors import MediaError
 from facespan.media.sources.companions import RAW_SUFFIXES, is_raw_of_still, split_companion_name
 from facespan.media.sources.directory_scan import IMAGE_SUFFIXES
-from facespan.xmp.packet import get_value
+from facespan.xmp.packet import get_value, parse_packet, read_sidecar
 
 Relation = Literal["own", "raw", "shared", "unrelated"]
 """What a packet describes: the image, its raw file, any image of its stem, or another file."""
@@ -53,6 +55,18 @@ class SidecarFinder:
         bases = dict.fromkeys(base for path in paths for base in (path, os.path.splitext(path)[0]))
         sidecars = [*filter(self._is_allowed, filter(None, map(find_sidecar, bases)))]
         return sidecars + [path for path in paths[1:] if path.lower().endswith(".dng")]
+
+    def read_sidecars(self, *media_paths: str) -> list[bytes]:
+        """Return the well-formed sidecars that describe `media_paths`, in order of precedence."""
+        packets = []
+        for media_path in media_paths:
+            for path in self.list_metadata_files(media_path):
+                if path.lower().endswith(".xmp"):
+                    with suppress(MediaError):  # the import of face regions reports it
+                        root = parse_packet(packet := read_sidecar(Path(path)))
+                        if self.find_relation(media_path, path, root) != "unrelated":
+                            packets.append(packet)
+        return packets
 
     def find_relation(self, image_path: str, metadata_path: str, root: Element) -> Relation:
         """Decide what the packet `root`, from one of `list_metadata_files`, describes."""

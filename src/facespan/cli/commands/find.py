@@ -1,25 +1,31 @@
 """The `find` command."""
 
+import os
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
+from pathlib import Path
 from typing import Unpack
 
 import click
 
 from facespan.cli import formats, options
 from facespan.cli.console import (
+    exit_on_failures,
+    format_count,
     print_message,
     print_output,
+    report_failures,
 )
 from facespan.cli.rows import serialize_table_sighting
 from facespan.errors import UsageError
+from facespan.gallery import Gallery
 from facespan.output import row_formats
 from facespan.records import SIGHTING_FIELDS, Sighting
 
 _TABLE_COLUMNS = (
     *("face_id", "file", "name", "source", "score", "cluster", "box", "page", "start", "end"),
-    "candidates",
+    *("captured_at", "candidates"),
 )
 _UNCERTAIN_COLUMNS = (
     *("face_id", "file", "name", "nearest", "source", "score", "threshold", "box", "candidates"),
@@ -39,9 +45,21 @@ _UNCERTAIN_TOP_K = 3
 @options.create_flag_option("--unknown", "Only faces without a name.")
 @options.create_flag_option("--ignored", "Search the ignored faces instead of the others.")
 @options.create_flag_option("--uncertain", "List doubtful XMP tags and uncertain results.")
+@click.option("--since", metavar="DATE", help="The first capture date: YYYY[-MM[-DD]].")
+@click.option("--until", metavar="DATE", help="The last capture date, which is included.")
+@click.option(
+    "--like",
+    type=options.PATH_STRING,
+    metavar="FILE",
+    help="Only the person in this image or video, enrolled or not. A FACE_ID works too.",
+)
+@click.option("--face", type=int, metavar="N", help="With --like, use face N from the left.")
+@click.option("--cluster", type=int, metavar="ID", help="Only the faces of this cluster.")
+@click.option("--copy-to", type=options.PATH, metavar="DIR", help="Also copy the files here.")
 @options.top_k
 @click.option("--limit", type=click.IntRange(1), metavar="N", help="Stop after N rows.")
-@options.create_format_option()
+@options.create_format_option("paths")
+@options.create_flag_option("--null", "End each of the paths with NUL, for xargs -0.")
 @options.stranger_rate
 @options.gallery_options
 def find_faces(
@@ -50,22 +68,34 @@ def find_faces(
     unknown: bool,
     ignored: bool,
     uncertain: bool,
+    since: str | None,
+    until: str | None,
+    like: str | None,
+    face: int | None,
+    cluster: int | None,
+    copy_to: Path | None,
     top_k: int | None,
     limit: int | None,
     output_format: str,
+    null: bool,
     stranger_rate: float,
     **gallery_options: Unpack[options.GalleryOptions],
 ) -> None:
-    """List indexed faces with their current names, without opening any image or video.
+    """List indexed faces with their current names, without opening any indexed file.
 
     With PATH, only those files and directories are searched. With --uncertain, the faces whose
     label would settle the most results come first, and the default limit is 100. The column
     `nearest` has the name to confirm or reject, and the table lists three `candidates`.
     """
-    if uncertain and (unknown or ignored):
-        raise UsageError("--uncertain cannot be combined with --unknown or --ignored")
+    if uncertain and (unknown or ignored or (like, face, cluster) != (None, None, None)):
+        raise UsageError(
+            "--uncertain cannot be combined with --unknown, --ignored, --like or --cluster"
+        )
+    if null and output_format != "paths":
+        raise UsageError("--null requires --format paths")
     if uncertain and top_k is None and output_format == "table":
         top_k = _UNCERTAIN_TOP_K
+    is_face_id = like and like.isascii() and like.isdigit() and not os.path.lexists(like)
     with options.open_gallery(**gallery_options) as gallery:
         sightings: Iterable[Sighting]
         if uncertain:
@@ -75,6 +105,8 @@ def find_faces(
                 limit=limit or 100,
                 stranger_rate=stranger_rate,
                 top_k=top_k,
+                since=since,
+                until=until,
             )
         else:
             sightings = gallery.iterate_faces(
@@ -84,23 +116,77 @@ def find_faces(
                 ignored=ignored,
                 stranger_rate=stranger_rate,
                 top_k=top_k,
+                since=since,
+                until=until,
+                like=int(like) if like and is_face_id else like,
+                face=face,
+                cluster=cluster,
             )
-        sightings = islice(sightings, limit)
-        if output_format == "table":  # column widths depend on all rows
-            columns = _UNCERTAIN_COLUMNS if uncertain else _TABLE_COLUMNS
-            rows = [*map(serialize_table_sighting, sightings)]
-            formats.print_rows(rows, columns, output_format)
-            row_count = len(rows)
+        if output_format == "paths":
+            sightings = _select_paths(gallery, sightings)
+        files: dict[int | None, Sighting] = {}
+        rows = _record_files(islice(sightings, limit), files)
+        skipped_count = 0
+        if output_format == "paths":
+            skipped_count = _print_paths(rows, null)
         else:
-            formats.print_rows([], SIGHTING_FIELDS, output_format)
-            row_count, is_terminal = 0, sys.stdout.isatty()
-            for row in map(Sighting.as_dict, sightings):
-                print_output(row_formats.format_row(row, output_format, is_terminal), end="")
-                row_count += 1
-    if not row_count:
-        hint = (
-            "To list the unknown ones: facespan find --unknown"
-            if uncertain
-            else "To add files: facespan index PATH"
-        )
-        print_message(f"Found no {'uncertain' if uncertain else 'matching'} faces. {hint}")
+            _print_rows(rows, _UNCERTAIN_COLUMNS if uncertain else _TABLE_COLUMNS, output_format)
+        if not files:
+            hint = "To add files: facespan index PATH"
+            if uncertain:
+                hint = "To list the unknown ones: facespan find --unknown"
+            elif since or until:
+                hint = "Files without a date are excluded. To read dates: facespan index PATH"
+            print_message(f"Found no {'uncertain' if uncertain else 'matching'} faces. {hint}")
+        elif copy_to:
+            result = gallery.copy_files(files.values(), copy_to)
+            report_failures(result.failures)
+            existing = f", which already had {result.existing:,}" if result.existing else ""
+            print_message(
+                f"Copied {format_count(len(result.copied), 'file')} to {copy_to}{existing}."
+            )
+            completed_count = len(result.copied) + result.existing
+            exit_on_failures(completed=completed_count, failed=len(result.failures))
+    exit_on_failures(completed=len(files) - skipped_count, failed=skipped_count)
+
+
+def _record_files(
+    rows: Iterable[Sighting], files: dict[int | None, Sighting]
+) -> Iterator[Sighting]:
+    """Yield `rows`, and store the first one of each file in `files`."""
+    for row in rows:
+        files.setdefault(row.file_id, row)
+        yield row
+
+
+def _select_paths(gallery: Gallery, rows: Iterable[Sighting]) -> Iterator[Sighting]:
+    """Yield one row for each path. The `file` of a camera's frame is not a path."""
+    seen_paths = set()
+    for row in rows:
+        if row.file not in seen_paths and row.file_id and gallery.kept.get_paths(row.file_id):
+            seen_paths.add(row.file)
+            yield row
+
+
+def _print_paths(rows: Iterable[Sighting], null: bool) -> int:
+    """Print the bytes of each path, and return how many a line cannot hold."""
+    skipped_count = 0
+    for path in (row.file or "" for row in rows):
+        if sys.stdout.isatty():
+            print_output(row_formats.escape_control_characters(path))
+        elif not null and ("\n" in path or "\r" in path):  # it would be read as other paths
+            print_message(f"Skipped {path}: the path has a line break; add --null")
+            skipped_count += 1
+        else:
+            sys.stdout.buffer.write(os.fsencode(path) + (b"\0" if null else b"\n"))
+    return skipped_count
+
+
+def _print_rows(rows: Iterable[Sighting], columns: Sequence[str], output_format: str) -> None:
+    if output_format == "table":  # column widths depend on all rows
+        formats.print_rows([*map(serialize_table_sighting, rows)], columns, output_format)
+        return
+    formats.print_rows([], SIGHTING_FIELDS, output_format)
+    is_terminal = sys.stdout.isatty()
+    for row in map(Sighting.as_dict, rows):
+        print_output(row_formats.format_row(row, output_format, is_terminal), end="")

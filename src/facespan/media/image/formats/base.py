@@ -48,6 +48,10 @@ class ImageFile(ABC):
         """Return at least one page. The pages must not be decoded concurrently."""
         return [self]
 
+    def list_metadata_blocks(self) -> Sequence[bytes]:
+        """Return bytes in which all EXIF and XMP of the file occur uncompressed."""
+        return [self.content]
+
     @abstractmethod
     def read_header(self) -> StoredHeader:
         """Return the header of the first page."""

@@ -145,6 +145,10 @@ class JpegFile(ImageFile):
             raise MediaError("the image is damaged or truncated: JPEG pixel data is missing")
         return samples
 
+    def list_metadata_blocks(self) -> list[bytes]:
+        """Return the APP1 segments."""
+        return self._app1_segments
+
     def _find_segments(self, prefix: bytes) -> list[bytes]:
         return [each[len(prefix) :] for each in self._app1_segments if each.startswith(prefix)]
 

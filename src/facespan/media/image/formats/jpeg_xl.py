@@ -1,8 +1,12 @@
 """JPEG XL decoding with libjxl, from the `jxl` extra."""
 
+import io
+from contextlib import suppress
+
 from facespan.errors import MediaError, create_missing_extra_error
 from facespan.media.image.formats.base import ImageFile, StoredHeader
-from facespan.media.iso_boxes import read_box
+from facespan.media.iso_boxes import iterate_boxes, read_box
+from facespan.media.limits import MAX_XMP_BYTES
 from facespan.media.pixels import Samples, check_image_size
 
 _CODESTREAM_SIGNATURE = b"\xff\x0a"
@@ -28,6 +32,17 @@ class JpegXlFile(ImageFile):
         """Return the upright size, since imagecodecs exposes no metadata."""
         height, width = self.decode().shape[:2]
         return StoredHeader((width, height))
+
+    def list_metadata_blocks(self) -> list[bytes]:
+        """Return the content, and the boxes that it compresses."""
+        blocks, file = [self.content], io.BytesIO(self.content)
+        with suppress(ImportError, RuntimeError, ValueError):
+            from imagecodecs import brotli_decode
+
+            for box_type, size in iterate_boxes(file):
+                if box_type == b"brob" and file.read(4) in (b"Exif", b"xml "):
+                    blocks.append(bytes(brotli_decode(file.read(size - 4), out=MAX_XMP_BYTES)))
+        return blocks
 
 
 def _read_size(content: bytes) -> tuple[int, int]:

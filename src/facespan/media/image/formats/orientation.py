@@ -19,14 +19,20 @@ _FLIP_CODES = {2: 1, 3: -1, 4: 0, 6: 1, 7: -1, 8: 0}  # applied after the transp
 
 def read_orientation(metadata: Mapping[Any, Any]) -> int:
     """Return the tag of EXIF, or else of XMP, or 1. `metadata` has the keys of `Image.info`."""
-    exif, xmp = metadata.get("exif"), metadata.get("xmp")
-    if not exif:  # ImageMagick stores EXIF in PNG as hexadecimal text after three header lines
-        with suppress(ValueError):
-            exif = bytes.fromhex(metadata.get("Raw profile type exif", "").split("\n", 3)[-1])
-    if isinstance(exif, bytes) and (orientation := _find_exif_orientation(exif)):
+    if orientation := _find_exif_orientation(get_exif(metadata)):
         return orientation
+    xmp = metadata.get("xmp")
     match = _XMP_ORIENTATION.search(xmp) if isinstance(xmp, bytes) else None
     return int(match[1]) if match else 1
+
+
+def get_exif(metadata: Mapping[Any, Any]) -> bytes:
+    """Return the EXIF in `metadata`, which has the keys of `Image.info`, or `b""`."""
+    if not (exif := metadata.get("exif")):
+        # ImageMagick stores EXIF in PNG as hexadecimal text after three header lines.
+        with suppress(ValueError):
+            exif = bytes.fromhex(metadata.get("Raw profile type exif", "").split("\n", 3)[-1])
+    return exif if isinstance(exif, bytes) else b""
 
 
 def _find_exif_orientation(exif: bytes) -> int | None:

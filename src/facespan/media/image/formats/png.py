@@ -8,7 +8,8 @@ from typing import Any
 
 from PIL import Image
 
-from facespan.media.image.formats.base import ColorProfile
+from facespan.media.image.formats.base import ColorProfile, list_xmp_packets
+from facespan.media.image.formats.orientation import get_exif
 from facespan.media.image.formats.pillow_formats import PillowFile
 from facespan.media.limits import MAX_XMP_BYTES
 from facespan.media.pixels import check_image_size
@@ -58,6 +59,11 @@ class PngFile(PillowFile):
             else:
                 metadata[keyword] = text.decode("latin-1")
         return metadata
+
+    def list_metadata_blocks(self) -> list[bytes]:
+        """Return the decompressed EXIF and XMP."""
+        metadata = self.read_metadata(self.open_image())
+        return [get_exif(metadata), *list_xmp_packets(metadata)]
 
 
 def _iterate_chunks(content: bytes) -> Iterator[tuple[bytes, memoryview]]:

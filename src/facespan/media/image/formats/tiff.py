@@ -89,6 +89,9 @@ class _TiffFile(ImageFile):
     def list_pages(self) -> list[ImageFile]:
         return [_TiffFile(self._file, [page]) for page in self._pages]
 
+    def list_metadata_blocks(self) -> list[bytes]:
+        return [self._file.getvalue()]
+
     def read_header(self) -> StoredHeader:
         packets = list_xmp_packets({"xmp": self._pages[0].get(_Tag.XMLPacket)})
         return StoredHeader(self._size, _get_integer(self._pages[0], _Tag.Orientation), packets)
