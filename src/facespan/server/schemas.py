@@ -233,6 +233,14 @@ class Preview(ResponseBody):
 
 
 @dataclass
+class FileMedia(ResponseBody):
+    """What an indexed file is. An upload, and a missing or changed file, has no original."""
+
+    is_video: bool
+    has_original: bool
+
+
+@dataclass
 class Job(ResponseBody):
     """A job. `upload` is false if it reads a file of the collection.
 

@@ -4,6 +4,7 @@ import csv
 import io
 import os
 import re
+from itertools import pairwise
 from pathlib import Path
 
 import pytest
@@ -30,8 +31,9 @@ def list_names(api):
 
 def test_renaming_a_named_face_moves_it_and_can_be_undone(page, api, unenrolled_images):
     upload_files(page, unenrolled_images[0])
-    for name in "<img src=x onerror=alert(1)>", "Second":
+    for old_name, name in pairwise(["", "<img src=x onerror=alert(1)>", "Second"]):
         click_button(page, "Name")
+        expect(page.get_by_role("combobox")).to_have_value(old_name)
         submit_name_dialog(page, name)
         expect(page.locator(".label")).to_have_text([name])
     assert [name for name in api.get_person_ids() if "person" not in name] == ["Second"]
@@ -41,6 +43,17 @@ def test_renaming_a_named_face_moves_it_and_can_be_undone(page, api, unenrolled_
     expect(page.locator(".label")).to_have_text(["Unknown"])
     click_button(page, "Ignore")
     expect(page.locator(".label")).to_have_text(["Ignored"])
+    expect(page.locator(".result > header span")).to_have_text("1 ignored")
+
+    page.expected_errors.append("status of 422")
+    click_button(page, "Name")
+    page.keyboard.type("Unknown\n")
+    expect(page.get_by_role("dialog")).to_contain_text("is reserved")
+    expect(page.get_by_role("combobox")).to_have_value("Unknown")
+    page.get_by_role("combobox").fill("PERSON\u200b03")
+    expect(page.get_by_role("dialog")).to_contain_text("person03 is already enrolled")
+    page.keyboard.press("Enter")
+    expect_notice(page, "Named 1 face as person03. person03 got no sample: ")
 
 
 def test_face_left_out_of_a_cluster_stays_unknown_and_reachable(page, api, unenrolled_images):
@@ -53,8 +66,7 @@ def test_face_left_out_of_a_cluster_stays_unknown_and_reachable(page, api, unenr
     expect(page.locator(".cluster .tile")).to_have_count(1)
     assert [row.face_id for row in api.gallery.find_faces(unknown=True)] == [face_id]
     click_button(page.locator("#notices"), "Undo")
-    click_button(page, "Show 1 single face")
-    expect(page.locator(".cluster .tile")).to_have_count(4)
+    expect(page.locator(".cluster header span")).to_have_text(["4 faces"])
     assert list_names(api) == [None] * 4
 
 
@@ -150,6 +162,24 @@ def test_naming_a_cluster_preserves_work_in_others_and_few_keys_reach_any(
     expect(page.get_by_text("No ignored faces")).to_be_visible()
 
 
+def test_dismissed_clusters_stay_apart_under_ignored(page, api, datasets_directory):
+    photos = sorted((datasets_directory / "cfp").glob("00[12]/frontal-0[12].jpg"))
+    for photo in photos[::2] + photos[1::2]:  # the two people alternate in the order of indexing
+        api.gallery.index_files(photo)
+    first, second = clusters = api.gallery.cluster()
+    for cluster in clusters:
+        api.gallery.label_cluster(cluster.id, ignore=True)
+    open_route(page, "review/ignored")
+    titles = [f"Cluster {cluster.id}" for cluster in clusters for _ in cluster.faces]
+    expect(page.locator(".tile strong")).to_have_text(titles)
+    expect(page.locator(".group-start")).to_have_count(2)
+    click_button(page, "Select cluster")
+    click_button(page, "Restore")
+    expect_notice(page, "Restored 2 faces")
+    expect(page.locator(".tile strong")).to_have_text([f"Cluster {second.id}"] * 2)
+    assert api.gallery.clusters() == [first]
+
+
 def test_double_click_does_not_override_a_refusal(page, api, index_unknown_people):
     index_unknown_people(1, 3)
     card = open_clusters(page, 1)
@@ -229,9 +259,15 @@ def test_person_page_lists_opens_downloads_and_counts_before_removal(
     page.get_by_label("Select person03").check()
     click_button(page, "Show together")
     expect(page.locator(".tile strong")).to_have_text(["both.jpg"])
-    page.locator(".tile").click()
-    expect(page.locator(".viewer .label")).to_have_text(["Ada", "person03"])
-    page.keyboard.press("Escape")
+    expect(page.locator(".tile img")).to_have_css("object-fit", "contain")
+    for close_viewer in page.go_back, lambda: page.keyboard.press("Escape"):
+        page.locator(".tile").click()
+        expect(page.locator(".viewer .label")).to_have_text(["Ada", "person03"])
+        close_viewer()
+        expect(page.locator(".viewer")).to_have_count(0)
+        expect(page.locator("h1")).to_have_text("Ada and person03")
+    page.go_back()
+    expect(page.locator("h1")).to_have_text("People")
 
     open_route(page, f"people/{api.get_person_ids()['Ada']}")
     expect(page.locator(".tile")).to_have_count(4)
@@ -262,12 +298,16 @@ def test_cancel_and_back_during_a_rename_leave_a_consistent_page(page, api, unen
     page.keyboard.press("Control+z")
     page.get_by_role("link", name="a/b").click()
     click_button(page, "Merge")
-    submit_name_dialog(page, "person03")
+    submit_name_dialog(page, "Person03")
     expect(page.locator("h1")).to_have_text("person03")
     page.get_by_role("link", name="Samples", exact=True).click()
     click_button(page.locator(".sample").last, "Someone else")
     submit_name_dialog(page, "Other")
     expect(page.locator(".sample")).to_have_count(1)
+    for description in "Moved a sample", "Merged a/b into person03", "Renamed Old":
+        page.keyboard.press("Control+z")
+        expect_notice(page, f"Undone: {description}")
+    assert [each.file for each in api.gallery.samples("Old")] == [str(unenrolled_images[0])]
 
 
 def test_views_fit_320_pixels_and_have_no_serious_axe_violation(
@@ -297,7 +337,16 @@ def test_views_fit_320_pixels_and_have_no_serious_axe_violation(
     api.gallery.cluster()
     person = f"people/{api.get_person_ids()['W' * 200]}"
     tabs = [f"review/{tab}" for tab in ("uncertain", "clusters", "unknown", "ignored")]
-    for route in "identify", *tabs, "people", "people/1,2", "enroll", f"{person}/samples", person:
+    for route in (
+        "identify",
+        *tabs,
+        "people",
+        "people/1,2",
+        "search",
+        "enroll",
+        f"{person}/samples",
+        person,
+    ):
         open_route(page, route)
         check_view(route)
     page.locator(".tile").first.click()

@@ -1,9 +1,17 @@
 """The choices of the review queue, close calls and collapsed clusters, in Chromium."""
 
+import json
+
 import pytest
 from playwright.sync_api import expect
 
-from tests.server.page.steps import click_button, expect_notice, open_clusters, open_route
+from tests.server.page.steps import (
+    click_button,
+    download_text,
+    expect_notice,
+    open_clusters,
+    open_route,
+)
 
 pytestmark = pytest.mark.real_data("SFace and CFP")
 QUEUE_URL = "**/faces/uncertain*"
@@ -45,6 +53,8 @@ def test_close_call_shows_both_people_and_takes_one_key_or_click(page, api, clos
     open_route(page, "review/uncertain")
     expect(tile.locator("strong")).to_have_text(title)
     expect(tile.locator(".choice .name")).to_have_text([first, second])  # no unrelated person
+    rows = map(json.loads, download_text(page, page, "JSON Lines").splitlines())
+    assert [each["face_id"] for each in rows] == list_tile_ids(page)
 
     tile.focus()
     for key in "3", "2":

@@ -18,6 +18,7 @@ from tests.server.page.steps import (
     expect_notice,
     open_clusters,
     open_route,
+    submit_name_dialog,
     upload_files,
 )
 
@@ -41,6 +42,7 @@ def measure_box(scope, original_width):
 
 
 def test_boxes_of_a_dropped_heic_file_follow_zoom_and_full_screen(page, api, input_cases_directory):
+    api.gallery.index_files(input_cases_directory / "rotated.heic")  # the same content
     page.evaluate(
         """(text) => {
             const dataTransfer = new DataTransfer();
@@ -58,6 +60,7 @@ def test_boxes_of_a_dropped_heic_file_follow_zoom_and_full_screen(page, api, inp
     click_button(page, "Open <b>.heic")
     viewer = page.locator(".viewer")
     expect(viewer.locator(".box")).to_be_visible()
+    expect(viewer.locator("h2")).to_have_text("<b>.heic")
     fitted_width = viewer.locator(".frame").bounding_box()["width"]
     page.keyboard.press("+")
     assert viewer.locator(".frame").bounding_box()["width"] == pytest.approx(2 * fitted_width, 0.01)
@@ -96,17 +99,32 @@ def test_portraits_show_their_frame_and_unknown_people_have_their_own_lanes(
         )
         expect(page.locator(".box")).to_have_count(1)
         assert measure_box(page, 320) == row["box"]
+    expect(summary := page.locator(".result > header span")).to_have_text("2 unknown")
+    click_button(page.locator(".faces li").first, "Name")
+    submit_name_dialog(page, "Ada")
+    expect(page.locator(".timeline .name")).to_have_text(["Ada", "Unknown 2"])
+    expect(summary).to_have_text("1 person, 1 unknown")
+    click_button(page, "Open shots.mp4")
+    expect(page.locator(".viewer .box")).to_be_visible()
+    click_button(page.locator(".viewer"), "Download")
+    expect(page.locator(".choices label").last).to_have_text("WebVTT subtitles")  # no timeline
 
 
 def test_indexed_video_opens_at_the_moment_and_plays(page, api, input_cases_directory):
     api.gallery.index_files(input_cases_directory / "hard_cut.mp4")
     open_route(page, f"people/{api.get_person_ids()['person13']}")
+    expect(page.locator(".tile .video-badge")).to_have_text(re.compile(r"^0:\d\d$"))
+    page.set_viewport_size({"width": 740, "height": 360})  # a phone in landscape
     page.locator(".tile").click()
     viewer = page.locator(".viewer")
     expect(viewer.locator(".label")).to_have_text(["person13"])
+    assert viewer.locator(".stage").bounding_box()["height"] > 250
     assert "person07" in download_text(page, viewer, "SRT subtitles")
     viewer.get_by_role("button", name="Show person07").click()
     expect(viewer.locator(".label")).to_have_text(["person07"])
+    viewer.locator(".segment").last.click()
+    expect(viewer.locator("video")).to_have_js_property("paused", True)
+    expect(viewer.locator(".label")).to_have_text(["person13"])
     click_button(viewer, "Play")
     expect(viewer.locator("video")).to_have_js_property("ended", True)
     open_route(page, "identify")

@@ -8,13 +8,15 @@ from fastapi import APIRouter, File, Query, Response
 from facespan.errors import MediaError, NotFoundError
 from facespan.gallery import Gallery
 from facespan.media.sources.source import Source
-from facespan.server import parameters
+from facespan.server import parameters, schemas
 from facespan.server.parameters import FileId
 from facespan.server.previews import render_still
-from facespan.server.responses import declare_errors, declare_media_types
+from facespan.server.responses import JSONResponse, declare_errors, declare_media_types
 from facespan.server.service import ServiceDependency
 
-router = APIRouter(tags=["media"], responses=declare_media_types("image/jpeg"))
+router = APIRouter(tags=["media"])
+
+_JPEG = declare_media_types("image/jpeg")
 
 _MaxSide = Annotated[
     int, Query(alias="size", ge=16, le=16384, description="The maximum width and height.")
@@ -25,7 +27,7 @@ _MaxSide = Annotated[
     "/v1/kept/{file}/image",
     operation_id="file_image",
     response_class=Response,
-    responses=declare_errors(404),
+    responses=_JPEG | declare_errors(404),
 )
 def get_file_image(
     service: ServiceDependency,
@@ -50,11 +52,25 @@ def get_file_image(
     return _create_image_response(content, original_size or size)
 
 
+@router.get(
+    "/v1/kept/{file}/media",
+    operation_id="file_media",
+    response_model=schemas.FileMedia,
+    responses=declare_errors(404),
+)
+def describe_file_media(service: ServiceDependency, file_id: FileId) -> JSONResponse:
+    """Return whether an indexed file is a video, and whether the server can read its original."""
+    if path := service.gallery.kept.locate_file(file_id):
+        return JSONResponse(schemas.FileMedia(Source(path).detect_kind() == "video", True))
+    preview = (job := service.jobs.find_preview_job(file_id)) and job.preview
+    return JSONResponse(schemas.FileMedia(bool(preview and preview.kind == "clip"), False))
+
+
 @router.post(
     "/v1/thumbnail",
     operation_id="thumbnail",
     response_class=Response,
-    responses=declare_errors(429),
+    responses=_JPEG | declare_errors(429),
 )
 async def create_thumbnail(
     service: ServiceDependency, body: Annotated[parameters.Upload, File()], max_side: _MaxSide = 256

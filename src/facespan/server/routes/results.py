@@ -10,14 +10,15 @@ from fastapi import APIRouter, Query, Response
 from fastapi.responses import StreamingResponse
 
 from facespan.collection.queries import create_search, iterate_rows, match_file
+from facespan.collection.review_queue import list_review_queue
 from facespan.errors import NotFoundError
 from facespan.output.row_formats import format_csv_line, format_row
 from facespan.output.subtitles import SUBTITLE_FORMATTERS
 from facespan.records import SIGHTING_FIELDS, Sighting
-from facespan.server.parameters import FileId
+from facespan.server.parameters import FileId, IncludeUploads, Limit
 from facespan.server.responses import declare_errors, declare_media_types
 from facespan.server.routes.media import locate_original
-from facespan.server.search_parameters import SearchQuery
+from facespan.server.search_parameters import FileQuery, SearchQuery
 from facespan.server.service import ServiceDependency
 
 router = APIRouter(
@@ -42,6 +43,19 @@ def format_search_results(
     """Return all rows of a search, as `facespan find` prints them."""
     rows = (row for _, row in iterate_rows(create_search(service.resources), query))
     return _stream_text(_format_rows(rows, output_format))
+
+
+@router.get("/v1/results/uncertain", operation_id="uncertain_results")
+def format_uncertain_results(
+    service: ServiceDependency,
+    query: FileQuery,
+    uploads: IncludeUploads = False,
+    limit: Limit = 100,
+    output_format: _RowFormat = "csv",
+) -> Response:
+    """Return the rows of the uncertain faces, as `facespan find --uncertain` prints them."""
+    search, query = create_search(service.resources), replace(query, include_uploads=uploads)
+    return _stream_text(_format_rows(list_review_queue(search, query, limit), output_format))
 
 
 @router.get("/v1/results/jobs", operation_id="job_results")

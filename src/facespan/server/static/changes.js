@@ -40,13 +40,16 @@ function runChange(task) {
   });
 }
 
-/** `apply` makes the change, and resolves to the function that reverts it. `describe` is a text, or returns one afterwards. */
-export function commitChange(describe, apply) {
+/**
+ * `apply` makes the change, and resolves to the function that reverts it. `describe` is a text, or returns one afterwards.
+ * `apply` can add sentences for the notice to `notes`.
+ */
+export function commitChange(describe, apply, notes = []) {
   return runChange(async () => {
     const revert = await apply();
     const description = typeof describe === "function" ? describe() : describe;
     undoStack.push({ description, revert });
-    showToast(`${description}.`, createElement("button", { onclick: undoLastChange }, "Undo"));
+    showToast([`${description}.`, ...notes].join(" "), createElement("button", { onclick: undoLastChange }, "Undo"));
   });
 }
 
@@ -54,7 +57,8 @@ export function commitChange(describe, apply) {
  * Sends labeling requests, each `[path, body]`, as one change. `describe` receives the new labels.
  * `validate` may reject a response, and `proposedNames` must still be enrolled.
  */
-export function commitLabels(describe, requests, { validate, proposedNames = [] }) {
+export function commitLabels(describe, requests, { validate, proposedNames = [] } = {}) {
+  const notes = [];
   const [previous, current] = [new Map(), new Map()]; // by face id, because several requests can label one face
   const revert = () => sendRequest("PUT", "labels", { body: { labels: [...previous.values()], expected: [...current.values()] } });
   return commitChange(() => describe([...current.values()]), async () => {
@@ -63,6 +67,9 @@ export function commitLabels(describe, requests, { validate, proposedNames = [] 
       for (const [path, body] of requests) {
         const change = await sendRequest("POST", path, { body });
         validate?.(change);
+        for (const { name, taken, repeated, refused } of change.enrollments) {
+          if (refused.length && !taken.length && !repeated.length) notes.push(`${name} got no sample: ${refused[0].reason}.`);
+        }
         for (const labels of change.previous) if (!previous.has(labels.face_id)) previous.set(labels.face_id, labels);
         for (const labels of change.current) current.set(labels.face_id, labels);
       }
@@ -71,7 +78,7 @@ export function commitLabels(describe, requests, { validate, proposedNames = [] 
       throw error;
     }
     return revert;
-  });
+  }, notes);
 }
 
 export function undoLastChange() {
@@ -92,7 +99,7 @@ export function undoLastChange() {
   });
 }
 
-/** After a merge or an erasure, reverting an earlier change would create the person again. */
+/** After an erasure, or a merge that stays, reverting an earlier change would create the person again. */
 export function clearUndoHistory() {
   undoStack.length = 0;
   undoButton.disabled = true;

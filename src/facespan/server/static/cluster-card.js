@@ -3,10 +3,11 @@
 import { buildPath } from "./api.js";
 import { commitLabels, isStaleError } from "./changes.js";
 import { createElement, setChildren } from "./dom.js";
+import { createSearchLink } from "./face-list.js";
 import { formatCount, formatFaceSource, formatSentence } from "./format.js";
-import { createFaceImage } from "./images.js";
+import { createFaceImage, createVideoBadge } from "./images.js";
 import { hideNotice, showError } from "./notices.js";
-import { createNameInput, normalizeName } from "./people-store.js";
+import { createNameInput, resolveName } from "./people-store.js";
 import { TileList } from "./tile-list.js";
 import { openViewer } from "./viewer.js";
 
@@ -20,7 +21,7 @@ export class ClusterCard {
   #tiles = new Map(); // by face id
   #list = new TileList({
     label: "Faces to exclude", selectsOnClick: true, onChange: () => this.#updateTabStops(),
-    onOpen: (tile) => openViewer(this.#cluster.faces.map((face) => face.id), Number(tile.dataset.id)),
+    onOpen: (tile) => openViewer(this.#cluster.faces.map(({ id, file }) => ({ face_id: id, file })), Number(tile.dataset.id)),
   });
   #title = createElement("h2");
   #summary = createElement("span.muted");
@@ -28,21 +29,22 @@ export class ClusterCard {
   #input = createNameInput({ placeholder: "Who is this?", oninput: () => this.#showRefusal(null) });
   #moreButton = createElement("button.quiet", { onclick: () => this.#showMoreFaces() });
   #suggestionButton = createElement("button.suggestion", { onclick: () => this.#acceptSuggestion() });
+  #searchLink = createSearchLink("", "Find these photos");
   #ignoreButton = createElement("button.quiet", { onclick: () => this.#submit({ ignore: true }) }, "Ignore");
-  #overrideButton = createElement("button", { hidden: true, onclick: () => this.#submit({ name: normalizeName(this.#input.value) }) }, "Name anyway");
+  #overrideButton = createElement("button", { hidden: true, onclick: () => this.#submit({ name: resolveName(this.#input.value) }) }, "Name anyway");
 
   /** `callbacks` has `onSubmit(card, input)` and `onLabeled(clusterId)`. */
   constructor(callbacks) {
     this.#callbacks = callbacks;
     const onsubmit = (event) => {
       event.preventDefault();
-      this.#submit({ name: normalizeName(this.#input.value) }, { check: true });
+      this.#submit({ name: resolveName(this.#input.value) }, { check: true });
     };
     this.node = createElement("article.card.cluster", {
       onkeydown: (event) => this.#handleKey(event), onfocusin: () => this.#updateTabStops(true),
       onfocusout: ({ relatedTarget }) => this.#updateTabStops(this.node.contains(relatedTarget)),
     },
-      createElement("header", {}, this.#title, this.#summary, this.#ignoreButton), this.#list.node,
+      createElement("header", {}, this.#title, this.#summary, this.#searchLink, this.#ignoreButton), this.#list.node,
       createElement("div.actions", {}, this.#suggestionButton, this.#moreButton),
       createElement("form.inline", { onsubmit }, this.#input, createElement("button.primary", { type: "submit", tabindex: -1 }, "Name")),
       this.#errorElement, this.#overrideButton);
@@ -51,6 +53,10 @@ export class ClusterCard {
   /** Whether removing the card would lose the user's work, or redirect their typing. */
   get isInUse() {
     return Boolean(this.#input.value || this.#list.selectedTiles.length || this.node.contains(document.activeElement));
+  }
+
+  get faceIds() {
+    return this.#cluster.faces.map((face) => face.id);
   }
 
   get isSingle() {
@@ -63,6 +69,7 @@ export class ClusterCard {
     setChildren(this.#title, `Cluster ${id}`);
     setChildren(this.#summary, formatCount(faces.length, "face"));
     setChildren(this.#suggestionButton, createElement("span.name", {}, `Merge into ${suggestion}`)).hidden = !suggestion;
+    this.#searchLink.href = `#search/cluster/${id}`;
     this.#input.ariaLabel = `Name for cluster ${id}`;
     const shownFaces = faces.filter((face, index) => index < this.#shownCount || this.#tiles.get(face.id)?.ariaSelected === "true");
     this.#tiles = new Map(shownFaces.map((face) => [face.id, this.#tiles.get(face.id) ?? createFaceTile(face)]));
@@ -78,7 +85,7 @@ export class ClusterCard {
 
   /** Tab visits only the name of each other card. Shift+Tab reaches the controls before a name. */
   #updateTabStops(hasFocus = this.node.contains(document.activeElement)) {
-    for (const control of [this.#ignoreButton, this.#list.activeTile, this.#suggestionButton, this.#moreButton]) {
+    for (const control of [this.#searchLink, this.#ignoreButton, this.#list.activeTile, this.#suggestionButton, this.#moreButton]) {
       if (control) control.tabIndex = hasFocus ? 0 : -1;
     }
   }
@@ -129,7 +136,7 @@ export class ClusterCard {
 }
 
 function createFaceTile(face) {
-  const tile = TileList.createTile(formatFaceSource(face), createFaceImage(face.id));
+  const tile = TileList.createTile(formatFaceSource(face), [createFaceImage(face.id), createVideoBadge(face)]);
   tile.dataset.id = face.id;
   return tile;
 }

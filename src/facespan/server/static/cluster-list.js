@@ -78,7 +78,10 @@ export function createClusterList() {
     const clusters = await fetchClusters({ limit: count });
     if (startVersion !== version) return;
     if (hasPendingChanges()) return scheduleReload();
-    cards = new Map([...clusters.map(getUpdatedCard), ...[...cards].filter(([, card]) => card.isInUse)]);
+    // An undo can return the faces of a card to another cluster.
+    const listedIds = new Set(clusters.flatMap(({ faces }) => faces.map((face) => face.id)));
+    const keptCards = [...cards].filter(([, card]) => card.isInUse && !card.faceIds.some((id) => listedIds.has(id)));
+    cards = new Map([...clusters.map(getUpdatedCard), ...keptCards]);
     render();
   }
 
@@ -152,7 +155,7 @@ export function createClusterList() {
     headingAction: createElement("button", { onclick: () => updateClusters(true) }, "Update clusters"),
     focus: focusFirstInput,
     async refresh() {
-      if (hasLoaded) return reloadCards();
+      if (hasLoaded) return reloadCards().then(restoreFocus);
       hasLoaded = true;
       await reloadCards(FIRST_ROW_SIZE);
       reloadCards().then(() => updateClusters(needsFullUpdate));

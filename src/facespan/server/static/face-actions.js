@@ -38,16 +38,12 @@ function predictFace(face, { name = null, reject, ignore = false, clear = false 
   return { ...face, name, labels, candidate: name, ignored: ignore, source: clear ? null : "label" };
 }
 
-async function askForName(faces) {
-  let enteredName;
-  await showNameDialog({
-    title: faces.length > 1 ? `Who is in these ${faces.length.toLocaleString()} faces?` : "Who is this?",
-    image: createFaceImage(faces[0].face_id),
-    suggestions: listLikelyNames(faces[0]).filter((name) => faces.every((face) => listLikelyNames(face).includes(name))),
+/** Resolves to whether `onConfirm(name)` succeeded. After a failure, the dialog stays open with its text. */
+export function askForName({ title = "Who is this?", onConfirm, ...options }) {
+  return showNameDialog({
+    ...options, title, onConfirm: (name, person) => onConfirm(person?.name ?? name),
     describeAction: (person) => ["Name", person ? `${person.name} is already enrolled.` : "A new name adds a person."],
-    onConfirm: (name) => (enteredName = name),
   });
-  return enteredName;
 }
 
 /** Rejecting only one person of a close call would give the face the name of the other. */
@@ -56,18 +52,34 @@ const listRivalRejections = (face) => listCloseCallNames(face).slice(1).map((rej
 /** A tag in a file can propose a person who is not enrolled yet. */
 const listEnrolledProposals = (face) => listLikelyNames(face).filter((name) => face.source !== "xmp" || name !== face.nearest);
 
-/** Resolves to whether labels changed. `onStart` receives the predicted faces before the request. */
-export async function applyFaceAction(action, selectedFaces, onStart) {
+/** Resolves to whether labels changed. `onPredict` receives the faces with their new labels, without waiting for a reload. */
+export async function applyFaceAction(action, selectedFaces, onPredict) {
   const faces = selectedFaces.filter((face) => action.getBody(face));
-  const name = faces.length && action.asksForName ? await askForName(faces) : null;
-  if (!faces.length || (action.asksForName && !name)) return false;
-  onStart?.(faces.map((face) => predictFace(face, action.getBody(face, name))));
+  if (!faces.length) return false;
+  const showPrediction = (name) => onPredict?.(faces.map((face) => predictFace(face, action.getBody(face, name))));
+  if (!action.asksForName) {
+    showPrediction();
+    await commitAction(action, faces);
+    return true;
+  }
+  let enteredName;
+  const isDone = await askForName({
+    title: faces.length > 1 ? `Who is in these ${faces.length.toLocaleString()} faces?` : undefined,
+    image: createFaceImage(faces[0].face_id),
+    value: (faces.every((face) => face.name === faces[0].name) && faces[0].name) || "",
+    suggestions: listLikelyNames(faces[0]).filter((name) => faces.every((face) => listLikelyNames(face).includes(name))),
+    onConfirm: (name) => commitAction(action, faces, (enteredName = name)),
+  });
+  if (isDone) showPrediction(enteredName);
+  return isDone;
+}
+
+function commitAction(action, faces, name) {
   const requests = [...Map.groupBy(faces, (face) => JSON.stringify(action.getBody(face, name)))]
     .map(([body, group]) => ["labels", { ...JSON.parse(body), faces: group.map((face) => face.face_id), expected: group.map((face) => face.labels) }]);
   if (action === FACE_ACTIONS.reject) requests.push(...faces.flatMap(listRivalRejections));
   const targets = [...new Set(requests.map(([, body]) => body.name ?? body.reject))];
   const target = (targets.length === 1 || faces.length === 1) && targets.join(" and ");
   const proposedNames = faces.flatMap((face) => listEnrolledProposals(face).filter((each) => each === action.getBody(face, name).name));
-  await commitLabels(() => `${action.verb} ${formatCount(faces.length, "face")}${target ? ` as ${target}` : ""}`, requests, { proposedNames });
-  return true;
+  return commitLabels(() => `${action.verb} ${formatCount(faces.length, "face")}${target ? ` as ${target}` : ""}`, requests, { proposedNames });
 }

@@ -4,8 +4,8 @@ import { getJson } from "./api.js";
 import { waitForChanges } from "./changes.js";
 import { createElement, setChildren } from "./dom.js";
 import { applyFaceAction, CHOICE_ACTIONS, FACE_ACTIONS } from "./face-actions.js";
-import { formatCount, formatEvidence, formatFaceSource } from "./format.js";
-import { createFaceImage } from "./images.js";
+import { formatCount, formatEvidence, formatFaceSource, formatFileName } from "./format.js";
+import { createFaceImage, createVideoBadge } from "./images.js";
 import { formatCloseCall, listLikelyNames } from "./likely-people.js";
 import { createTaskQueue } from "./tasks.js";
 import { TileList } from "./tile-list.js";
@@ -17,7 +17,7 @@ const REACTION_MILLISECONDS = 400; // earlier input was meant for the tile that 
 /** Returns the `fetchPage` of a search with the parameters `query`. */
 export function createFaceSearch(query) {
   return async (cursor, limit) => {
-    const page = await getJson("faces", { ...query, uploads: true, limit, cursor });
+    const page = await getJson("faces", { ...query, limit, cursor });
     return { faces: page.faces.map((face) => ({ ...face, candidate: face.name, ignored: Boolean(query.ignored) })), cursor: page.next_cursor };
   };
 }
@@ -41,19 +41,21 @@ export class FaceGrid {
    * `fetchPage(cursor, limit)` resolves to `{ faces, cursor }`. After an action, a face stays if
    * `includesFace` accepts it. `actionNames` are keys of FACE_ACTIONS. With `isQueue`, each tile offers
    * its likely people, with images from `createPortrait(name)`, and each action is followed by a refresh.
+   * With `isGrouped`, each run of faces with the same `group` starts a row, and can be selected as a whole.
    */
   constructor(options) {
     this.#options = { getTitle: (face) => face.name ?? formatCloseCall(face) ?? "Unknown", createImage: (face) => createFaceImage(face.face_id), ...options };
     this.#list = new TileList({
       label: "Faces", selectsOnClick: options.selectsOnClick, onChange: () => this.#updateToolbar(),
-      onOpen: (tile) => openViewer([...this.#faces.keys()], Number(tile.dataset.id)),
+      onOpen: (tile) => openViewer([...this.#faces.values()], Number(tile.dataset.id)),
     });
     this.#actionButtons = new Map(options.actionNames.map((name) => FACE_ACTIONS[name]).map((action) => [
       action,
       createElement("button", { "aria-keyshortcuts": action.key, onclick: () => this.#applyAction(action) }, action.label, createElement("kbd", { "aria-hidden": "true" }, action.key)),
     ]));
     const selectButton = createElement("button.quiet", { onclick: () => this.#list.setSelected(this.#list.tiles, !this.#list.selectedTiles.length) }, "Select all");
-    this.#toolbar = createElement("div.toolbar", {}, selectButton, this.#status, createElement("div.actions", {}, [...this.#actionButtons.values()]));
+    const groupButton = options.isGrouped && createElement("button.quiet", { onclick: () => this.#selectGroups() }, "Select cluster");
+    this.#toolbar = createElement("div.toolbar", {}, selectButton, groupButton, this.#status, createElement("div.actions", {}, [...this.#actionButtons.values()]));
     this.#list.node.classList.add(options.isLarge ? "large" : "medium");
     this.#list.node.classList.toggle("queue", Boolean(options.isQueue));
     this.node = createElement("section.face-grid", { onkeydown: (event) => this.#handleKey(event) }, this.#toolbar, this.#list.node, this.#moreButton, options.emptyState);
@@ -121,6 +123,7 @@ export class FaceGrid {
   #render() {
     this.#tiles = new Map([...this.#faces].map(([id, face]) => [id, this.#updateTile(face)]));
     this.#list.setTiles([...this.#tiles.values()]);
+    [...this.#faces.values()].forEach((face, index, faces) => this.#tiles.get(face.face_id).classList.toggle("group-start", face.group !== faces[index - 1]?.group));
     this.#moreButton.hidden = !this.#cursor;
     this.#toolbar.hidden = !this.#faces.size || !this.#actionButtons.size;
     this.#options.emptyState.hidden = this.#faces.size > 0;
@@ -130,7 +133,7 @@ export class FaceGrid {
     const names = this.#options.isQueue ? listLikelyNames(face) : [];
     const previousTile = this.#tiles.get(face.face_id);
     const tile = previousTile?.dataset.choices === JSON.stringify(names) ? previousTile : this.#createTile(face, names);
-    const [title, detail] = [this.#options.getTitle(face), (this.#options.getDetail ?? formatFaceSource)(face)];
+    const [title, detail] = [this.#options.getTitle(face), (this.#options.getDetail ?? formatFileName)(face)];
     [tile.children[1].textContent, tile.children[2].textContent] = [title, detail];
     const choices = names.map((name, index) => `press ${CHOICE_ACTIONS[index].key} for ${name}`);
     tile.ariaLabel = tile.title = [...new Set([title, ...choices, detail, formatFaceSource(face), formatEvidence(face)])].filter(Boolean).join(", ");
@@ -148,7 +151,7 @@ export class FaceGrid {
       return createElement("div.choice", { role: "button", title: name, "aria-keyshortcuts": action.key, onclick },
         this.#options.createPortrait(name), createElement("span.name", {}, name), createElement("kbd", { "aria-hidden": "true" }, action.key));
     });
-    const tile = TileList.createTile("", this.#options.createImage(face), createElement("strong.name"), createElement("small.muted.name"), ...choices);
+    const tile = TileList.createTile("", [this.#options.createImage(face), createVideoBadge(face)], createElement("strong.name"), createElement("small.muted.name"), ...choices);
     Object.assign(tile.dataset, { id: face.face_id, choices: JSON.stringify(names) });
     return tile;
   }
@@ -158,6 +161,14 @@ export class FaceGrid {
     const { selectedTiles, activeTile } = this.#list;
     const tiles = selectedTiles.length || !includeFocused ? selectedTiles : [activeTile].filter((tile) => tile === document.activeElement);
     return tiles.map((tile) => this.#faces.get(Number(tile.dataset.id)));
+  }
+
+  /** Selects the groups of the selected faces, or that of the active one. */
+  #selectGroups() {
+    const { tiles, selectedTiles, activeTile } = this.#list;
+    const getGroup = (tile) => this.#faces.get(Number(tile.dataset.id)).group ?? tile;
+    const groups = new Set((selectedTiles.length ? selectedTiles : [activeTile]).map(getGroup));
+    this.#list.setSelected(tiles.filter((tile) => groups.has(getGroup(tile))), true);
   }
 
   #updateToolbar() {

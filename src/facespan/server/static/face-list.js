@@ -1,11 +1,13 @@
 // The faces of one file, each with the actions that apply to it.
 
 import { requestRefresh } from "./changes.js";
-import { createElement, createIconButton, setChildren, syncChildren } from "./dom.js";
+import { createElement, createIcon, createIconButton, setChildren, syncChildren } from "./dom.js";
 import { applyFaceAction, FACE_ACTIONS } from "./face-actions.js";
 import { formatEvidence, formatTime } from "./format.js";
 import { createFaceImage } from "./images.js";
 import { getFaceColor } from "./people-store.js";
+
+export const createSearchLink = (route, label) => createElement("a.button.plain", { href: `#search/${route}`, "aria-label": label, title: label }, createIcon("search"));
 
 export async function runFaceAction(action, face) {
   if (await applyFaceAction(action, [face])) requestRefresh();
@@ -26,7 +28,7 @@ export function createFaceList({ onShow, onHighlight }) {
     };
     const [highlightFace, clearHighlight] = [() => onHighlight(faceId), () => onHighlight(null)];
     row.node = createElement("li", { onpointerenter: highlightFace, onpointerleave: clearHighlight, onfocusin: highlightFace, onfocusout: clearHighlight },
-      row.portrait, row.text, createElement("div.actions", {}, row.buttons.map(([, button]) => button)));
+      row.portrait, row.text, createElement("div.actions", {}, row.buttons.map(([, button]) => button), createSearchLink(`like/${faceId}`, "Find this person")));
     return row;
   }
 

@@ -18,7 +18,9 @@ export function formatDuration(seconds) {
   return count.toLocaleString("en", { style: "unit", unit, unitDisplay: "long" });
 }
 
-export const formatFaceSource = ({ file, time }) => getBaseName(file) + (time === null ? "" : ` at ${formatTime(time)}`);
+export const formatFaceSource = ({ file, time }) => getBaseName(file) + (time == null ? "" : ` at ${formatTime(time)}`);
+export const formatCaptureDate = (face) => face.captured_at?.slice(0, 10) ?? "";
+export const formatFileName = ({ file }) => getBaseName(file);
 
 /** Formats the source of a face's name, or its score and threshold. */
 export function formatEvidence({ name, source, score, threshold, ignored, close_call: isCloseCall }) {

@@ -1,7 +1,8 @@
 // Images that need the token, which an <img> cannot send.
 
 import { getJson, sendRequest } from "./api.js";
-import { createElement, runWhenVisible } from "./dom.js";
+import { createElement, createIcon, runWhenVisible } from "./dom.js";
+import { formatTime } from "./format.js";
 import { createTaskQueue } from "./tasks.js";
 
 // Browsers open six connections to a host. The others stay free for the user's actions.
@@ -29,6 +30,9 @@ export function createLazyImage(source, alt = "") {
 }
 
 export const createFaceImage = (faceId) => createLazyImage(`faces/${faceId}/crop`);
+
+/** Marks the image of a video frame, and shows its time. */
+export const createVideoBadge = ({ time }) => time != null && createElement("div.video-badge", {}, createIcon("play"), formatTime(time));
 
 /** A person who was named only on low-quality faces has no sample. */
 export async function fetchPortrait(personId) {

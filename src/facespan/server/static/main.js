@@ -12,11 +12,12 @@ import { showError } from "./notices.js";
 import { loadPeople } from "./people-store.js";
 import { renderPeopleView } from "./people.js";
 import { renderReviewView } from "./review.js";
+import { renderSearchView } from "./search.js";
 import { INVALID_TOKEN_MESSAGE, renderSignInView, storeToken } from "./sign-in.js";
 import { addFiles, hasUnsentFiles, resumePolling } from "./uploads.js";
 
 /** Each resolves to a view: `nodes`, and optionally `focus`, `refresh`, `close` and `addFiles`. */
-const VIEWS = new Map(Object.entries({ identify: renderIdentifyView, review: renderReviewView, people: renderPeopleView, enroll: renderEnrollView }));
+const VIEWS = new Map(Object.entries({ identify: renderIdentifyView, review: renderReviewView, people: renderPeopleView, search: renderSearchView, enroll: renderEnrollView }));
 const [main, nav] = ["main", "nav"].map((tag) => document.querySelector(tag));
 let [view, navigationCount, renderedHash] = [{}, 0, null];
 
@@ -30,7 +31,7 @@ async function renderRoute() {
   }
   if (!sessionStorage.token) return showSignInView();
   if (location.hash !== renderedHash) await closeDialogs();
-  const [requestedName, ...parameters] = location.hash.slice(1).split("/");
+  const [requestedName, ...parameters] = location.hash.slice(1).split("?")[0].split("/");
   const name = VIEWS.has(requestedName) ? requestedName : "identify";
   main.ariaBusy = "true";
   let nextView;

@@ -4,6 +4,7 @@ import { buildPath, fetchResponse, getJson } from "./api.js";
 import { createElement, createIconButton, setChildren } from "./dom.js";
 import { FACE_ACTIONS } from "./face-actions.js";
 import { createFaceList, runFaceAction } from "./face-list.js";
+import { FaceTagger } from "./face-tagger.js";
 import { formatSentence } from "./format.js";
 import { setImageBlob } from "./images.js";
 import { formatCloseCall } from "./likely-people.js";
@@ -13,9 +14,10 @@ import { createTimeline } from "./timeline.js";
 
 export class MediaPanel {
   player = null;
+  tagger = null;
   #options;
   #faces = [];
-  #personKeys = null; // by face id: tracks of one person have the same key
+  #personNumbers = new Map(); // by face id. Tracks of one person have the same number, which no label changes.
   #page = null;
   #still = createElement("img", { alt: "", draggable: "false" });
   #stillPath = null;
@@ -26,22 +28,27 @@ export class MediaPanel {
   #timeline = createElement("div.below");
   #errorElement = createElement("p.error-text.overlaid", { role: "alert" });
 
-  /** `options` has `fileId`, `isVideo`, `isZoomable`, `maxSide`, and optionally `size` and `onOpen`. */
+  /** `options` has `fileId`, `isVideo`, `isZoomable`, `maxSide`, and optionally `isTaggable`, `size` and `onOpen`. */
   constructor(options) {
     this.#options = options;
     const findFace = (faceId) => this.#faces.find((face) => face.face_id === faceId);
     this.stage = new Stage({ isZoomable: options.isZoomable, onSelect: (faceId) => runFaceAction(FACE_ACTIONS.rename, findFace(faceId)) });
     if (options.size) this.stage.setMedia(this.#still, options.size);
-    if (options.isVideo) this.player = new Player(options.fileId, { onLoad: (size) => this.#showVideo(size), onTime: () => this.#updateStage() });
+    if (options.isVideo) this.player = new Player(options.fileId, { onLoad: (size) => this.#showVideo(size), onTime: () => this.#updateStage(), onError: (error) => this.#showError(error) });
     this.#faceList = createFaceList({
       onHighlight: (faceId) => this.stage.overlay.setHighlight(faceId),
       onShow: (face) => (options.onOpen && !options.isVideo ? options.onOpen(face.face_id) : this.showFace(face.face_id)),
     });
+    if (options.isTaggable) this.tagger = new FaceTagger(this.stage, options.fileId, () => {
+      this.player?.video.pause();
+      return { time: this.player?.time, page: this.#page ?? undefined };
+    });
     const zoomButtons = options.isZoomable
       ? [createIconButton("minus", "Zoom out", () => this.stage.zoomBy(0.5)), createIconButton("plus", "Zoom in", () => this.stage.zoomBy(2))] : [];
     const controls = (options.isVideo || options.isZoomable) && createElement("div.controls", {},
-      this.player?.controls, options.isVideo ? [] : zoomButtons, document.fullscreenEnabled && createIconButton("expand", "Full screen", () => this.toggleFullScreen()));
-    this.screen = createElement("div.screen", {}, this.stage.node, controls, this.#errorElement);
+      this.player?.controls, options.isVideo ? [] : zoomButtons, this.tagger?.button,
+      document.fullscreenEnabled && createIconButton("expand", "Full screen", () => this.toggleFullScreen()));
+    this.screen = createElement("div.screen", {}, this.stage.node, this.tagger?.toolbar, controls, this.#errorElement);
     this.node = createElement("div.panel", {}, this.screen, this.#timeline, this.#faceList.node);
   }
 
@@ -52,27 +59,29 @@ export class MediaPanel {
   /** Starts loading the media. With `loadsVideo`, it skips the still frame. */
   async start({ loadsVideo = false } = {}) {
     this.#isStarted = true;
-    if (this.player && loadsVideo) return this.player.load().catch((error) => setChildren(this.#errorElement, formatSentence(error.message)));
+    if (this.player && loadsVideo) return this.player.load();
     if (this.player) this.player.seek(this.player.time);
     else this.#updateStage();
   }
 
+  /** Resolves to the faces as they are shown. Those with the same `personKey` seem to be one person. */
   async setFaces(sightings) {
-    const unknownTracks = this.player ? sightings.filter((face) => !face.name && !face.labels.ignored && !formatCloseCall(face)) : [];
-    if (unknownTracks.length > 1 && !this.#personKeys) {
+    const needsNumber = (face) => !face.name && !face.labels.ignored && !this.#personNumbers.has(face.face_id);
+    if (this.player && sightings.length > 1 && sightings.some(needsNumber)) {
       const clusters = await getJson(`kept/${this.#options.fileId}/clusters`);
-      this.#personKeys = new Map(clusters.flatMap((faceIds, index) => faceIds.map((faceId) => [faceId, index])));
+      this.#personNumbers = new Map(clusters.flatMap((faceIds, index) => faceIds.map((faceId) => [faceId, index + 1])));
     }
-    const unknownKeys = [...new Set(unknownTracks.map((face) => this.#personKeys?.get(face.face_id)))];
+    const isNumbered = new Set(this.#personNumbers.values()).size > 1;
     this.#faces = sightings.map((face, index) => {
-      const { ignored } = face.labels;
-      const unknownTitle = unknownKeys.length > 1 ? `Unknown ${unknownKeys.indexOf(this.#personKeys.get(face.face_id)) + 1}` : "Unknown";
-      const title = face.name ?? (ignored ? "Ignored" : formatCloseCall(face) ?? unknownTitle);
-      return { ...face, ignored, title, number: index + 1, candidate: face.name, personKey: face.person_id ?? title };
+      const [{ ignored }, personNumber] = [face.labels, this.#personNumbers.get(face.face_id)];
+      const title = face.name ?? (ignored ? "Ignored" : formatCloseCall(face) ?? (isNumbered ? `Unknown ${personNumber}` : "Unknown"));
+      const unknownKey = this.player ? `${title} ${personNumber}` : `face ${index}`;
+      return { ...face, ignored, title, number: index + 1, candidate: face.name, personKey: face.person_id ?? unknownKey };
     });
     this.#faceList.setFaces(this.#faces);
     if (this.player) this.#renderTimeline();
     this.#updateStage();
+    return this.#faces;
   }
 
   showFace(faceId) {
@@ -85,13 +94,21 @@ export class MediaPanel {
     this.player.seek(face.time);
   }
 
-  revealFace(faceId) {
+  /** `time` replaces that of the face's best frame. */
+  revealFace(faceId, time) {
+    const face = this.#faces.find((each) => each.face_id === faceId);
+    if (!face) return;
     this.showFace(faceId);
+    if (this.player && time != null && time !== face.time) this.player.scrub(time);
     this.#faceList.revealFace(faceId);
   }
 
   close() {
     this.player?.close();
+  }
+
+  #showError(error) {
+    setChildren(this.#errorElement, formatSentence(error.message));
   }
 
   #showVideo(size) {
@@ -104,7 +121,7 @@ export class MediaPanel {
     const { player } = this;
     if (!player.isLoaded) player.duration = Math.max(0, ...this.#faces.map((face) => face.end));
     const tracks = this.#faces.filter((face) => !face.ignored);
-    setChildren(this.#timeline, tracks.length > 0 && createTimeline(tracks, player.duration, (time) => player.seek(time)));
+    setChildren(this.#timeline, tracks.length > 0 && createTimeline(tracks, player.duration, (time) => player.scrub(time)));
   }
 
   #updateStage() {
@@ -133,7 +150,7 @@ export class MediaPanel {
       this.#shownPath = path;
     } catch (error) {
       this.stage.setBoxes([]);
-      return setChildren(this.#errorElement, formatSentence(error.message));
+      return this.#showError(error);
     } finally {
       this.#isLoadingStill = false;
     }

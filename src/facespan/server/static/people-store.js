@@ -5,11 +5,11 @@ import { createElement, setChildren } from "./dom.js";
 
 const HUES = [255, 350, 150, 305, 200, 25, 125];
 const MAX_SUGGESTED_NAMES = 5000;
-let [peopleByName, suggestedNames] = [new Map(), ""];
+let [peopleByName, peopleByKey, suggestedNames] = [new Map(), null, ""];
 
 export async function loadPeople() {
   const people = await getJson("people");
-  peopleByName = new Map(people.map((person) => [person.name, person]));
+  [peopleByName, peopleByKey] = [new Map(people.map((person) => [person.name, person])), null];
   const names = people.slice(0, MAX_SUGGESTED_NAMES).map(({ name }) => name);
   if (suggestedNames !== (suggestedNames = JSON.stringify(names))) {
     setChildren(document.querySelector("#names"), names.map((value) => createElement("option", { value })));
@@ -18,7 +18,18 @@ export async function loadPeople() {
 }
 
 export const normalizeName = (name) => name.normalize().trim().replace(/\s+/g, " ");
-export const findPersonByName = (name) => peopleByName.get(normalizeName(name));
+
+/** As the server's `compute_name_key`. The three conversions fold case, which must not change a dotless i. */
+const computeNameKey = (name) => normalizeName(name.replace(/[\p{Cf}\p{Default_Ignorable_Code_Point}\u2800]/gu, "").normalize("NFD")
+  .replace(/[^\u0131]+/g, (text) => text.toLowerCase().toUpperCase().toLowerCase()));
+
+export function findPersonByName(name) {
+  peopleByKey ??= new Map([...peopleByName].map(([other, person]) => [computeNameKey(other), person]));
+  return peopleByName.get(normalizeName(name)) ?? peopleByKey.get(computeNameKey(name));
+}
+
+/** Returns the spelling under which the server stores a typed name. */
+export const resolveName = (name) => findPersonByName(name)?.name ?? normalizeName(name);
 
 /** Rejects if one of `names` was renamed or removed elsewhere, so that a stale view does not create the person again. */
 export async function checkEnrolled(names) {

@@ -1,7 +1,7 @@
 // Dialogs that rename, merge and remove a person.
 
 import { buildPath, getJson, sendRequest } from "./api.js";
-import { clearUndoHistory, commitChange, refreshIfStale, requestRefresh } from "./changes.js";
+import { clearUndoHistory, commitChange, isStaleError, refreshIfStale, requestRefresh } from "./changes.js";
 import { showDialog, showNameDialog } from "./dialogs.js";
 import { createElement } from "./dom.js";
 import { formatCount, formatFaceSource } from "./format.js";
@@ -10,7 +10,7 @@ import { showToast } from "./notices.js";
 import { checkEnrolled } from "./people-store.js";
 
 const MAX_UNCERTAIN_FACES = 18;
-const describeMerge = (other) => ["Merge", `${other.name} gets these samples and labels. It cannot be undone.`];
+const describeMerge = (other) => ["Merge", `${other.name} gets these samples and labels. Undo separates them again.`];
 
 /** `shownNames` are those that the user saw, which another browser may have changed since. */
 async function patchPerson(id, shownNames, body) {
@@ -25,10 +25,14 @@ async function renamePerson({ id, name }, newName, other) {
       return () => patchPerson(id, [renamed.name], { name });
     });
   }
-  const merged = await patchPerson(id, [name, other.name], { name: newName, merge: true }).catch(refreshIfStale);
-  clearUndoHistory();
-  showToast(`Merged ${name} into ${merged.name}.`);
-  if (location.hash.split("/")[1] === String(id)) history.replaceState(null, "", `#people/${merged.id}`);
+  await commitChange(`Merged ${name} into ${other.name}`, async () => {
+    await patchPerson(id, [name, other.name], { name: other.name, merge: true });
+    return () => sendRequest("POST", `people/${other.id}/undo-merge`, { body: { name } }).catch((error) => {
+      if (isStaleError(error)) clearUndoHistory();
+      throw error;
+    });
+  });
+  history.replaceState(null, "", location.hash.replace(new RegExp(`^#people/${id}\\b`), `#people/${other.id}`));
 }
 
 export async function showRenameDialog(person) {

@@ -19,12 +19,12 @@ export class Player {
   #loading = null;
   #isClosed = false;
   #playButton = createIconButton("play", "Play", () => this.togglePlayback());
-  #seekBar = createElement("input", { type: "range", step: "any", "aria-label": "Position", oninput: () => this.seek(this.#seekBar.valueAsNumber) });
+  #seekBar = createElement("input", { type: "range", step: "any", "aria-label": "Position", oninput: () => this.scrub(this.#seekBar.valueAsNumber) });
   #status = createElement("span.clock");
   #muteButton = createIconButton("sound", "Mute", () => (this.#muteButton.ariaPressed = String((this.video.muted = !this.video.muted))));
   controls = [this.#playButton, this.#seekBar, this.#status, this.#muteButton];
 
-  /** `callbacks` has `onLoad(size)` and `onTime()`. Until the video is loaded, a seek only sets `time`. */
+  /** `callbacks` has `onLoad(size)`, `onTime()` and `onError(error)`. Until the video is loaded, a seek only sets `time`. */
   constructor(fileId, callbacks) {
     [this.#fileId, this.#callbacks] = [fileId, callbacks];
     for (const type of ["play", "pause"]) this.video.addEventListener(type, () => this.#handlePlaybackChange());
@@ -38,21 +38,27 @@ export class Player {
   load() {
     this.#loading ??= this.#loadPreview().catch((error) => {
       this.#loading = null;
-      throw error;
+      this.#callbacks.onError(error);
     });
     return this.#loading;
   }
 
   async togglePlayback() {
     await this.load();
-    if (this.#isClosed) return;
-    if (this.video.paused) await this.video.play();
+    if (this.#isClosed || !this.isLoaded) return;
+    if (this.video.paused) await this.video.play().catch((error) => error.name === "AbortError" || this.#callbacks.onError(error));
     else this.video.pause();
   }
 
   seek(time) {
     if (this.isLoaded) this.video.currentTime = time + FRAME_OFFSET_SECONDS;
     this.#setTime(time);
+  }
+
+  /** Seeks to a time that may not be a face's own. Its boxes need the trajectories, which come with the video. */
+  scrub(time) {
+    this.seek(time);
+    this.load();
   }
 
   /** Returns the box of a track at the current time, or null while the face is not visible. */

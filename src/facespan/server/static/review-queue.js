@@ -10,8 +10,8 @@ import { findPersonByName, loadPeople } from "./people-store.js";
 
 const getProposedName = (face) => (face.source === "xmp" ? face.nearest : face.name ?? listCloseCallNames(face)[0] ?? face.nearest);
 
-async function fetchUncertainFaces(_, limit) {
-  const [faces] = await Promise.all([getJson("faces/uncertain", { uploads: true, limit, top_k: TOP_K }), loadPeople()]);
+async function fetchUncertainFaces(query, limit) {
+  const [faces] = await Promise.all([getJson("faces/uncertain", { ...query, limit, top_k: TOP_K }), loadPeople()]);
   return { faces: faces.map((face) => ({ ...face, candidate: getProposedName(face) })), cursor: null };
 }
 
@@ -28,9 +28,9 @@ function createPortraitFactory() {
   };
 }
 
-export function createReviewQueue(emptyState) {
+export function createReviewQueue(query, emptyState) {
   return new FaceGrid({
-    fetchPage: fetchUncertainFaces, actionNames: ["confirm", "reject", "rename", "ignore"], selectsOnClick: true, isQueue: true,
+    fetchPage: (_, limit) => fetchUncertainFaces(query, limit), actionNames: ["confirm", "reject", "rename", "ignore"], selectsOnClick: true, isQueue: true,
     createPortrait: createPortraitFactory(), includesFace: () => false, getDetail: formatEvidence, emptyState,
     getTitle: (face) => formatCloseCall(face) ?? `${face.candidate}?`,
   });

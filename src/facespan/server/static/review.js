@@ -4,9 +4,11 @@ import { createClusterList } from "./cluster-list.js";
 import { createElement, createEmptyState, createHeading } from "./dom.js";
 import { createDownloadButton } from "./downloads.js";
 import { createFaceSearch, FaceGrid } from "./face-grid.js";
+import { createIgnoredGrid } from "./ignored-faces.js";
 import { TOP_K } from "./likely-people.js";
 import { loadPeople } from "./people-store.js";
 import { createReviewQueue } from "./review-queue.js";
+import { buildLink, createFilterBar, getFilters } from "./search-filters.js";
 
 const createClustersLink = () => createElement("a.button.primary", { href: "#review/clusters" }, "Name the clusters");
 
@@ -14,7 +16,8 @@ const TABS = new Map(Object.entries({
   uncertain: {
     label: "Uncertain",
     subtitle: "Choose the person for each face. The answers that settle the most faces come first.",
-    create: () => createReviewQueue(createEmptyState("check", "No uncertain matches", "No face has a score near its threshold.", createClustersLink())),
+    query: { limit: 1000 }, resultsPath: "uncertain",
+    create: (query) => createReviewQueue(query, createEmptyState("check", "No uncertain matches", "No face has a score near its threshold.", createClustersLink())),
   },
   clusters: {
     label: "Clusters",
@@ -25,8 +28,8 @@ const TABS = new Map(Object.entries({
     label: "Unknown",
     subtitle: "These faces have no name.",
     query: { unknown: true },
-    create: () => new FaceGrid({
-      fetchPage: createFaceSearch({ unknown: true, top_k: TOP_K }), actionNames: ["rename", "ignore", "clear"], includesFace: (face) => !face.name && !face.ignored,
+    create: (query) => new FaceGrid({
+      fetchPage: createFaceSearch({ ...query, top_k: TOP_K }), actionNames: ["rename", "ignore", "clear"], includesFace: (face) => !face.name && !face.ignored,
       emptyState: createEmptyState("check", "No unknown faces", "Every face is named or ignored."),
     }),
   },
@@ -34,15 +37,12 @@ const TABS = new Map(Object.entries({
     label: "Ignored",
     subtitle: "These faces are left out of searches and clusters. A restored face keeps its other labels.",
     query: { ignored: true },
-    create: () => new FaceGrid({
-      fetchPage: createFaceSearch({ ignored: true }), actionNames: ["rename", "restore"], includesFace: (face) => face.ignored, getTitle: () => "Ignored",
-      emptyState: createEmptyState("ignore", "No ignored faces", "Faces that you ignore are listed here."),
-    }),
+    create: createIgnoredGrid,
   },
 }));
 
 async function hasAnyFace() {
-  const hasFace = async (query) => (await createFaceSearch(query)(null, 1)).faces.length > 0;
+  const hasFace = async (query) => (await createFaceSearch({ ...query, uploads: true })(null, 1)).faces.length > 0;
   return (await hasFace({})) || hasFace({ ignored: true });
 }
 
@@ -54,16 +54,17 @@ export async function renderReviewView(tabName) {
   if (!(await hasAnyFace())) return { nodes: [createHeading("Review", "Name the people in your collection, and correct their matches."), createFirstSteps()] };
   // No match is uncertain before a person is enrolled.
   const tab = TABS.get(tabName) ?? TABS.get((await loadPeople()).length ? "uncertain" : "clusters");
-  const content = tab.create();
+  const query = { ...tab.query, ...getFilters(), uploads: true };
+  const content = tab.create(query);
   await content.refresh();
-  const links = [...TABS].map(([name, other]) => createElement("a", { href: `#review/${name}`, "aria-current": other === tab && "page" }, other.label));
+  const links = [...TABS].map(([name, other]) => createElement("a", { href: buildLink(`review/${name}`), "aria-current": other === tab && "page" }, other.label));
   return {
     refresh: () => content.refresh(),
     focus: () => content.focus(),
     nodes: [
-      createHeading("Review", tab.subtitle, content.headingAction ?? createDownloadButton("faces", { ...tab.query, uploads: true }, "faces")),
+      createHeading("Review", tab.subtitle, content.headingAction ?? createDownloadButton(tab.resultsPath ?? "faces", query, "faces")),
       createElement("nav.tabs", { "aria-label": "Review" }, links),
-      content.node,
+      tab.query && createFilterBar(), content.node,
     ],
   };
 }

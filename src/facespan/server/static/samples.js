@@ -4,8 +4,8 @@ import { getJson, sendRequest } from "./api.js";
 import { clearUndoHistory, commitChange, requestRefresh } from "./changes.js";
 import { showConfirmDialog, showNameDialog } from "./dialogs.js";
 import { createElement, createIcon, createIconButton, paginateList } from "./dom.js";
-import { formatFaceSource } from "./format.js";
-import { createLazyImage } from "./images.js";
+import { formatFaceSource, formatFileName } from "./format.js";
+import { createLazyImage, createVideoBadge } from "./images.js";
 import { loadPeople } from "./people-store.js";
 
 export async function createSampleList(person) {
@@ -23,9 +23,9 @@ function createSampleTile(person, sample, isOnlySample) {
 
   async function showMoveDialog() {
     const isDone = await showNameDialog({
-      title: "Who is this?", image: cropPath && createLazyImage(cropPath),
+      title: "Who is this?", image: cropPath && createLazyImage(cropPath), value: person.name,
       describeAction: (other) => ["Move", other ? `${other.name} is already enrolled.` : "A new name adds a person."],
-      onConfirm: (name) => commitChange(`Moved a sample to ${name}`, async () => {
+      onConfirm: (name, other) => other?.id !== person.id && commitChange(`Moved a sample to ${other?.name ?? name}`, async () => {
         const owner = await moveSample(person.id, name);
         // A person whom a later move left empty returns from its undo with another ID.
         return async () => moveSample((await loadPeople()).find((other) => other.name === owner.name)?.id ?? owner.id, person.name);
@@ -45,6 +45,7 @@ function createSampleTile(person, sample, isOnlySample) {
 
   return createElement("div.card.sample", {},
     cropPath ? createLazyImage(cropPath, `Sample from ${source}`) : createElement("div.blank", {}, createIcon("people")),
-    createElement("small.muted.name", { title: sample.file }, source),
+    createVideoBadge(sample),
+    createElement("small.muted.name", { title: sample.file }, formatFileName(sample) || source),
     createElement("div.actions", {}, createElement("button.quiet", { onclick: showMoveDialog }, "Someone else"), createIconButton("close", "Remove this sample", showRemoveDialog)));
 }

@@ -1,6 +1,6 @@
 // An image or video with boxes, fitted to its container, and optionally zoomed and panned.
 
-import { createElement } from "./dom.js";
+import { createElement, setChildren } from "./dom.js";
 import { Overlay } from "./overlay.js";
 
 const MAX_ZOOM = 32;
@@ -15,6 +15,7 @@ export class Stage {
   #pointers = new Map();
   #hasDragged = false;
   #items = [];
+  #layer = null;
   #transform = { scale: 1, left: 0, top: 0 };
   #bounds = { width: 0, height: 0 };
 
@@ -30,9 +31,31 @@ export class Stage {
   /** `size` is that of the original, to which the boxes refer. */
   setMedia(element, size) {
     this.#size = size;
-    if (element.parentNode !== this.#frame) this.#frame.replaceChildren(element);
+    if (element.parentNode !== this.#frame) setChildren(this.#frame, element, this.#layer);
     this.node.style.setProperty("--aspect", size.width / size.height);
     this.#render();
+  }
+
+  get hasMedia() {
+    return this.#frame.hasChildNodes();
+  }
+
+  get size() {
+    return this.#size;
+  }
+
+  /** Puts `node`, or with null nothing, over the media. */
+  setLayer(node) {
+    this.#layer?.remove();
+    this.#layer = node;
+    if (node) this.#frame.append(node);
+  }
+
+  /** Returns a square in the middle of the visible part of the original. */
+  getCenterBox() {
+    const [{ width, height }, { scale }] = [this.#size, this.#transform];
+    const side = Math.min(width, height, this.#bounds.width / scale, this.#bounds.height / scale) / 4;
+    return [this.#center[0] * width - side / 2, this.#center[1] * height - side / 2, side, side].map(Math.ceil);
   }
 
   /** Each item is `{ face, box }`. */

@@ -13,11 +13,11 @@ export class UploadCard {
   #body = createElement("div.body");
   #openButton;
   #panel = null;
-  #faceIds = [];
+  #file; // as an item of the viewer
   #renderedState = null;
 
   constructor(fileName, onDismiss) {
-    this.#openButton = createIconButton("open", `Open ${fileName}`, () => this.#openViewer(this.#faceIds[0]));
+    this.#openButton = createIconButton("open", `Open ${fileName}`, () => this.#openViewer(this.#file.face_id));
     this.#openButton.hidden = true;
     this.node = createElement("article.card.result", {},
       createElement("header", {}, createElement("h2.name", { title: fileName }, fileName), this.#summary, this.#openButton, createIconButton("close", `Erase ${fileName}`, onDismiss)),
@@ -47,10 +47,10 @@ export class UploadCard {
     const message = job.error ?? job.sightings.find((row) => row.error)?.error;
     if (!job.file_id) return this.showError(message ?? "this file shows a person who was removed; index it again with --rescan to review it");
     if (!previousState) this.#createPanel(job, rows, message);
-    this.#faceIds = job.faces;
-    this.#openButton.hidden = !rows.length;
-    setChildren(this.#summary, formatSummary(rows));
-    await this.#panel.setFaces(rows.map((row, index) => ({ ...row, face_id: job.faces[index], labels: job.labels[index] })));
+    this.#file = { file: job.file, file_id: job.file_id, face_id: job.faces[0] };
+    this.#openButton.hidden = false;
+    const faces = await this.#panel.setFaces(rows.map((row, index) => ({ ...row, face_id: job.faces[index], labels: job.labels[index] })));
+    setChildren(this.#summary, formatSummary(faces));
   }
 
   remove() {
@@ -60,7 +60,7 @@ export class UploadCard {
 
   #openViewer(faceId) {
     this.#panel.player?.video.pause();
-    openViewer([faceId], faceId);
+    openViewer([{ ...this.#file, face_id: faceId }], faceId ?? this.#file.file_id);
   }
 
   #createPanel(job, rows, message) {
@@ -72,9 +72,9 @@ export class UploadCard {
   }
 }
 
-function formatSummary(rows) {
-  if (!rows.length) return "No face found";
-  const personCount = new Set(rows.map((row) => row.name).filter(Boolean)).size;
-  const unknownCount = rows.filter((row) => !row.name).length;
-  return [personCount && formatCount(personCount, "person", "people"), unknownCount && `${unknownCount} unknown`].filter(Boolean).join(", ");
+function formatSummary(faces) {
+  const countPeople = (isCounted) => new Set(faces.filter(isCounted).map((face) => face.personKey)).size;
+  const [namedCount, unknownCount, ignoredCount] = [(face) => face.name, (face) => !face.name && !face.ignored, (face) => face.ignored].map(countPeople);
+  const parts = [namedCount && formatCount(namedCount, "person", "people"), unknownCount && `${unknownCount} unknown`, ignoredCount && `${ignoredCount} ignored`];
+  return parts.filter(Boolean).join(", ") || "No face found";
 }

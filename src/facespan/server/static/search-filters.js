@@ -1,0 +1,76 @@
+// The filters by capture date and directory. They are the query of the URL fragment, so Back and reload keep them.
+
+import { buildPath, getJson } from "./api.js";
+import { createElement, setChildren } from "./dom.js";
+import { formatCount, formatSentence } from "./format.js";
+
+const FILTER_NAMES = ["since", "until", "undated", "directory"];
+const RECOUNT_DELAY_MILLISECONDS = 1000;
+let [recountYears, timer] = [null, null];
+
+addEventListener("gallerychange", () => {
+  clearTimeout(timer);
+  timer = setTimeout(() => recountYears?.(), RECOUNT_DELAY_MILLISECONDS);
+});
+
+const selectFilters = (entries) => Object.fromEntries([...entries].filter(([name, value]) => FILTER_NAMES.includes(name) && value));
+export const getFilters = () => selectFilters(new URLSearchParams(location.hash.split("?")[1]));
+export const hasFilters = () => Object.keys(getFilters()).length > 0;
+
+/** Returns the link to `route`, by default the current one, with `filters`. */
+export const buildLink = (route = location.hash.slice(1).split("?")[0], filters = getFilters()) => `#${buildPath(route, filters)}`;
+
+/** With the `query` of a search, its files are counted by year. */
+export function createFilterBar(query) {
+  const filters = getFilters();
+  const [errorElement, directoryList] = [createElement("p.error-text", { role: "alert" }), createElement("datalist", { id: "directories" })];
+  const createField = (label, name, attributes) => createElement("label", {}, label, createElement("input", { name, value: filters[name], autocomplete: "off", ...attributes }));
+
+  async function loadDirectories() {
+    if (directoryList.children.length) return;
+    const { directories } = await getJson("faces/summary");
+    setChildren(directoryList, directories.map(({ path }) => createElement("option", { value: path })));
+  }
+
+  async function onsubmit(event) {
+    event.preventDefault();
+    const next = selectFilters([...new FormData(event.target)].map(([name, value]) => [name, value.trim()]));
+    if (filters.undated && !next.since && !next.until) next.undated = true;
+    try {
+      await getJson("kept", { ...next, limit: 1 }); // the server validates the dates while the form still has them
+      setChildren(errorElement);
+      location.hash = buildLink(undefined, next);
+    } catch (error) {
+      setChildren(errorElement, formatSentence(error.message));
+    }
+  }
+
+  return createElement("div.filters", { role: "search" },
+    createElement("form", { onsubmit },
+      createField("From", "since", { placeholder: "YYYY-MM-DD" }), createField("To", "until", { placeholder: "YYYY-MM-DD" }),
+      createField("Directory", "directory", { list: "directories", placeholder: "All directories", onfocus: loadDirectories }),
+      createElement("button", { type: "submit" }, "Filter"), hasFilters() && createElement("a.button.quiet", { href: buildLink(undefined, {}) }, "Reset")),
+    directoryList, errorElement, query && createYearLinks(query, filters));
+}
+
+/** The counts take longer than the first page of a search, so they follow it. */
+function createYearLinks(query, { since, until, undated, directory }) {
+  const node = createElement("nav.years", { "aria-label": "Years" });
+  const route = buildLink(undefined, {}).slice(1);
+  const createLink = (label, fileCount, dates, isCurrent) => createElement("a",
+    { href: buildLink(route, { ...dates, directory }), "aria-current": isCurrent && "true", "aria-label": `${label}, ${formatCount(fileCount, "file")}` },
+    label, createElement("small", {}, fileCount.toLocaleString()));
+
+  async function countYears() {
+    const { files, years } = await getJson("faces/summary", { ...query, directory });
+    setChildren(node, files > 0 && createLink("All years", files, {}, !since && !until && !undated), years.map(({ year, files: count }) => {
+      const text = String(year).padStart(4, "0");
+      return year === null ? createLink("No date", count, { undated: true }, Boolean(undated)) : createLink(text, count, { since: text, until: text }, since === text && until === text);
+    }));
+    node.scrollLeft = node.querySelector("[aria-current]")?.offsetLeft - node.offsetWidth / 3;
+  }
+
+  recountYears = () => node.isConnected && countYears();
+  countYears();
+  return node;
+}
