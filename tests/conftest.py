@@ -3,7 +3,9 @@ import json
 import os
 import shutil
 import subprocess
+from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
+from threading import Thread
 from typing import NamedTuple
 from unittest import mock
 
@@ -103,6 +105,16 @@ def rtsp_server(tmp_path_factory, find_program):
     find_program(os.environ.get("FACESPAN_MEDIAMTX", "mediamtx"))
     with RtspServer(tmp_path_factory.mktemp("rtsp")) as server:
         yield server
+
+
+@pytest.fixture(scope="session")
+def video_server(input_cases_directory):
+    """The URL of the input cases on loopback. A video there is a live source that ends."""
+    handler = functools.partial(SimpleHTTPRequestHandler, directory=input_cases_directory)
+    with ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
+        Thread(target=server.serve_forever, args=[0.02]).start()
+        yield f"http://127.0.0.1:{server.server_port}"
+        server.shutdown()
 
 
 @pytest.fixture(scope="session")

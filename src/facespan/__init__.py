@@ -16,6 +16,7 @@ from facespan.errors import (
 from facespan.lazy_imports import create_member_loader
 from facespan.records import (
     AnalyzedFace,
+    Attendance,
     Box,
     Candidate,
     Cluster,
@@ -55,6 +56,7 @@ if TYPE_CHECKING:
 __version__ = "0.2.0"
 __all__ = [
     "AnalyzedFace",
+    "Attendance",
     "Box",
     "Candidate",
     "Cluster",

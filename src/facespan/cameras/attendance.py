@@ -3,36 +3,37 @@
 import math
 from collections.abc import Collection, Iterator
 from contextlib import suppress
-from datetime import date, datetime, time, timedelta
+from datetime import date, datetime, timedelta
 
-from facespan.collection.queries import Names, create_search
+from facespan.collection.queries import DateBound, Names, create_search, parse_date_range
 from facespan.errors import GalleryError
 from facespan.identification.resources import GalleryResources
 from facespan.records import Attendance, Sighting
-from facespan.timestamps import format_timestamp, parse_period
+from facespan.timestamps import format_timestamp
 
 _TIME_RESOLUTION = 0.001  # seconds
-_MIN_DAY, _MAX_DAY = date(1971, 1, 1), date(2999, 1, 1)  # every platform converts these
+_MIN_DAY, _MAX_DAY = "1971-01-01", "2999-01-01"  # every platform converts these
 
 
 def find_attendance(
-    resources: GalleryResources, since: str | date | None, until: str | date | None, people: Names
+    resources: GalleryResources, since: DateBound, until: DateBound, people: Names
 ) -> list[Attendance]:
     """Implement `Gallery.find_attendance`."""
     selected_ids = resources.get_person_ids(people)
-    start = _get_midnight(parse_period(since or _MIN_DAY, "since")[0])
-    end = _get_midnight(parse_period(until or _MAX_DAY, "until")[1], 1)
-    intervals: dict[tuple[date, int], list[tuple[float, float]]] = {}
+    since, until = parse_date_range(since, until) or (None, None)
+    since, until = since or _MIN_DAY, until or _MAX_DAY
+    # `until` stands for a day, a month or a year, and this many days cover each.
+    start, end = _get_midnight(since), _get_midnight(until, {4: 366, 7: 31}.get(len(until), 1))
+    intervals: dict[tuple[str, int], list[tuple[float, float]]] = {}
     for person_id, first, last in update_attendance(resources, start, end):
         if person_id in selected_ids or not selected_ids:
-            for day, interval in _split_by_day(
-                max(first, start), min(last, end - _TIME_RESOLUTION)
-            ):
-                intervals.setdefault((day, person_id), []).append(interval)
+            for day, interval in _split_by_day(max(first, start), last):
+                if day[: len(until)] <= until:
+                    intervals.setdefault((day, person_id), []).append(interval)
     names = resources.store.get_names({person_id for _, person_id in intervals})
     rows = [
         Attendance(
-            *(day.isoformat(), names[person_id], person_id),
+            *(day, names[person_id], person_id),
             format_timestamp(min(first for first, _ in group)),
             format_timestamp(max(last for _, last in group)),
             len(group),
@@ -71,14 +72,15 @@ def identify_faces(resources: GalleryResources, face_ids: Collection[int]) -> di
     return {face.record.id: face.sighting for face in matches}
 
 
-def _split_by_day(first: float, last: float) -> Iterator[tuple[date, tuple[float, float]]]:
+def _split_by_day(first: float, last: float) -> Iterator[tuple[str, tuple[float, float]]]:
     while first <= last:
-        day = date.fromtimestamp(first)
+        day = date.fromtimestamp(first).isoformat()
         midnight = _get_midnight(day, 1)
         yield day, (first, min(last, midnight - _TIME_RESOLUTION))
         first = midnight
 
 
-def _get_midnight(day: date, day_offset: int = 0) -> float:
-    day = min(max(day, _MIN_DAY), _MAX_DAY) + timedelta(day_offset)
-    return datetime.combine(day, time.min).timestamp()
+def _get_midnight(period: str, day_offset: int = 0) -> float:
+    """Return the Unix time `day_offset` local days after the start of a year, month or day."""
+    day = min(max(f"{period}-01-01"[:10], _MIN_DAY), _MAX_DAY)
+    return (datetime.fromisoformat(day) + timedelta(day_offset)).timestamp()

@@ -135,11 +135,13 @@ class CameraSupervisor:
                     self._stop_receivers.wait(POLL_SECONDS)
 
     def _maintain_tables(self) -> None:
-        store, revision = self._resources.store, None
+        store, last_state = self._resources.store, None
         while not self._stop_cameras.is_set():
-            # A visitor's name must reach attendance before the stored face expires.
-            if revision != (revision := store.change_log.get_revision()):
+            # A visitor's name must reach attendance before the stored face expires. An
+            # enrollment changes the revision, and the hour covers the other changes of labels.
+            if (state := (store.change_log.get_revision(), time.time() // 3600)) != last_state:
                 update_attendance(self._resources)
+                last_state = state
             store.attendance.delete_anonymous_rows()
             store.events.delete_old_events()
             self._stop_cameras.wait(_MAINTENANCE_SECONDS)

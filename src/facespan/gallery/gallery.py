@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Iterable, Iterator
+from datetime import date
 from pathlib import Path
 from typing import TYPE_CHECKING, Self, Unpack
 
@@ -25,6 +26,7 @@ from facespan.media.sources.exclusion import Globs
 from facespan.person_metadata import Metadata
 from facespan.person_names import normalize_name
 from facespan.records import (
+    Attendance,
     Cluster,
     EnrollmentFailure,
     EnrollmentResult,
@@ -979,8 +981,40 @@ class Gallery(CollectionMethods):
             self._resources, normalize_name(name), sample, keep_faces
         )
 
+    def find_attendance(
+        self,
+        *,
+        since: str | date | None = None,
+        until: str | date | None = None,
+        people: str | Iterable[str] = (),
+    ) -> list[Attendance]:
+        """List the first and last time of each person on each day, in the local time zone.
+
+        Supervised cameras record attendance, and so does a live source with `keep`.
+
+        Parameters
+        ----------
+        since, until : str or datetime.date, optional
+            The first and the last year, month or day, as YYYY, YYYY-MM or YYYY-MM-DD.
+        people : str or iterable of str, optional
+            The names to list. The default is everyone.
+
+        Returns
+        -------
+        list of Attendance
+            Sorted by day and name.
+
+        Raises
+        ------
+        UsageError
+            If a date is malformed.
+        NotFoundError
+            If a person is not enrolled.
+        """
+        return operations.attendance.find_attendance(self._resources, since, until, people)
+
     def export(self, path: PathLike, *, force: bool = False) -> int:
-        """Write the people, samples, crops, labels and scoring models to a ZIP backup.
+        """Write the people, samples, labels, attendance and scoring models to a ZIP backup.
 
         Parameters
         ----------
@@ -1001,6 +1035,7 @@ class Gallery(CollectionMethods):
         FacespanError
             If `path` cannot be written.
         """
+        operations.attendance.update_attendance(self._resources)
         return operations.backup.write_backup(self._store, Path(path), force=force)
 
     def compute_fingerprint(self) -> str:

@@ -4,6 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from facespan.cameras import attendance as attendance
     from facespan.collection import cluster_labeling as cluster_labeling
     from facespan.collection import cluster_listing as cluster_listing
     from facespan.collection import clusters as clusters
@@ -24,6 +25,7 @@ if TYPE_CHECKING:
     from facespan.storage import backup as backup
 
 MODULE_PATHS = {
+    "attendance": "facespan.cameras.attendance",
     "backup": "facespan.storage.backup",
     "removal": "facespan.gallery.removal",
     "embedding_arrays": "facespan.gallery.embedding_arrays",
