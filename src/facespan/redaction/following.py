@@ -20,14 +20,14 @@ from facespan.records import Box
 from facespan.redaction.mask_paths import reduce_to_keyframes
 from facespan.redaction.masks import Keyframe
 from facespan.tracking.geometry import enclose_boxes, scale_box
-from facespan.tracking.patches import correlate_patches, create_patch
 
 _MAX_FRAME_SIDE, _MAX_BOX_SIDE = 960, 80  # in pixels, while tracking
 _STEP_SECONDS, _REVERSED_SECONDS = 0.06, 2.0
 _CUT_CONTEXT = 5  # the frames that `find_cuts` reads on each side of a cut
 _TRACKED_SCALE, _LOST_SCALE, _SEARCH_SCALE = 1.2, 2.0, 7.0
 _VIEW_LAG, _VIEW_COUNT = 5, 30  # in tracking steps
-_MIN_TRACKED_CORRELATION, _MIN_FOUND_CORRELATION, _MIN_CONTRAST = 0.25, 0.75, 2.0
+_MIN_TRACKED_CORRELATION, _MIN_FOUND_CORRELATION, _MIN_CONTRAST = 0.45, 0.75, 2.0
+_PATCH_SIZE = 16, 16  # coarse, so that it survives a change of pose
 
 
 class _View(NamedTuple):
@@ -134,10 +134,12 @@ class _Follower:
         parameters.template_size, parameters.number_of_scales = 100, 17  # about twice as fast
         parameters.scale_step = 1.04
         with suppress(cv2.error):  # as for a box of a few pixels, which then stays in place
-            self._views.append(_create_view(frame, box))
-            tracker = cv2.TrackerCSRT.create(parameters)
-            tracker.init(frame.pixels, box)
-            self._tracker = tracker
+            view = _create_view(frame, box)
+            if _has_contrast(view):
+                tracker = cv2.TrackerCSRT.create(parameters)
+                tracker.init(frame.pixels, box)
+                self._tracker = tracker
+                self._views.append(view)
 
     def _update_tracker(self, tracker: cv2.Tracker, frame: Frame) -> None:
         self._tracker = None
@@ -145,8 +147,8 @@ class _Follower:
         trusted_count = max(len(self._views) - _VIEW_LAG, 1)
         if is_found:
             view = _create_view(frame, Box(*rectangle))
-            if any(
-                correlate_patches(other.patch, view.patch) >= _MIN_TRACKED_CORRELATION
+            if _has_contrast(view) and any(
+                _match_template(other.patch, view.patch[1:-1, 1:-1])[0] >= _MIN_TRACKED_CORRELATION
                 for other in reversed(self._views[:trusted_count])
             ):
                 self._tracker, self.boxes[frame.time] = tracker, view.box
@@ -159,15 +161,23 @@ class _Follower:
         for view in self._views[-1:] + self._views[:1]:
             x, y, width, height = scale_box(self._views[-1].box, _SEARCH_SCALE)
             region = frame.pixels[max(y, 0) : y + height, max(x, 0) : x + width]
-            scores = cv2.matchTemplate(region, view.pixels, cv2.TM_CCOEFF_NORMED)
-            _, score, _, (left, top) = cv2.minMaxLoc(scores)
-            if score >= _MIN_FOUND_CORRELATION and view.patch.std() >= _MIN_CONTRAST:
+            score, (left, top) = _match_template(region, view.pixels)
+            if score >= _MIN_FOUND_CORRELATION:
                 self._start_tracker(frame, Box(max(x, 0) + left, max(y, 0) + top, *view.box[2:]))
                 return
 
 
 def _create_view(frame: Frame, box: Box) -> _View:
     x, y = max(box.x, 0), max(box.y, 0)
-    visible_box = Box(x, y, box.x + box.width - x, box.y + box.height - y)
-    pixels = frame.pixels[y:, x:][: visible_box.height, : visible_box.width].copy()
-    return _View(box, create_patch(frame.pixels, visible_box), pixels)
+    pixels = frame.pixels[y : box.y + box.height, x : box.x + box.width].copy()
+    return _View(box, cv2.resize(pixels, _PATCH_SIZE, interpolation=cv2.INTER_AREA), pixels)
+
+
+def _has_contrast(view: _View) -> bool:
+    """Return False for a flat view, which matches anything."""
+    return bool(view.pixels.std(axis=(0, 1)).max() >= _MIN_CONTRAST)
+
+
+def _match_template(image: MatLike, template: MatLike) -> tuple[float, Sequence[int]]:
+    _, score, _, position = cv2.minMaxLoc(cv2.matchTemplate(image, template, cv2.TM_CCOEFF_NORMED))
+    return score, position

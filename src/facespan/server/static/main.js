@@ -11,13 +11,14 @@ import { renderIdentifyView } from "./identify.js";
 import { showError } from "./notices.js";
 import { loadPeople } from "./people-store.js";
 import { renderPeopleView } from "./people.js";
+import { renderRedactView } from "./redact.js";
 import { renderReviewView } from "./review.js";
 import { renderSearchView } from "./search.js";
 import { INVALID_TOKEN_MESSAGE, renderSignInView, storeToken } from "./sign-in.js";
 import { addFiles, hasUnsentFiles, resumePolling } from "./uploads.js";
 
 /** Each resolves to a view: `nodes`, and optionally `focus`, `refresh`, `close` and `addFiles`. */
-const VIEWS = new Map(Object.entries({ identify: renderIdentifyView, review: renderReviewView, people: renderPeopleView, search: renderSearchView, enroll: renderEnrollView }));
+const VIEWS = new Map(Object.entries({ identify: renderIdentifyView, review: renderReviewView, people: renderPeopleView, search: renderSearchView, enroll: renderEnrollView, redact: renderRedactView }));
 const [main, nav] = ["main", "nav"].map((tag) => document.querySelector(tag));
 let [view, navigationCount, renderedHash] = [{}, 0, null];
 
