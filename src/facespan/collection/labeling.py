@@ -344,6 +344,8 @@ def _write_labels(
         )
     store.labels.save_states(states)
     store.reassign_samples(sample_owners)
+    # A rejected face can expire before attendance is next updated from it.
+    store.attendance.set_people({key: person_ids.get(t.name or "") for key, t in targets.items()})
     store.delete_unused_people(
         {key for face in faces for key in (face.person_id, *face.state.rejected_ids) if key}
     )

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
-from datetime import datetime
 from functools import cached_property
 from itertools import accumulate, compress
 from typing import TYPE_CHECKING, NamedTuple, cast
@@ -19,6 +18,7 @@ from facespan.matching.matcher import validate_top_k
 from facespan.matching.thresholds import IdentityThresholds
 from facespan.records import Candidate, NameSource, Sighting
 from facespan.storage.collection_store import IndexedFaceRecord
+from facespan.timestamps import format_timestamp
 
 if TYPE_CHECKING:
     from facespan.identification.joint_scoring import Claim, JointScorer
@@ -285,9 +285,7 @@ def _create_sighting(
 
 
 def _format_wall_time(unix_time: float | None) -> str | None:
-    if unix_time is None:
-        return None
-    return datetime.fromtimestamp(unix_time).astimezone().isoformat(timespec="milliseconds")
+    return None if unix_time is None else format_timestamp(unix_time)
 
 
 def _round_timestamp(seconds: float | None) -> float | None:

@@ -1,9 +1,10 @@
 """The one path from sources to sightings: extraction, then probes, then `Identifier`."""
 
 import logging
+import time
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from datetime import datetime, timedelta
+from datetime import timedelta
 from itertools import islice
 from threading import Event
 from typing import Literal, NamedTuple, Protocol
@@ -18,6 +19,7 @@ from facespan.identification.resources import GalleryResources
 from facespan.media.sources.paths import resolve_source_paths
 from facespan.media.sources.source import Source
 from facespan.records import Sighting, SourceStatus
+from facespan.timestamps import format_timestamp
 from facespan.tracking import TrackerConfig
 
 _logger = logging.getLogger(__name__)
@@ -109,7 +111,7 @@ class SourceIdentifier:
             )
 
         def report_status(source: Source, cause: str | None) -> None:
-            now = datetime.now().astimezone().isoformat(timespec="milliseconds")
+            now = format_timestamp(time.time())
             if cause:
                 offline.add(source)
                 _logger.warning("%s %s is offline (%s). Reconnecting.", now, source.file, cause)
@@ -125,7 +127,11 @@ class SourceIdentifier:
                     result = store_sighting(
                         self._resources, self.identifier.engine, result, time_to_live
                     )
-                yield self._identify_results([result])
+                [identified] = self._identify_results([result])
+                for row in identified.sightings:
+                    if row.face_id:
+                        self._resources.store.attendance.add_sighting(row)
+                yield [identified]
 
     def _identify_results(self, results: Sequence[ExtractionResult]) -> list[IdentifiedSource]:
         cropped, min_size = self._options.cropped, self._options.min_face_size
