@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from facespan.collection.records import IndexResult
+from facespan.collection.search import FaceQuery
 from facespan.server import create_app
 from facespan.server.responses import JSONResponse
 
@@ -71,8 +71,8 @@ def test_log_contains_only_mutations_and_failures(api, input_cases_directory, ca
 
 
 def test_json_response_rejects_a_record_without_a_schema():
-    with pytest.raises(TypeError, match="got IndexResult"):
-        JSONResponse(IndexResult())
+    with pytest.raises(TypeError, match="got FaceQuery"):
+        JSONResponse(FaceQuery())
 
 
 if __name__ == "__main__":

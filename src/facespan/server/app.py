@@ -15,6 +15,7 @@ from starlette.exceptions import HTTPException
 from starlette.middleware.cors import CORSMiddleware
 
 from facespan import __version__
+from facespan.collection.queries import Paths
 from facespan.errors import FacespanError, UsageError
 from facespan.gallery import Gallery
 from facespan.server.errors import handle_exception
@@ -23,8 +24,12 @@ from facespan.server.metrics import Metrics
 from facespan.server.middleware import AuthLimitMiddleware
 from facespan.server.raw_body import RawBodyMiddleware, declare_raw_bodies
 from facespan.server.responses import declare_errors
+from facespan.server.roots import Roots
 from facespan.server.routes import (
     collection,
+    directories,
+    directory_jobs,
+    downloads,
     labels,
     media,
     people,
@@ -47,6 +52,7 @@ def create_app(
     *,
     cors_origins: Iterable[str] = (),
     jobs: bool = True,
+    roots: Paths = (),
 ) -> FastAPI:
     """Create the ASGI application, which can run under a root path or be mounted in another.
 
@@ -63,6 +69,9 @@ def create_app(
     jobs : bool, default True
         Whether to serve `/v1/jobs` and the review page, which depends on it. Jobs are held in
         memory, so with several Uvicorn or Gunicorn workers the startup fails unless this is False.
+    roots : path or iterable of paths, default ()
+        The directories below which clients may index files, write XMP sidecars and download
+        originals. With one, they may also download a backup. Indexing and XMP need `jobs`.
 
     Returns
     -------
@@ -72,7 +81,8 @@ def create_app(
     Raises
     ------
     UsageError
-        If `token` is empty or has a character other than visible ASCII, or an origin is malformed.
+        If `token` is empty or has a character other than visible ASCII, an origin is malformed,
+        or one of `roots` is not a directory.
     """
     if not re.fullmatch("[!-~]+", token):
         raise UsageError("token must be one or more ASCII letters, digits or punctuation marks")
@@ -98,6 +108,7 @@ def create_app(
         telemetry={"tracing": False, "metrics": False, "logs": False, "auto_configure": False},
     )
     app.state.service_provider = provider
+    app.state.roots, app.state.ticket_key = Roots(roots), token.encode()
     for module in (
         recognition,
         people,
@@ -106,7 +117,9 @@ def create_app(
         labels,
         media,
         results,
-        *[job_routes, redactions] * jobs,
+        directories,
+        downloads,
+        *[job_routes, redactions, directory_jobs] * jobs,
         status,
     ):
         app.include_router(

@@ -29,6 +29,7 @@ logger = logging.getLogger("facespan.server")
 _REASON_CODES_BY_STATUS = {
     400: "malformed_request",
     401: "unauthorized",
+    403: "forbidden",
     404: NotFoundError.reason_code,
     405: "method_not_allowed",
     408: "request_timeout",

@@ -5,8 +5,10 @@ import hmac
 import time
 
 from starlette.exceptions import HTTPException
+from starlette.requests import Request
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from facespan.server.download_tickets import has_valid_ticket
 from facespan.server.errors import create_error_response, logger
 from facespan.server.limits import Limits
 from facespan.server.metrics import Metrics
@@ -82,7 +84,8 @@ class AuthLimitMiddleware:
         path, headers = get_route_path(scope), dict(scope["headers"])
         scheme, _, token = headers.get(b"authorization", b"").partition(b" ")
         authorized = scheme.lower() == b"bearer" and hmac.compare_digest(token.strip(), self._token)
-        if not (authorized or path in _PUBLIC_PATHS or path.startswith("/page/")):
+        is_public = path in _PUBLIC_PATHS or path.startswith("/page/")
+        if not (authorized or is_public or has_valid_ticket(Request(scope))):
             raise HTTPException(401, "missing or invalid token; send Authorization: Bearer TOKEN")
         _check_body_size(int(headers.get(b"content-length", 0)), max_bytes)
         if is_upload and self._active_upload_count >= (limit := self._limits.uploads):

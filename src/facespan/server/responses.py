@@ -10,9 +10,10 @@ from facespan.server.schemas import SCHEMAS_BY_RECORD, Failure, ResponseBody
 _ERROR_DESCRIPTIONS = {
     400: "The request body cannot be parsed",
     401: "The token is missing or invalid",
+    403: "The server has no root, or the path is not below one",
     404: "The resource does not exist",
     408: "Reading the request body timed out",
-    409: "The name is already in use, or the labels have changed",
+    409: "The name is already in use, the labels have changed, or another job is running",
     413: "A size, pixel or duration limit is exceeded",
     422: "A field is missing or invalid",
     429: "The queue is full",

@@ -272,7 +272,9 @@ class TrackPath(ResponseBody):
 
 
 class Limits(RecordBody, record=limits.Limits, defaults=True):
-    """The request limits and the retention period."""
+    """The request limits and the retention period. Some routes require `has_roots`."""
+
+    has_roots: bool = False
 
 
 @dataclass

@@ -40,6 +40,14 @@ from facespan.output.row_formats import escape_control_characters
     metavar="ORIGIN",
     help="Allow browser requests from this origin. Repeatable.",
 )
+@click.option(
+    "--root",
+    "roots",
+    multiple=True,
+    type=click.Path(exists=True, file_okay=False),
+    metavar="DIR",
+    help="Let clients index, tag and download the files below DIR, and back up. Repeatable.",
+)
 @options.gallery_options
 def run_server(
     host: str,
@@ -47,6 +55,7 @@ def run_server(
     max_upload: int,
     keep_minutes: float,
     cors_origins: tuple[str, ...],
+    roots: tuple[str, ...],
     **gallery_options: Unpack[options.GalleryOptions],
 ) -> None:
     """Serve the HTTP API and the review page. The token is FACESPAN_TOKEN, or is generated."""
@@ -66,7 +75,7 @@ def run_server(
         _create_listener(host, port) as listener,
         options.open_gallery(**gallery_options, create=True) as gallery,
     ):
-        app = create_app(gallery, token, limits, cors_origins=cors_origins)
+        app = create_app(gallery, token, limits, cors_origins=cors_origins, roots=roots)
         name = gallery.engine.name
         address = _format_url(listener)
         print_message(f"Serving on {address} with the engine {name}. Ctrl-C stops it.")

@@ -1,6 +1,6 @@
 """Routes for the health check, limits and metrics."""
 
-from fastapi import APIRouter, Response
+from fastapi import APIRouter, Request, Response
 
 from facespan import __version__
 from facespan.server import schemas
@@ -25,9 +25,10 @@ def check_health(service: ServiceDependency) -> JSONResponse:
 
 
 @router.get("/v1/limits", operation_id="limits", response_model=schemas.Limits)
-def get_limits(service: ServiceDependency) -> JSONResponse:
+def get_limits(request: Request, service: ServiceDependency) -> JSONResponse:
     """Return this server's request limits and retention period."""
-    return JSONResponse(service.limits)
+    has_roots = bool(request.app.state.roots.paths)
+    return JSONResponse(schemas.Limits.from_record(service.limits, has_roots=has_roots))
 
 
 @router.get(
