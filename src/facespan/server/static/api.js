@@ -1,6 +1,6 @@
 // The HTTP client.
 
-const API_URL = new URL("../v1/", import.meta.url);
+export const API_URL = new URL("../v1/", import.meta.url);
 
 export const serverState = { limits: null };
 

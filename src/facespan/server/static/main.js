@@ -3,6 +3,7 @@
 import { getJson, serverState } from "./api.js";
 import { hasPendingChanges } from "./changes.js";
 import { closeDialogs } from "./dialogs.js";
+import { renderDirectoriesView } from "./directories.js";
 import { createElement, createEmptyState, setChildren } from "./dom.js";
 import { isEnrolling, renderEnrollView } from "./enroll.js";
 import { listenForFiles } from "./files.js";
@@ -18,7 +19,7 @@ import { INVALID_TOKEN_MESSAGE, renderSignInView, storeToken } from "./sign-in.j
 import { addFiles, hasUnsentFiles, resumePolling } from "./uploads.js";
 
 /** Each resolves to a view: `nodes`, and optionally `focus`, `refresh`, `close` and `addFiles`. */
-const VIEWS = new Map(Object.entries({ identify: renderIdentifyView, review: renderReviewView, people: renderPeopleView, search: renderSearchView, enroll: renderEnrollView, redact: renderRedactView }));
+const VIEWS = new Map(Object.entries({ identify: renderIdentifyView, review: renderReviewView, people: renderPeopleView, search: renderSearchView, directories: renderDirectoriesView, enroll: renderEnrollView, redact: renderRedactView }));
 const [main, nav] = ["main", "nav"].map((tag) => document.querySelector(tag));
 let [view, navigationCount, renderedHash] = [{}, 0, null];
 
