@@ -31,7 +31,7 @@ def read_clips(document: str, output_format: str, rate: Fraction) -> list[tuple[
     """Read the person, source in and source out of each clip, in source order."""
     clips = []
     if output_format == "fcpxml":  # OpenTimelineIO's reader truncates fractional frame rates
-        for clip in ElementTree.fromstring(document).iter("asset-clip"):
+        for clip in ElementTree.fromstring(document).iterfind(".//asset-clip[marker]"):
             start, count = (Fraction(clip.get(key)[:-1]) * rate for key in ("start", "duration"))
             clips.append((clip.get("name"), start, start + count))
     else:
@@ -39,7 +39,7 @@ def read_clips(document: str, output_format: str, rate: Fraction) -> list[tuple[
         timeline = otio.adapters.read_from_string(
             document, _ADAPTER_NAMES[output_format], **options
         )
-        for clip in timeline.find_clips():
+        for clip in (clip for track in timeline.video_tracks() for clip in track.find_clips()):
             times = clip.source_range.start_time, clip.source_range.end_time_exclusive()
             frames = (round(time.value_rescaled_to(float(rate)), 3) for time in times)
             if output_format == "edl":  # the reader ignores markers in drop-frame timecode

@@ -49,6 +49,7 @@ if TYPE_CHECKING:
     from facespan.gallery import Gallery, verify
     from facespan.identification.face_tracker import FaceTracker
     from facespan.output.appearances import PersonSummary, summarize_sightings
+    from facespan.output.reel import ReelResult, write_reel
     from facespan.output.subtitles import format_srt
     from facespan.output.timeline import format_timeline
     from facespan.redaction import RedactionResult, ReviewItem, redact_files
@@ -85,6 +86,7 @@ __all__ = [
     "Person",
     "PersonSummary",
     "RedactionResult",
+    "ReelResult",
     "RemovalCounts",
     "ReviewItem",
     "Sample",
@@ -100,6 +102,7 @@ __all__ = [
     "redact_files",
     "summarize_sightings",
     "verify",
+    "write_reel",
 ]
 # `import facespan` loads neither NumPy nor OpenCV.
 _LAZY_MODULES = {
@@ -113,6 +116,7 @@ _LAZY_MODULES = {
     "LabelChange": "facespan.collection.records",
     "PersonSummary": "facespan.output.appearances",
     "RedactionResult": "facespan.redaction",
+    "ReelResult": "facespan.output.reel",
     "RemovalCounts": "facespan.collection.records",
     "ReviewItem": "facespan.redaction",
     "XmpExportResult": "facespan.collection.records",
@@ -122,6 +126,7 @@ _LAZY_MODULES = {
     "redact_files": "facespan.redaction",
     "summarize_sightings": "facespan.output.appearances",
     "verify": "facespan.gallery",
+    "write_reel": "facespan.output.reel",
 }
 __getattr__ = create_member_loader(__name__, _LAZY_MODULES)
 

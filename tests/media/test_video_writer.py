@@ -86,6 +86,51 @@ def test_audio_stays_synchronized_across_clock_discontinuity(ffmpeg, output_path
         assert container.duration / av.time_base == pytest.approx(4, abs=0.3)
 
 
+@pytest.mark.parametrize(("factor", "step"), [(0.98, 0), (1.02, 0), (1, -0.3), (1, -1), (1, 2)])
+def test_audio_follows_drift_overlaps_and_gaps(ffmpeg, output_path, factor, step):
+    tone = r"aevalsrc=0.5*sin(4000*t)*gte(t\,8):d=9:s=16000:n=320"
+    inputs = "-f", "lavfi", "-i", "color=s=32x32:r=5:d=11", "-f", "lavfi", "-i", tone
+    timestamps = rf"setts=ts=TS*{factor}+gte(N\,100)*{step}*50*DURATION"
+    path = ffmpeg("a.mkv", *inputs, "-c:a", "pcm_s16le", "-bsf:a", timestamps)
+    assert transcode_video(path, output_path) == []
+    with av.open(output_path) as container:  # players count samples, and ignore timestamps
+        samples = np.concatenate([frame.to_ndarray()[0] for frame in container.decode(audio=0)])
+    assert np.argmax(abs(samples) > 0.1) / 48_000 == pytest.approx(8 * factor + step, abs=0.05)
+
+
+def test_undecodable_audio_is_replaced_or_reported(ffmpeg, output_path):
+    maps = "-map", "0", "-map", "1", "-map", "1", "-c:a:0", "pcm_s16le", "-c:a:1", "aac"
+    content = ffmpeg("a.mov", *TEST_PATTERN_INPUT, *TONE_INPUT, *maps).read_bytes()
+    assert transcode_video(content.replace(b"sowt", b"apac"), output_path) == ["streams_dropped"]
+    assert find_audio_onset(output_path) == pytest.approx(1, abs=0.08)
+
+    content = ffmpeg("b.mov", *TEST_PATTERN_INPUT, *TONE_INPUT, "-c:a", "pcm_s16le").read_bytes()
+    assert transcode_video(content.replace(b"sowt", b"apac"), output_path) == ["audio_lost"]
+    damaged = ffmpeg("c.mp4", *TEST_PATTERN_INPUT, *TONE_INPUT, "-bsf:a", r"noise=gt(n\,30)")
+    assert transcode_video(damaged, output_path) == ["audio_lost"]
+
+
+def test_level_follows_the_frame_rate(ffmpeg, output_path):
+    source = "-f", "lavfi", "-i", "color=s=1920x1080:r=60", "-frames", 2, "-preset", "ultrafast"
+    transcode_video(ffmpeg("a.mp4", *source), output_path)
+    with av.open(output_path) as container:
+        assert container.streams.video[0].codec_context.extradata[3] == 42  # AVCLevelIndication
+
+
+@pytest.mark.parametrize(
+    ("color", "primaries", "transfer"),
+    [("0xA64933", 9, 1), ("0xB93B33", 12, 1), ("0x734838", 9, 16)],
+    ids=["BT.2020", "Display P3", "PQ"],
+)
+def test_wide_gamut_is_converted_in_linear_light(ffmpeg, output_path, color, primaries, transfer):
+    source = f"color={color}:s=32x32:d=0.1,format=rgb24"
+    tags = f"h264_metadata=colour_primaries={primaries}:transfer_characteristics={transfer}"
+    options = "-pix_fmt", "yuv420p10le", "-crf", 1, "-bsf:v", f"{tags}:matrix_coefficients=6"
+    transcode_video(ffmpeg("a.h264", "-f", "lavfi", "-i", source, *options), output_path)
+    color = next(read_video(output_path)).pixels[16, 16].tolist()
+    assert color == pytest.approx([200, 40, 40], abs=8)
+
+
 def test_transcode_strips_metadata(ffmpeg, output_path):
     tags = "-metadata", "title=Secret", "-metadata", "location=+48.8584+002.2945/"
     tags += "-metadata:s", "handler_name=Secret", "-metadata", "creation_time=2020-01-02"

@@ -1,4 +1,5 @@
 import csv
+import re
 import shutil
 from fractions import Fraction
 from xml.etree import ElementTree
@@ -99,6 +100,102 @@ def test_clip_ends_move_to_nearby_cuts_only(ffmpeg, suffix):
     spans = [("Ada", 104, 201), ("Bob", 150, 280)]
     rows = [create_track(name, delay + a / 25, delay + b / 25, path) for name, a, b in spans]
     assert read_clips(format_timeline(rows), "otio", 25) == [("Ada", 101, 203), ("Bob", 150, 280)]
+
+
+def test_timecode_formatting_matches_opentimelineio(write_video):
+    for rate in Fraction(30000, 1001), Fraction(60000, 1001):
+        timing = read_video_timing(write_video(f"{round(rate)}.mov", rate, "00:00:00;00"))
+        for frame in *range(1790, 1810), *range(3590, 3610), *range(17975, 36000, 7), 2_000_001:
+            time = otio.opentime.RationalTime(frame, float(rate))
+            assert timing.format_timecode(frame) == time.to_timecode(float(rate), True)
+
+
+def test_audio_is_included_once(ffmpeg, write_video):
+    inputs = "-f", "lavfi", "-i", "color=size=32x32:rate=25:d=4", "-f", "lavfi", "-i", "sine=d=4"
+    path, silent_path = ffmpeg("a.mov", *inputs, "-ac", 2), write_video("silent.mov", 25)
+    rows = [create_track(*track, path) for track in [("Ada", 0, 2), ("Bob", 1, 3), ("Eve", 3.6, 4)]]
+    rows.append(create_track("Ada", 0, 1, silent_path))
+    expected = [(0, 3), (3.6, 4)]
+
+    def read_audio(output_format, adapter, **options):
+        document = format_timeline(rows, output_format)
+        tracks = otio.adapters.read_from_string(document, adapter, **options).audio_tracks()
+        return [
+            [(r.start_time.to_seconds(), r.end_time_exclusive().to_seconds()) for r in ranges]
+            for ranges in ([clip.source_range for clip in track.find_clips()] for track in tracks)
+        ]
+
+    assert read_audio("otio", "otio_json") == read_audio("xml", "fcp_xml") == [expected]
+    assert read_audio("edl", "cmx_3600", rate=25) == [[(0, 2), (1, 3), (3.6, 4)]] * 2
+    clips = ElementTree.fromstring(format_timeline(rows, "fcpxml")).iter("asset-clip")
+    audible = [(c.get("start"), c.get("duration")) for c in clips if c.get("srcEnable") != "video"]
+    assert audible == [("0s", "3s"), ("18/5s", "2/5s")]
+
+    root = ElementTree.fromstring(format_timeline(rows[1:2], "xml", reel=True))
+    items = root.findall(".//clipitem")
+    values = [[item.findtext(tag) for tag in ("duration", "in", "out", "end")] for item in items]
+    assert values == [["100", "25", "75", "50"]] * 3
+    assert [link.text for link in items[0].iter("linkclipref")] == [i.get("id") for i in items]
+
+
+@pytest.mark.parametrize(
+    ("rotation", "sequence_size", "asset_format"),
+    [(0, ["64", "36"], ["48", "36", "4", "3"]), (90, ["36", "64"], ["36", "48", "3", "4"])],
+)
+def test_sequence_is_upright_with_square_pixels(
+    ffmpeg, rotate_video, rotation, sequence_size, asset_format
+):
+    stored = ffmpeg("stored.mov", "-f", "lavfi", "-i", "color=size=48x36:d=1,setsar=4/3")
+    path = rotate_video(stored, rotation)
+    rows = [create_track("Ada", 0, 1, path)]
+    formats = ElementTree.fromstring(format_timeline(rows, "fcpxml")).iter("format")
+    values = [[each.get(key) for key in ("width", "height", "paspH", "paspV")] for each in formats]
+    assert values == [[*sequence_size, None, None], asset_format]
+    element = ElementTree.fromstring(format_timeline(rows, "xml")).find(".//format/*")
+    values = [element.findtext(tag) for tag in ("width", "height", "pixelaspectratio")]
+    assert values == [*sequence_size, "square"]
+
+
+@pytest.mark.parametrize(
+    ("name", "first_rate", "second_rate"), [("a.mp4", 30, 24), ("a.mp4", 24, 30), ("a.mkv", 30, 24)]
+)
+def test_variable_rate_has_its_nominal_rate(ffmpeg, name, first_rate, second_rate):
+    times = f"if(lt(N,60),N/{first_rate},60/{first_rate}+(N-60)/{second_rate})"
+    source = f"color=size=32x32:rate=120:d=1,settb=1/600,setpts='round(({times})/TB)'"
+    path = ffmpeg(
+        name, "-f", "lavfi", "-i", source, "-fps_mode", "passthrough", "-enc_time_base", "1:600"
+    )
+    assert read_video_timing(path).rate == 30
+
+
+def test_reel_names_are_distinct(write_video, tmp_path):
+    names = "VID_20240101", "VID_20240315", "a/tape 1", "b/tape 1", "BL", "사진"
+    original = write_video("original.mov", 25)
+    for directory in "ab":
+        (tmp_path / directory).mkdir()
+    paths = [shutil.copy(original, tmp_path / f"{name}.mov") for name in names]
+    edl = format_timeline([create_track("Ada", 0, 1, path) for path in paths], "edl")
+    reels = re.findall(r"^\d{3}  (\w{1,8}) +V +C ", edl, re.MULTILINE | re.ASCII)
+    assert len({*reels} - {"BL"}) == len(names)
+    assert reels[2] == "TAPE1"
+
+
+@pytest.mark.parametrize(
+    ("effect", "gap", "expected"),
+    [
+        ("null", (50, 51), [(10, 90)]),
+        ("null", (40, 60), [(10, 90)]),
+        ("null", (35, 65), [(10, 35), (65, 90)]),
+        ("negate=enable='gte(n,50)'", (40, 60), [(10, 40), (60, 90)]),
+        ("negate=enable='between(n,50,52)'", (50, 53), [(10, 50), (53, 90)]),
+        ("eq=brightness='max(0,0.5-abs(n-50)/20)':eval=frame", (40, 60), [(10, 40), (60, 90)]),
+    ],
+    ids=["one frame", "short gap", "long gap", "cut", "other shot", "dissolve"],
+)
+def test_only_short_gaps_within_a_shot_are_bridged(ffmpeg, effect, gap, expected):
+    path = ffmpeg("a.mp4", "-f", "lavfi", "-i", f"testsrc2=size=64x64:rate=25:d=4,{effect}")
+    rows = [create_track("Ada", a / 25, b / 25, path) for a, b in [(10, gap[0]), (gap[1], 90)]]
+    assert [clip[1:] for clip in read_clips(format_timeline(rows), "otio", 25)] == expected
 
 
 def test_timelines_that_cannot_be_written(write_video):

@@ -1,8 +1,10 @@
 """Streaming output of sightings."""
 
+import os
+import sys
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import asdict, fields
 from datetime import datetime, timedelta
 from pathlib import Path
@@ -11,7 +13,7 @@ from typing import TextIO
 import facespan.output
 from facespan.atomic_write import translate_write_errors
 from facespan.cli import formats
-from facespan.cli.console import print_message
+from facespan.cli.console import ProgressReporter, format_count, print_message
 from facespan.cli.rows import serialize_table_sighting
 from facespan.errors import FacespanError, UsageError
 from facespan.output import row_formats
@@ -27,8 +29,11 @@ FORMATS_BY_SUFFIX = {
     ".edl": "edl",
     ".xml": "xml",
     ".fcpxml": "fcpxml",
+    ".mp4": "mp4",
 }
 """The format that each suffix of --output selects. It also defines the choices of --format."""
+EDIT_FORMATS = "otio", "edl", "xml", "fcpxml", "mp4"
+"""The timelines, and the playable reel."""
 RESUMABLE_FORMATS = "csv", "jsonl"
 SUBTITLE_FORMATS = "vtt", "srt"
 TABLE_FORMATS = "table", "csv", "jsonl"
@@ -86,14 +91,38 @@ def write_summary(sightings: Iterable[Sighting], output_format: str, stream: Tex
     stream.flush()
 
 
-def write_timeline(
-    sightings: Iterable[Sighting], output_format: str, stream: TextIO, *, reel: bool
+def write_edit(
+    sightings: Iterable[Sighting], output_format: str, output: Path | None, *, reel: bool
 ) -> None:
-    """Write to `stream` the `format_timeline` of `sightings`, `output_format` and `reel`."""
+    """Write a playable reel or a timeline to `output`, which `check_edit_output` has accepted."""
+    rows = _report_errors(sightings)
+    if output and output_format == "mp4":
+        from facespan.output.reel import write_reel
+
+        check_output_empty(output, is_resumable=False)  # the analysis can take hours
+        with ProgressReporter("Writing") as reporter:
+            result = write_reel(rows, output, overwrite=True, progress=reporter)
+        for file in result.files_with_lost_audio:
+            print_message(f"{file}: audio that cannot be decoded is silent in the reel")
+        clips = format_count(result.clip_count, "clip")
+        print_message(f"Wrote {clips}, {result.duration:.1f} s, to {output}.")
+        return
     from facespan.output.timeline import format_timeline
 
-    stream.write(format_timeline(_report_errors(sightings), output_format, reel=reel))
-    stream.flush()
+    document = format_timeline(rows, output_format, reel=reel)
+    with open_output(output, output_format) if output else nullcontext(sys.stdout) as stream:
+        stream.write(document)
+        stream.flush()
+
+
+def check_edit_output(output_format: str, output: Path | None) -> None:
+    """Raise UsageError if `write_edit` cannot create `output`, before any video is read."""
+    if output_format == "mp4" and (not output or (output.exists() and not output.is_file())):
+        raise UsageError("the mp4 format requires --output with the path of a regular file")
+    if output:
+        check_output_empty(output, is_resumable=False)
+        if output.is_dir() or not os.access(output if output.exists() else output.parent, os.W_OK):
+            raise UsageError(f"cannot write {output}: expected a file in a writable directory")
 
 
 def select_output_format(requested_format: str | None, output: Path | None) -> str:

@@ -2,12 +2,13 @@
 
 from collections.abc import Iterable
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
 from facespan.engines.settings import PathLike
 from facespan.errors import MediaError, NotFoundError
 from facespan.media.sources.source import Source
-from facespan.records import IndexedFile, IndexedPath
+from facespan.records import IndexedFile, IndexedPath, Sighting
 from facespan.storage.gallery_store import GalleryStore
 from facespan.storage.path_store import FileStatus
 
@@ -133,6 +134,38 @@ class FaceCollection:
         """
         is_current = self._store.collection.list_files([file_id])
         return self._store.sightings.find_frame(file_id) if is_current else None
+
+    def locate_videos(self, sightings: Iterable[Sighting]) -> list[Sighting]:
+        """Prepare search results for `write_reel` or `format_timeline`, which open the videos.
+
+        Parameters
+        ----------
+        sightings : iterable of Sighting
+            Results of `Gallery.find_faces`. Those of photos and live sources are omitted.
+
+        Returns
+        -------
+        list of Sighting
+            One for each track, whose `file` is a path that still has the indexed content.
+
+        Raises
+        ------
+        NotFoundError
+            If each copy of a video is missing or has changed.
+        """
+        rows = {
+            row.face_id: row for row in sightings if row.start is not None and not row.timestamp
+        }
+        paths: dict[int | None, str] = {}
+        for row in rows.values():
+            if row.file_id not in paths:
+                if not (row.file_id and (path := self.locate_file(row.file_id))):
+                    raise NotFoundError(
+                        f"{row.file} is missing, or has changed since it was indexed; to update"
+                        " the collection, run: facespan index"
+                    )
+                paths[row.file_id] = str(path)
+        return [replace(row, file=paths[row.file_id]) for row in rows.values()]
 
     def crop(self, face: int) -> bytes:
         """Return the best crop of an indexed face or track.

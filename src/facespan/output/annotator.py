@@ -1,5 +1,6 @@
 """Annotated copies of images and videos, without the metadata of the originals."""
 
+import logging
 import os
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
@@ -27,6 +28,7 @@ from facespan.output.text import can_render_text
 from facespan.records import Sighting
 from facespan.templates import FaceTemplate
 
+_logger = logging.getLogger(__name__)
 _MARKER_PREFIX = b"facespan copy of "
 _MAX_FULL_LABEL_COUNT = 12  # among more faces, "unknown 3" becomes "?3"
 
@@ -170,7 +172,8 @@ def _write_copy(
 
         assert isinstance(content, Path | bytes)
         with atomic_write(target) as temporary_file:
-            transcode_video(content, temporary_file, draw_frame)
+            if "audio_lost" in transcode_video(content, temporary_file, draw_frame):
+                _logger.warning("%r: audio that cannot be decoded is silent", os.fspath(target))
             with temporary_file.open("ab") as file:
                 file.write((8 + len(marker)).to_bytes(4) + b"free" + marker)  # an MP4 padding box
     if legend:

@@ -54,11 +54,18 @@ def format_person(row: Sighting, *, short: bool = False) -> str:
 
 def list_appearances(sightings: Iterable[Sighting]) -> list[Appearance]:
     """Merge each person's overlapping and adjacent final tracks, by file and then by start."""
+    return merge_appearances(
+        Appearance(row.name, row.file, row.start, row.end)
+        for row in sightings
+        if row.name and row.final and row.start is not None and row.end is not None
+    )
+
+
+def merge_appearances(intervals: Iterable[Appearance]) -> list[Appearance]:
+    """Merge the overlapping and adjacent `intervals` of each name, by file and then by start."""
     tracks_by_file: dict[str | None, list[Appearance]] = {}
-    for row in sightings:
-        if row.name and row.final and row.start is not None and row.end is not None:
-            track = Appearance(row.name, row.file, row.start, row.end)
-            tracks_by_file.setdefault(row.file, []).append(track)
+    for track in intervals:
+        tracks_by_file.setdefault(track.file, []).append(track)
     appearances: list[Appearance] = []
     for tracks in tracks_by_file.values():
         latest_indices: dict[str, int] = {}

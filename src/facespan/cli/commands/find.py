@@ -3,13 +3,14 @@
 import os
 import sys
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from itertools import islice
 from pathlib import Path
 from typing import Unpack
 
 import click
 
-from facespan.cli import formats, options
+from facespan.cli import formats, options, result_writer
 from facespan.cli.console import (
     exit_on_failures,
     format_count,
@@ -21,6 +22,7 @@ from facespan.cli.rows import serialize_table_sighting
 from facespan.errors import UsageError
 from facespan.gallery import Gallery
 from facespan.output import row_formats
+from facespan.output.appearances import format_person
 from facespan.records import SIGHTING_FIELDS, Sighting
 
 _TABLE_COLUMNS = (
@@ -58,7 +60,18 @@ _UNCERTAIN_TOP_K = 3
 @click.option("--copy-to", type=options.PATH, metavar="DIR", help="Also copy the files here.")
 @options.top_k
 @click.option("--limit", type=click.IntRange(1), metavar="N", help="Stop after N rows.")
-@options.create_format_option("paths")
+@options.create_format_option(
+    "paths",
+    *result_writer.EDIT_FORMATS,
+    default=None,
+    help="Default: by the suffix of --output, else table.",
+)
+@click.option(
+    "--output",
+    type=options.PATH,
+    metavar="FILE",
+    help="Write the rows or a timeline to this file. FILE.mp4 is a reel.",
+)
 @options.create_flag_option("--null", "End each of the paths with NUL, for xargs -0.")
 @options.stranger_rate
 @options.gallery_options
@@ -76,12 +89,13 @@ def find_faces(
     copy_to: Path | None,
     top_k: int | None,
     limit: int | None,
-    output_format: str,
+    output_format: str | None,
+    output: Path | None,
     null: bool,
     stranger_rate: float,
     **gallery_options: Unpack[options.GalleryOptions],
 ) -> None:
-    """List indexed faces with their current names, without opening any indexed file.
+    """List indexed faces with their current names. Only a reel or timeline opens indexed files.
 
     With PATH, only those files and directories are searched. With --uncertain, the faces whose
     label would settle the most results come first, and the default limit is 100. The column
@@ -91,6 +105,13 @@ def find_faces(
         raise UsageError(
             "--uncertain cannot be combined with --unknown, --ignored, --like or --cluster"
         )
+    output_format = result_writer.select_output_format(output_format, output)
+    if is_edit := output_format in result_writer.EDIT_FORMATS:
+        result_writer.check_edit_output(output_format, output)
+    elif output and output_format not in result_writer.RESUMABLE_FORMATS:
+        raise UsageError(f"--output takes csv, jsonl, a timeline or mp4, got {output_format}")
+    elif output:
+        result_writer.check_output_empty(output, is_resumable=False)
     if null and output_format != "paths":
         raise UsageError("--null requires --format paths")
     if uncertain and top_k is None and output_format == "table":
@@ -129,6 +150,15 @@ def find_faces(
         skipped_count = 0
         if output_format == "paths":
             skipped_count = _print_paths(rows, null)
+        elif is_edit:
+            if unknown or like or cluster is not None:  # these select people without a name
+                rows = (replace(row, name=format_person(row)) for row in rows)
+            is_reel = bool(people or like) or cluster is not None
+            tracks = gallery.kept.locate_videos(row for row in rows if row.name)
+            result_writer.write_edit(tracks, output_format, output, reel=is_reel)
+        elif output:
+            with result_writer.open_output(output, output_format) as stream:
+                result_writer.write_sightings(rows, output_format, stream)
         else:
             _print_rows(rows, _UNCERTAIN_COLUMNS if uncertain else _TABLE_COLUMNS, output_format)
         if not files:

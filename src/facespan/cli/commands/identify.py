@@ -82,7 +82,12 @@ _RESULT_NEUTRAL_PARAMETERS = {
     help="With --keep, erase unnamed live faces after N days. Default: 7.",
 )
 @options.create_flag_option("--wait", "Retry a live source that is not up yet.")
-@click.option("--output", type=options.PATH, metavar="FILE", help="Write the results to this file.")
+@click.option(
+    "--output",
+    type=options.PATH,
+    metavar="FILE",
+    help="Write the results to this file. FILE.mp4 is a reel.",
+)
 @options.create_flag_option("--resume", "Skip the files whose rows in --output are current.")
 @click.option(
     "--known",
@@ -152,9 +157,11 @@ def identify_faces(
     if summary and output_format not in result_writer.TABLE_FORMATS:
         raise UsageError(f"--summary requires the format table, csv or jsonl, got {output_format}")
     is_subtitles = output_format in result_writer.SUBTITLE_FORMATS
-    is_timeline = not is_subtitles and output_format not in result_writer.TABLE_FORMATS
-    if is_timeline and as_set:
+    is_edit = output_format in result_writer.EDIT_FORMATS
+    if is_edit and as_set:
         raise UsageError(f"--as-set cannot be combined with the {output_format} format")
+    if is_edit:
+        result_writer.check_edit_output(output_format, output)
 
     if top_k is not None and (summary or output_format not in result_writer.TABLE_FORMATS):
         raise UsageError("--top-k requires the format table, csv or jsonl, without --summary")
@@ -188,8 +195,8 @@ def identify_faces(
                 if source.file in explicit_paths or not is_annotated_copy(Path(source.file or ""))
             ]
         report_skipped_files(source_list.skipped_count)
-        if is_timeline:
-            source_list.sources = _select_timeline_sources(source_list.sources, output_format)
+        if is_edit:
+            source_list.sources = _select_videos(source_list.sources, output_format)
         # An input without files can be the mount point of a drive that an earlier run has read.
         if not (total := len(source_list.sources)) and not (resume and output and output.exists()):
             raise create_no_media_error(paths)
@@ -224,7 +231,7 @@ def identify_faces(
                 state.record_sources(source_list.sources)
         stream = (
             stack.enter_context(result_writer.open_output(output, output_format))
-            if output
+            if output and not is_edit
             else sys.stdout
         )
 
@@ -262,8 +269,8 @@ def identify_faces(
         counter = _ResultCounter(sightings, reporter)
         if summary:
             result_writer.write_summary(counter, output_format, stream)
-        elif is_timeline:
-            result_writer.write_timeline(counter, output_format, stream, reel=bool(person))
+        elif is_edit:
+            result_writer.write_edit(counter, output_format, output, reel=bool(person))
         else:
             result_writer.write_sightings(counter, output_format, stream, is_live=is_live)
     exit_on_failures(
@@ -287,16 +294,19 @@ def _enroll_known_people(gallery: facespan.Gallery, directory: str, cropped: boo
         raise DataError(f"--known: no person could be enrolled from {directory}")
 
 
-def _select_timeline_sources(sources: list[Source], output_format: str) -> list[Source]:
-    """Return `sources` without the images; raise UsageError if no timeline can describe them."""
+def _select_videos(sources: list[Source], output_format: str) -> list[Source]:
+    """Return `sources` without the images; raise UsageError if the format cannot hold them."""
     from facespan.output.timeline import check_timeline
 
     videos = [source for source in sources if not _is_image(source)]
     if not videos or any(source.is_live for source in videos):
         raise UsageError(f"the {output_format} format requires video files")
-    check_timeline((source.file or "" for source in videos), output_format)
+    if output_format != "mp4":
+        check_timeline((source.file or "" for source in videos), output_format)
     if image_count := len(sources) - len(videos):
-        print_message(f"Skipped {format_count(image_count, 'image')}: a timeline lists videos.")
+        print_message(
+            f"Skipped {format_count(image_count, 'image')}: a reel or timeline takes videos."
+        )
     return videos
 
 

@@ -3,22 +3,21 @@
 from bisect import bisect_left, bisect_right
 from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import suppress
+from contextlib import closing
 from heapq import nlargest
 from math import inf
 from pathlib import Path
 
-import av
 import cv2
 
-from facespan.media.video.container import open_video, select_video_stream
+from facespan.array_types import RGBImage
 from facespan.media.video.frames import Frame
+from facespan.media.video.reader import VideoCursor
 
 _NEIGHBOR_COUNT, _OUTLIER_COUNT, _MIN_NEIGHBOR_RATIO = 5, 2, 2.0
 _MARGIN, _STRICT_MARGIN = 1.0, 10.0  # in gray levels
 _SEARCH_SECONDS = 0.25  # exceeds the distance between the frames that tracking examines
 _DECODED_SECONDS = 0.5  # on each side of a time: the search interval and its neighbors
-_MIN_SEEK_SECONDS = 2.0  # decoding through a shorter gap is faster than seeking to a key frame
 _ROUNDING_SECONDS = 0.002
 
 
@@ -27,8 +26,7 @@ def measure_differences(frames: Iterable[Frame]) -> Iterator[tuple[Frame, float]
     previous = None
     for frame in frames:
         thumbnail = frame.thumbnail
-        total = 0.0 if previous is None else cv2.norm(previous, thumbnail, cv2.NORM_L1)
-        yield frame, total / thumbnail.size
+        yield frame, 0.0 if previous is None else _measure_difference(previous, thumbnail)
         previous = thumbnail
 
 
@@ -51,26 +49,54 @@ def mark_cuts(frames: Iterable[Frame]) -> Iterator[Frame]:
         yield frame
 
 
-def extend_to_cuts(path: Path, spans: Sequence[tuple[float, float]]) -> list[tuple[float, float]]:
-    """Move the ends of spans, in seconds, outward to a cut within a quarter of a second.
+class ShotBoundaries:
+    """The cuts of a video within half a second of some `times`. Only those parts are decoded."""
 
-    Tracking skips frames, so a track can start a few frames after its shot and end a few before it.
-    """
-    with open_video(path) as container:
+    def __init__(self, path: Path, times: Iterable[float]) -> None:
+        self._thumbnails: dict[float, RGBImage] = {}
+        self._differences: dict[float, float] = {}
         # The first frame after a gap can pass for a cut, but is outside every search interval.
-        frames = _decode_near(container, sorted({time for span in spans for time in span}))
-        differences = {frame.time: difference for frame, difference in measure_differences(frames)}
-    frame_times = list(differences)
-    cut_times = sorted(frame_times[index] for index in find_cuts([*differences.values()]))
+        for frame, difference in measure_differences(_decode_near(path, sorted(times))):
+            self._thumbnails[frame.time], self._differences[frame.time] = (
+                frame.thumbnail,
+                difference,
+            )
+        self._times = list(self._differences)
+        self._cut_times = [self._times[index] for index in find_cuts([*self._differences.values()])]
 
-    def find_cut(time: float, offset: float) -> float:
-        first = bisect_left(cut_times, min(time, time + offset) - _ROUNDING_SECONDS)
-        stop = bisect_right(cut_times, max(time, time + offset) + _ROUNDING_SECONDS)
-        return max(cut_times[first:stop], key=differences.__getitem__, default=time)
+    def extend_span(self, start: float, end: float) -> tuple[float, float]:
+        """Move the ends of a span, in seconds, outward to a cut within a quarter of a second.
 
-    return [
-        (find_cut(start, -_SEARCH_SECONDS), find_cut(end, _SEARCH_SECONDS)) for start, end in spans
-    ]
+        Tracking skips frames, so a track can start a few frames after its shot or end before it.
+        """
+        before = _select_times(self._cut_times, start - _SEARCH_SECONDS, start)
+        after = _select_times(self._cut_times, end, end + _SEARCH_SECONDS)
+        return self._select_cut(before[::-1], start), self._select_cut(after, end)
+
+    def is_one_shot(self, start: float, end: float) -> bool:
+        """Return whether a span of up to 1 s has no cut, and no dissolve to a shot and back."""
+        if _select_times(self._cut_times, start, end):
+            return False
+        thumbnails = [self._thumbnails[time] for time in _select_times(self._times, start, end)]
+        return all(
+            min(_measure_difference(each, thumbnails[0]), _measure_difference(each, thumbnails[-1]))
+            < _measure_difference(thumbnails[0], thumbnails[-1]) + _STRICT_MARGIN
+            for each in thumbnails
+        )
+
+    def _select_cut(self, times: Sequence[float], default: float) -> float:
+        """Return the first cut that is not much weaker than the others, as camera shake is."""
+        limit = max(map(self._differences.__getitem__, times), default=0) / _MIN_NEIGHBOR_RATIO
+        return next((time for time in times if self._differences[time] >= limit), default)
+
+
+def _select_times(times: list[float], start: float, end: float) -> list[float]:
+    first = bisect_left(times, start - _ROUNDING_SECONDS)
+    return times[first : bisect_right(times, end + _ROUNDING_SECONDS)]
+
+
+def _measure_difference(first: RGBImage, second: RGBImage) -> float:
+    return cv2.norm(first, second, cv2.NORM_L1) / first.size
 
 
 def _is_cut(differences: Sequence[float], index: int, outlier_count: int, margin: float) -> bool:
@@ -80,21 +106,14 @@ def _is_cut(differences: Sequence[float], index: int, outlier_count: int, margin
     return differences[index] > _MIN_NEIGHBOR_RATIO * usual + margin
 
 
-def _decode_near(container: av.container.InputContainer, times: Iterable[float]) -> Iterator[Frame]:
-    """Yield the frames around each of the sorted `times`, seeking across long gaps."""
-    stream = select_video_stream(container)
-    origin = (container.start_time or 0) / av.time_base
-    can_seek = container.format.name not in ("mpegts", "mpeg")  # these seek past key frames
-    frames, position = container.decode(stream), 0.0
-    for time in times:
-        start = time - _DECODED_SECONDS
-        with suppress(av.FFmpegError):  # the analysis has reported the damage
-            if can_seek and start > position + _MIN_SEEK_SECONDS:
-                container.seek(round((origin + start) * av.time_base))
-                frames = container.decode(stream)
+def _decode_near(path: Path, times: Iterable[float]) -> Iterator[Frame]:
+    """Yield the frames around each of the sorted `times`."""
+    position = 0.0
+    with closing(VideoCursor(path)) as cursor:
+        for time in times:
+            position = max(position, time - _DECODED_SECONDS)
             while position < time + _DECODED_SECONDS:
-                decoded = next(frames, None)
-                if decoded is None or decoded.time is None:  # a raw stream has no timestamps
+                if (frame := cursor.read_frame(position)).end_time <= position:
                     return
-                if (position := decoded.time - origin) >= start:
-                    yield Frame(position, position, decoded)
+                yield frame
+                position = frame.end_time

@@ -1,23 +1,20 @@
 """Conversion of results to a timeline document."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from importlib.util import find_spec
-from itertools import groupby
 from pathlib import Path
 
-from facespan.errors import DataError, MediaError, UsageError, create_missing_extra_error
-from facespan.media.video.cuts import extend_to_cuts
+from facespan.errors import MediaError, UsageError, create_missing_extra_error
 from facespan.media.video.timing import VideoTiming, read_video_timing
-from facespan.output.appearances import list_appearances
+from facespan.output.clips import list_clips, prefix_media_errors
+from facespan.output.timeline.edl import format_edl
+from facespan.output.timeline.fcpxml import format_fcpxml
 from facespan.output.timeline.layout import arrange_clips
+from facespan.output.timeline.xmeml import format_xmeml
 from facespan.records import Sighting
 
 TIMELINE_FORMATS = "otio", "edl", "xml", "fcpxml"
-_ADAPTER_MODULES = {
-    "otio": "opentimelineio",
-    "edl": "otio_cmx3600_adapter",
-    "xml": "otio_fcp_adapter",
-}
+_FORMATTERS = {"edl": format_edl, "xml": format_xmeml, "fcpxml": format_fcpxml}
 _SMPTE_NOMINAL_RATES = 24, 25, 30, 48, 50, 60
 
 
@@ -49,24 +46,19 @@ def format_timeline(
         For the causes that `check_timeline` lists, or if a video is no longer readable.
     """
     rows = [row for row in sightings if row.start is not None]
-    if any(row.file is None for row in rows):
-        raise UsageError("a timeline refers to video files, but an input was in memory")
-    timings = {
-        file: read_video_timing(Path(file)) for file in dict.fromkeys(r.file for r in rows) if file
-    }
+    appearances, timings = list_clips(rows), {}
+    for file in dict.fromkeys(row.file for row in rows if row.file):
+        with prefix_media_errors(file):
+            timings[file] = read_video_timing(Path(file))
     _check_format(output_format, timings)
-    if not (appearances := list_appearances(_extend_tracks(rows))):
-        raise DataError("no selected person appears in a video, so the timeline would be empty")
     if reel := reel or output_format == "edl":
         appearances.sort(key=lambda appearance: appearance.name)
     layout = arrange_clips(appearances, timings, reel=reel)
-    if output_format == "fcpxml":
-        from facespan.output.timeline.fcpxml import format_fcpxml
+    if output_format == "otio":
+        from facespan.output.timeline.otio import format_otio
 
-        return format_fcpxml(layout)
-    from facespan.output.timeline.otio_adapters import format_with_adapter
-
-    return format_with_adapter(layout, output_format)
+        return format_otio(layout)
+    return _FORMATTERS[output_format](layout)
 
 
 def check_timeline(files: Iterable[str], output_format: str) -> None:
@@ -80,19 +72,10 @@ def check_timeline(files: Iterable[str], output_format: str) -> None:
     _check_format(output_format, timings)
 
 
-def _extend_tracks(rows: Iterable[Sighting]) -> Iterator[Sighting]:
-    """Yield the appearances in `rows` as tracks whose ends lie on the nearest cuts."""
-    for file, group in groupby(list_appearances(rows), key=lambda appearance: appearance.file):
-        appearances = list(group)
-        spans = extend_to_cuts(Path(file or ""), [(item.start, item.end) for item in appearances])
-        for appearance, (start, end) in zip(appearances, spans, strict=True):
-            yield Sighting(file, "match", appearance.name, start=start, end=end)
-
-
 def _check_format(output_format: str, timings: Mapping[str, VideoTiming]) -> None:
     if output_format not in TIMELINE_FORMATS:
         raise UsageError(f"output_format must be one of {TIMELINE_FORMATS}, got {output_format!r}")
-    if output_format in _ADAPTER_MODULES and not find_spec(_ADAPTER_MODULES[output_format]):
+    if output_format == "otio" and not find_spec("opentimelineio"):
         raise create_missing_extra_error("timeline")
     if output_format not in ("edl", "xml"):
         return

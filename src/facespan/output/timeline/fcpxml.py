@@ -5,86 +5,91 @@ cuts, so the document is built here with exact rational times.
 """
 
 from fractions import Fraction
-from xml.etree.ElementTree import Element, SubElement, indent, tostring
+from xml.etree.ElementTree import Element, SubElement
 
 from facespan.media.video.timing import VideoTiming
-from facespan.output.timeline.layout import Layout, SourceVideo
+from facespan.output.timeline.layout import Clip, Layout, SourceVideo, format_xml_document
 
 
 def format_fcpxml(layout: Layout) -> str:
-    """Serialize a timeline as FCPXML 1.8, with one lane for each track."""
-    root, timing = Element("fcpxml", version="1.8"), layout.timing
+    """Serialize a timeline as FCPXML 1.8. Several tracks become lanes above one audio lane."""
+    root, timing, clips = Element("fcpxml", version="1.8"), layout.timing, layout.clips
     resources = SubElement(root, "resources")
-    clips = [clip for track in layout.tracks.values() for clip in track]
-    start = _format_time(layout.start_frame, timing)
-    duration = _format_time(max(clip.record_end for clip in clips), timing)
+    start, duration = (
+        _format_time(layout.start_frame, timing),
+        _format_time(layout.duration, timing),
+    )
     sequence = SubElement(
         SubElement(SubElement(root, "event", name=layout.name), "project", name=layout.name),
         "sequence",
-        format=_add_format(resources, timing),
+        format=_add_format(resources, timing, layout.size, Fraction(1)),
         duration=duration,
         tcStart=start,
         tcFormat=_get_timecode_format(timing),
     )
-    asset_ids = {
-        source: _add_asset(resources, source)
-        for source in dict.fromkeys(clip.source for clip in clips)
-    }
+    assets = {source: _add_asset(resources, source) for source in layout.sources}
     parent = SubElement(sequence, "spine")
-    is_reel = len(layout.tracks) == 1 and clips[-1].record_end == sum(
-        clip.record_end - clip.record_start for clip in clips
-    )
+    has_lanes = len(layout.tracks) > 1
+    is_reel = not has_lanes and layout.duration == sum(c.record_end - c.record_start for c in clips)
     if not is_reel:  # lanes attach to an item of the spine
         parent = SubElement(parent, "gap", name="Gap", offset=start, start=start, duration=duration)
+
+    def add_clip(clip: Clip, lane: int, component: str) -> Element:
+        return SubElement(
+            parent,
+            "asset-clip",
+            {} if is_reel else {"lane": str(lane)},
+            ref=assets[clip.source].attrib["id"],
+            name=clip.person or clip.source.name,
+            offset=_format_time(layout.start_frame + clip.record_start, timing),
+            start=_format_time(clip.source_start, clip.source.timing),
+            duration=_format_time(clip.record_end - clip.record_start, timing),
+            format=assets[clip.source].attrib["format"],
+            tcFormat=_get_timecode_format(clip.source.timing),
+            srcEnable=component,
+        )
+
     for lane, track in enumerate(layout.tracks.values(), 1):
         for clip in track:
-            source_timing = clip.source.timing
-            source_start = _format_time(clip.source_start, source_timing)
-            element = SubElement(
-                parent,
-                "asset-clip",
-                {} if is_reel else {"lane": str(lane)},
-                ref=asset_ids[clip.source],
-                name=clip.person,
-                offset=_format_time(layout.start_frame + clip.record_start, timing),
-                start=source_start,
-                duration=_format_time(clip.record_end - clip.record_start, timing),
-                tcFormat=_get_timecode_format(source_timing),
-            )
-            frame_duration = _format_time(1, source_timing)
-            SubElement(
-                element, "marker", start=source_start, duration=frame_duration, value=clip.person
-            )
-    indent(root)
-    header = '<?xml version="1.0" encoding="UTF-8"?>\n<!DOCTYPE fcpxml>\n'
-    return f"{header}{tostring(root, encoding='unicode')}\n"
+            element = add_clip(clip, lane, "video" if has_lanes else "all")
+            marker = SubElement(element, "marker", start=element.attrib["start"], value=clip.person)
+            marker.set("duration", _format_time(1, clip.source.timing))
+    for clip in layout.audio_clips if has_lanes else ():
+        add_clip(clip, -1, "audio")
+    return format_xml_document(root)
 
 
-def _add_format(resources: Element, timing: VideoTiming) -> str:
+def _add_format(
+    resources: Element, timing: VideoTiming, size: tuple[int, int], ratio: Fraction
+) -> str:
     resource_id = f"r{len(resources) + 1}"
-    width, height = map(str, timing.size)
+    width, height = map(str, size)
     attributes = {"frameDuration": _format_time(1, timing), "width": width, "height": height}
+    if ratio != 1:
+        attributes |= {"paspH": str(ratio.numerator), "paspV": str(ratio.denominator)}
     SubElement(resources, "format", attributes, id=resource_id)
     return resource_id
 
 
-def _add_asset(resources: Element, source: SourceVideo) -> str:
+def _add_asset(resources: Element, source: SourceVideo) -> Element:
     timing = source.timing
-    format_id = _add_format(resources, timing)
-    resource_id = f"r{len(resources) + 1}"
-    SubElement(
+    format_id = _add_format(resources, timing, timing.size, timing.pixel_aspect_ratio)
+    asset = SubElement(
         resources,
         "asset",
-        id=resource_id,
+        id=f"r{len(resources) + 1}",
         name=source.name,
         src=source.url,
         start=_format_time(timing.start_frame, timing),
         duration=_format_time(timing.frame_count, timing),
         format=format_id,
         hasVideo="1",
-        hasAudio=str(int(bool(timing.audio))),
+        hasAudio="1" if timing.audio else "0",
     )
-    return resource_id
+    if timing.audio:
+        channels, rate = str(source.channel_count), str(timing.audio.sample_rate)
+        asset.attrib |= {"audioSources": "1", "audioChannels": channels, "audioRate": rate}
+    return asset
 
 
 def _format_time(frame_count: int, timing: VideoTiming) -> str:
