@@ -13,7 +13,7 @@ import sys
 import tempfile
 import time
 from collections import Counter, defaultdict
-from itertools import product
+from itertools import groupby, islice, product
 from pathlib import Path
 
 import cv2
@@ -29,6 +29,8 @@ from facespan.media.sources.source import Source
 from facespan.media.video.frames import Frame
 from facespan.media.video.reader import read_video
 from facespan.redaction.finding import MaskFinder
+from facespan.redaction.following import follow_box
+from facespan.redaction.masks import Mask
 from facespan.redaction.rendering import MaskTimeline
 from facespan.redaction.styles import fill_boxes
 
@@ -137,6 +139,42 @@ def report_david(arguments, directory):
     covered = [is_covered(mask, box) for mask, box in zip(masks, boxes, strict=True)]
     row = len(covered), 100 * np.mean(covered), 100 * np.mean(masks)
     return format_table(["Frames", "Covered, %", "Area masked, %"], [row])
+
+
+def measure_following(path, boxes, start):
+    """Follow the box of frame `start`, and compare with `boxes`, which is by frame index."""
+    frames = [(frame.time, frame.end_time) for frame in read_video(path, decode_all_frames=True)]
+    start_time = time.process_time()
+    keyframes, spans = follow_box(path, frames[start][0], boxes[start], lambda _: None)
+    seconds, mask = time.process_time() - start_time, Mask(keyframes=keyframes)
+    size, covered, ratios = next(read_video(path)).size, [], []
+    for index, box in boxes.items():
+        pixels = rasterize_boxes([*filter(None, [mask.get_box(*frames[index])])], size)
+        covered.append(is_covered(pixels, box))
+        ratios.append(pixels.sum() / (box.width * box.height))
+    counts = len(boxes), 100 * np.mean(covered), np.median(ratios), len(keyframes), len(spans)
+    return f"{path.stem}, frame {start}", *counts, seconds
+
+
+def report_following(arguments, directory):
+    """Follow David's annotated box, and each detected face that is alone in the corridor."""
+    data_directory, engine = (
+        datasets.get_data_directory() / "data",
+        FaceAnalyzer(arguments.engine).engine,
+    )
+    path = data_directory / "otb-david" / "david.webm"
+    table = np.loadtxt(path.with_name("boxes.txt"), int, delimiter=",").tolist()
+    boxes = {index: facespan.Box(*row) for index, row in enumerate(table, DAVID_FIRST_FRAME)}
+    rows = [measure_following(path, boxes, start) for start in (300, 535, 769)]
+    path = data_directory / "footage" / "corridor.mp4"
+    frames = islice(enumerate(read_video(path, decode_all_frames=True)), 0, None, 2)
+    faces = {index: engine.detect_faces(frame.pixels) for index, frame in frames}
+    for is_alone, run in groupby(faces, lambda index: len(faces[index]) == 1):
+        if is_alone and len(indices := [*run]) >= 6:
+            boxes = {index: faces[index][0].box for index in indices}
+            rows.append(measure_following(path, boxes, indices[len(indices) // 2]))
+    columns = ["Start", "Frames", "Covered, %", "Area ratio", "Keyframes", "Losses", "CPU, s"]
+    return format_table(columns, rows)
 
 
 def render_pan(path, seconds=1.0, frame_rate=15, size=(640, 360)):
@@ -324,6 +362,7 @@ def report_speed(arguments, directory):
 REPORTS = {
     "photos": report_photos,
     "david": report_david,
+    "following": report_following,
     "scenes": report_scenes,
     "recognition": report_recognition,
     "selection": report_selection,

@@ -1,9 +1,12 @@
 import json
 import os
+from fractions import Fraction
 from pathlib import Path
 
+import av
 import numpy as np
 import pytest
+from PIL import Image
 from playwright.sync_api import expect
 
 from benchmarks import scenes
@@ -106,10 +109,14 @@ def test_keyboard_shows_one_person_adds_and_deletes_masks_and_downloads(
     expect(page.locator(".clock")).to_have_text("0:00.50")
 
 
-def test_pointer_boxes_match_a_rotated_video_with_wide_pixels(page, open_editor, ffmpeg):
-    source = "color=white:80x60:5:0.4,setsar=2"
-    video = ffmpeg("wide.mp4", "-f", "lavfi", "-i", source, "-pix_fmt", "yuv420p")
-    open_editor(ffmpeg("rotated.mp4", "-display_rotation", 90, "-i", video, "-c", "copy"))
+def test_pointer_boxes_match_a_rotated_video_with_wide_pixels(page, open_editor, tmp_path):
+    with av.open(tmp_path / "rotated.mp4", "w") as output:
+        stream = output.add_stream("libx264", 5, width=80, height=60)
+        stream.codec_context.sample_aspect_ratio = Fraction(2)
+        stream.set_display_rotation(90)
+        white = av.VideoFrame.from_ndarray(np.full((60, 80, 3), 255, np.uint8))
+        output.mux([*stream.encode(white), *stream.encode(white), *stream.encode()])
+    open_editor(tmp_path / "rotated.mp4")
     bounds = page.locator(".mask-canvas video").bounding_box()
     assert bounds["height"] / bounds["width"] == pytest.approx(160 / 60, 0.01)
     page.get_by_label("Style").select_option("solid")
@@ -120,9 +127,9 @@ def test_pointer_boxes_match_a_rotated_video_with_wide_pixels(page, open_editor,
 
 
 def test_photo_edits_survive_failures_and_every_download_is_current(
-    page, api, open_editor, ffmpeg, tmp_path
+    page, api, open_editor, tmp_path
 ):
-    photo = ffmpeg("white.png", "-f", "lavfi", "-i", "color=white:200x100", "-frames:v", 1)
+    Image.new("RGB", (200, 100), "white").save(photo := tmp_path / "white.png")
     url = open_editor(photo)
 
     def expect_masked_box(x, y, width, height):
