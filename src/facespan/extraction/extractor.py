@@ -178,10 +178,14 @@ class TemplateExtractor:
 
         def extract_stream(source: Source) -> Iterator[ExtractionResult]:
             assert isinstance(source.content, str)
-            report_change = partial(on_change, source)
-            frames = read_stream(source.content, stop=stop, wait=wait, on_change=report_change)
+            idle, report_change = Event(), partial(on_change, source)
+            frames = read_stream(
+                source.content, stop=stop, wait=wait, on_change=report_change, idle=idle
+            )
             try:
-                for track in self._track_faces(frames, live=True):
+                for track in tracking.track_faces(
+                    self.analyzer, frames, self.tracker_config, live=True, idle=idle
+                ):
                     yield ExtractionResult(source, (track,))
             except MediaError as error:
                 yield ExtractionResult(source, error=error)
@@ -315,14 +319,10 @@ class TemplateExtractor:
                 video_progress(min(frame.time / duration, 1.0))
             yield frame
 
-    def _track_faces(
-        self, frames: Iterator[Frame], *, live: bool = False
-    ) -> Iterator[FaceTemplate]:
+    def _track_faces(self, frames: Iterator[Frame]) -> Iterator[FaceTemplate]:
         # All templates of a file are held in memory, and a file can be decoded again.
-        config = replace(
-            self.tracker_config, record_snapshots=live and self.tracker_config.record_snapshots
-        )
-        return tracking.track_faces(self.analyzer, frames, config, live=live)
+        config = replace(self.tracker_config, record_snapshots=False)
+        return tracking.track_faces(self.analyzer, frames, config)
 
 
 def _run_remote_task(pickled_extractor: bytes, sources: list[Source]) -> list[ExtractionResult]:

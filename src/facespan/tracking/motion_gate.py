@@ -5,7 +5,7 @@ from math import inf
 import cv2
 import numpy as np
 
-from facespan.array_types import BoolArray, FloatArray
+from facespan.array_types import BoolArray, RGBImage
 from facespan.engines import Engine
 from facespan.records import Box
 from facespan.tracking.frame_analyzer import TimedFrame
@@ -13,9 +13,9 @@ from facespan.tracking.frame_analyzer import TimedFrame
 # Sizes are in pixels of a preview, and differences in gray levels.
 _SMALL_FACE_SIZE = 3, 3
 _MAX_SMALL_CHANGE_SIDE, _REACH = 20, 2
-_MIN_DIFFERENCE, _MAX_DIFFERENCE, _CONTRAST_RATIO, _NOISE_RATIO = 8, 24, 0.25, 3
+_MIN_DIFFERENCE, _MAX_DIFFERENCE, _CONTRAST_RATIO, _NOISE_RATIO = 12, 24, 0.3, 3
 _RECURRENCE_SECONDS = 90.0  # the minutes of a clock change more often
-_MAX_SKIPPED_SECONDS = 15.0
+_MAX_SKIPPED_SECONDS = 30.0
 
 
 class MotionGate:
@@ -26,17 +26,17 @@ class MotionGate:
 
     def __init__(self, engine: Engine) -> None:
         self._engine = engine
-        self._reference = np.empty((0, 0), np.float32)
+        self._reference = np.empty((0, 0), np.uint8)
         self._small_change_times = np.empty((0, 0))
         self._detection_time, self._min_difference = -inf, 0.0
 
     def needs_detection(self, frame: TimedFrame) -> bool:
         """Return whether `frame` may show a face that the last frame to pass did not."""
-        preview = frame.preview.astype(np.float32)
+        preview = frame.preview.copy()
         if preview.shape != self._reference.shape:
             self._small_change_times = np.full(preview.shape, -inf)
         elif frame.time - self._detection_time < _MAX_SKIPPED_SECONDS:
-            if not (is_changed := self._find_changes(preview)).any():
+            if (is_changed := self._find_changes(preview)) is None:
                 return False
             if self._is_irrelevant(is_changed, frame):
                 rebased = cv2.dilate(is_changed.view(np.uint8), np.ones(_SMALL_FACE_SIZE)) > 0
@@ -47,12 +47,15 @@ class MotionGate:
         self._min_difference = min(_CONTRAST_RATIO * float(preview.std()), _MIN_DIFFERENCE)
         return True
 
-    def _find_changes(self, preview: FloatArray) -> BoolArray:
-        """Mark the regions of the size of a small face whose change exceeds the sensor noise."""
-        differences = preview - self._reference
+    def _find_changes(self, preview: RGBImage) -> BoolArray | None:
+        """Mark the regions of the size of a small face whose change exceeds the noise, if any."""
+        differences = cv2.subtract(preview, self._reference, dtype=cv2.CV_16S)
         means = cv2.blur(differences, _SMALL_FACE_SIZE)
-        noise = float(np.abs(differences[::4, ::4] - means[::4, ::4]).mean())
-        return np.abs(means) > max(self._min_difference, min(_NOISE_RATIO * noise, _MAX_DIFFERENCE))
+        if (largest := cv2.norm(means, cv2.NORM_INF)) <= self._min_difference:
+            return None
+        noise = cv2.norm(differences, means, cv2.NORM_L1) / means.size
+        threshold = max(self._min_difference, min(_NOISE_RATIO * noise, _MAX_DIFFERENCE))
+        return np.abs(means) > threshold if largest > threshold else None
 
     def _is_irrelevant(self, is_changed: BoolArray, frame: TimedFrame) -> bool:
         """Record a small change, and return whether it recurs and has no face."""

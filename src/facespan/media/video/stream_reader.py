@@ -6,6 +6,7 @@ import sys
 import threading
 from collections.abc import Callable, Generator, Iterator
 from contextlib import contextmanager, suppress
+from math import inf
 from queue import Empty, Full, Queue
 from time import monotonic, time
 
@@ -23,7 +24,8 @@ from facespan.media.video.url_input import TIMEOUT_SECONDS, open_url
 
 _MIN_RETRY_SECONDS, _MAX_RETRY_SECONDS = 0.25, 4.0
 _OUTAGE_SECONDS = 2.0
-_POLL_SECONDS = 0.05
+_POLL_SECONDS, _IDLE_POLL_SECONDS = 0.05, 0.5
+_IDLE_INTERVAL_SECONDS = 0.3  # passing on every frame would add half of the cost of decoding it
 _MAX_QUEUED_FRAMES = 4
 _NONREF_SKIP_LAG_SECONDS, _KEYFRAME_SKIP_LAG_SECONDS = 0.1, 1.0
 
@@ -34,6 +36,7 @@ def read_stream(
     stop: threading.Event | None = None,
     wait: bool = False,
     on_change: Callable[[str | None], object] = lambda _: None,
+    idle: threading.Event | None = None,
 ) -> Generator[Frame, None, None]:
     """Read the most recent frames of a URL, ``camera:N``, device or ``-``, until `stop` is set.
 
@@ -43,15 +46,18 @@ def read_stream(
 
     With `wait`, a source that cannot be opened is retried too. `on_change` is called on another
     thread, with the cause when the source goes offline, and with None when it delivers frames.
+    While `idle` is set, only about three frames per second of a live source are yielded.
     """
-    receiver = _Receiver(source, wait, on_change)
+    receiver = _Receiver(source, wait, on_change, idle or threading.Event())
     receiver.start()
     last_frame_time: float | None = None
     try:
         while not (stop and stop.is_set()):
             has_ended = not receiver.is_alive()
             try:
-                frame = receiver.frames.get(timeout=_POLL_SECONDS)
+                frame = receiver.frames.get(
+                    timeout=_IDLE_POLL_SECONDS if receiver.is_idle else _POLL_SECONDS
+                )
             except Empty:
                 if has_ended and receiver.failure:
                     raise receiver.failure from None
@@ -73,15 +79,25 @@ def read_stream(
 class _Receiver(threading.Thread):
     """A thread that decodes the source at its own rate, independent of the consumer."""
 
-    def __init__(self, source: str, wait: bool, on_change: Callable[[str | None], object]) -> None:
+    def __init__(
+        self,
+        source: str,
+        wait: bool,
+        on_change: Callable[[str | None], object],
+        idle: threading.Event,
+    ) -> None:
         super().__init__(name="facespan-live", daemon=True)
-        self._source, self._wait, self._on_change = source, wait, on_change
+        self._source, self._wait, self._on_change, self._idle = source, wait, on_change, idle
         self._reported_cause: str | None = ""  # None while the source is online
         self._open_time: float | None = None
         self.frames: Queue[Frame] = Queue(_MAX_QUEUED_FRAMES)
         self.stop_event = threading.Event()
         self.is_recording = source == "-"
         self.failure: Exception | None = None
+
+    @property
+    def is_idle(self) -> bool:
+        return self._idle.is_set() and not self.is_recording
 
     def get_elapsed_seconds(self) -> float:
         if self._open_time is None:
@@ -151,7 +167,7 @@ class _Receiver(threading.Thread):
     def _receive_live(self, container: InputContainer) -> None:
         stream = select_video_stream(container)
         is_segmented = container.format.name in ("hls", "dash")
-        factory, due_time = FrameFactory(stream), monotonic()
+        factory, due_time, queued_time = FrameFactory(stream), monotonic(), -inf
         for decoded_frames in decode_in_real_time(container.demux(stream), stream):
             if self.stop_event.is_set():
                 return
@@ -161,10 +177,13 @@ class _Receiver(threading.Thread):
                     # A segment arrives at once. Pace its frames slightly above real time.
                     due_time = max(due_time + 0.9 * duration, monotonic())
                     self.stop_event.wait(due_time - monotonic())
+                now = self.get_elapsed_seconds()
+                if self.is_idle and now - queued_time < _IDLE_INTERVAL_SECONDS:
+                    continue
+                queued_time = now
                 if self.frames.full():
                     with suppress(Empty):
                         self.frames.get_nowait()
-                now = self.get_elapsed_seconds()
                 frame = factory.create_frame(decoded_frame, now, now + duration)
                 frame.received_at = time()
                 self._report_change(None)
@@ -198,7 +217,7 @@ def decode_in_real_time(
 
 
 def _compute_frame_duration(ticks: int | None, stream: av.VideoStream) -> float:
-    return min(float((ticks or 0) * stream.time_base) or 0.04, 1.0)
+    return min((ticks or 0) * float(stream.time_base) or 0.04, 1.0)
 
 
 @contextmanager
