@@ -78,7 +78,7 @@ class Watcher:
                     if change == watchfiles.Change.deleted and path in targets:
                         return  # a new directory can get the same inode
                     if change == watchfiles.Change.deleted and not os.path.lexists(path):
-                        self._deadlines[path] = now + QUIET_SECONDS + 1  # after a move's new path
+                        self._deadlines[path] = now + 1.4 * QUIET_SECONDS  # after a move's new path
                     elif change != watchfiles.Change.modified or not os.path.isdir(path):  # noqa: PTH112
                         self._deadlines[path] = now + QUIET_SECONDS
                 if now >= check_time:
