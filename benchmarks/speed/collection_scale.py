@@ -20,7 +20,6 @@ from benchmarks import datasets
 from benchmarks.tables import format_table
 from facespan import Box, Gallery
 from facespan.collection.file_writer import FileEntry, FileWriter
-from facespan.matching.thresholds import IdentityThresholds
 from facespan.media.sources.source import Source
 from facespan.methods.linalg import normalize_rows
 from facespan.storage.path_store import FileStatus
@@ -69,7 +68,7 @@ def build_collection(directory, file_count, faces_per_file=3, person_count=2000)
 
         people = np.repeat(np.arange(min(ENROLLED_COUNT, person_count // 20)), 3)
         gallery.enroll_descriptors([f"p{each}" for each in people], generate_embeddings(people))
-        writer = FileWriter(store, IdentityThresholds.from_engine(gallery.engine), cropped=False)
+        writer = FileWriter(store, gallery.engine, cropped=False)
         for start in range(0, file_count, 1000):
             entries = [*map(create_entry, range(start, min(start + 1000, file_count)))]
             with store.write_transaction():

@@ -130,6 +130,8 @@ class FaceTemplate:
         The frame of the first observation, if requested.
     competitors : tuple[FaceTemplate, ...], optional
         For a live track, which is matched on its own: the tracks that compete with it for a name.
+    is_drawn : bool, default False
+        Whether it stands for a label at which no face was detected.
     """
 
     observations: tuple[FaceObservation, ...]
@@ -143,6 +145,7 @@ class FaceTemplate:
     wall_time: float | None = None
     snapshot: RGBImage | None = None
     competitors: tuple[FaceTemplate, ...] = ()
+    is_drawn: bool = False
 
     @property
     def embeddings(self) -> FloatArray:

@@ -33,11 +33,11 @@ def locate_faces(
     for index, entry in enumerate(entries):
         name = f"boxes[{index}]"
         if isinstance(entry, FaceDetection):
-            box = _clip_box(entry.box, image, name)
+            box = clip_box(entry.box, image, name)
             landmarks = _convert_coordinates(entry.landmarks, (5, 2), f"{name}.landmarks")
             located.append((box, FaceDetection(box, landmarks, entry.confidence)))
         else:
-            box = _clip_box(entry, image, name)
+            box = clip_box(entry, image, name)
             located.append((box, _locate_face(detector, image, box)))
     return located
 
@@ -52,7 +52,8 @@ def _locate_face(detector: Detector, image: RGBImage, box: Box) -> FaceDetection
     return replace(face, box=box, landmarks=face.landmarks + np.array(box[:2]))
 
 
-def _clip_box(value: object, image: RGBImage, name: str) -> Box:
+def clip_box(value: object, image: RGBImage, name: str) -> Box:
+    """Return the part of the box `value` in `image`, or raise a `UsageError` that has `name`."""
     x, y, width, height = _convert_coordinates(value, (4,), f"{name}, as (x, y, width, height),")
     image_height, image_width = image.shape[:2]
     left, right = (round(min(max(edge, 0), image_width)) for edge in (x, x + width))

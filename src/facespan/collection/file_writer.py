@@ -5,6 +5,7 @@ from collections.abc import Collection, Sequence
 from functools import cached_property
 from typing import NamedTuple
 
+from facespan.engines import Engine
 from facespan.identification.correspondence import (
     FileVersion,
     MissingFaces,
@@ -44,11 +45,12 @@ class FileWriter:
     def __init__(
         self,
         store: GalleryStore,
-        thresholds: IdentityThresholds,
+        engine: Engine,
         cropped: bool,
         rescan: bool = False,
     ) -> None:
-        self._store, self._thresholds = store, thresholds
+        self._store, self._engine = store, engine
+        self._thresholds = IdentityThresholds.from_engine(engine)
         self._cropped, self._rescan = cropped, rescan
         self.orphan_ids: set[int] = set()
 
@@ -115,15 +117,22 @@ class FileWriter:
         expires: float | None,
     ) -> int:
         store, collection = self._store, self._store.collection
+        version = FileVersion(entry.digest, templates, entry.path, previous and previous.digest)
+        links: dict[int, int] = {}
+        if store.labels:
+            from facespan.identification.drawn_faces import restore_drawn_faces
+
+            missing = self._missing_faces if entry.path else None
+            links = find_labeled_faces(store.labels, self._thresholds, version, missing)
+            if not self._cropped:
+                templates, drawn_links = restore_drawn_faces(store.labels, self._engine, version)
+                links |= drawn_links
         if file_id is None:
             file_id = collection.insert_file(entry.file, entry.digest, self._cropped, expires)
             face_ids = collection.insert_faces(file_id, templates)
         else:
             face_ids = self._replace_faces(file_id, entry.digest, templates)
-        if store.labels:
-            version = FileVersion(entry.digest, templates, entry.path, previous and previous.digest)
-            missing = self._missing_faces if entry.path else None
-            links = find_labeled_faces(store.labels, self._thresholds, version, missing)
+        if links:
             # A concurrent change can have deleted one of the missing faces.
             existing_ids = store.labels.load_states(links.values()).keys()
             for index, key in ((index, key) for index, key in links.items() if key in existing_ids):

@@ -10,7 +10,7 @@ from facespan.collection.records import FaceLabels, LabelChange
 from facespan.engines import Engine
 from facespan.enrollment.enroller import Enroller, EnrollmentRequest
 from facespan.enrollment.quality_check import check_quality
-from facespan.errors import ConflictError, UsageError
+from facespan.errors import ConflictError, DataError, UsageError
 from facespan.identification.label_overrides import (
     find_own_samples,
     get_label_state,
@@ -29,7 +29,10 @@ LabelUpdate = Callable[[FaceLabels], FaceLabels]
 """Returns the new labels of a face from its current ones."""
 
 MAX_ENROLLED_FACES = 32  # per name and call
-_QUALITY_REASON_CODES = {"face_too_small", "face_blurred"}
+_QUALITY_REASON_CODES = {"face_too_small", "face_blurred", "face_not_detected"}
+_DRAWN_FACE_ERROR = DataError(
+    "no face was detected in the box, so it is only a label", reason_code="face_not_detected"
+)
 
 
 class StaleViewError(ConflictError):
@@ -288,6 +291,9 @@ def _enroll_faces(
             template = record.template
             if record.id in enrolled_ids:
                 request.already_enrolled.append(record.file)
+                continue
+            if template.is_drawn:
+                request.add_failure(record.file, index, _DRAWN_FACE_ERROR)
                 continue
             if include_crops:
                 template = resources.store.collection.load_template_with_crops(record)

@@ -33,7 +33,7 @@ class IndexResult:
     xmp_suppressed : int
         The number of faces whose XMP tag was not applied because it names a removed person.
     xmp_unplaced : int
-        The number of named XMP regions that lie on no detected face.
+        The number of named XMP regions that lie on no detected face, and may be outdated.
     moved : int
         New paths whose content has left another path. They are neither `added` nor `removed`.
     """

@@ -16,7 +16,6 @@ from facespan.concurrency import parallel_map
 from facespan.engines import Engine
 from facespan.errors import MediaError
 from facespan.extraction.extractor import ExtractionResult, ProgressCallback, TemplateExtractor
-from facespan.matching.thresholds import IdentityThresholds
 from facespan.media.sources.paths import resolve_source_paths
 from facespan.media.sources.source import Source
 from facespan.storage.gallery_store import GalleryStore
@@ -70,8 +69,7 @@ class TemplateCache:
             return
         analyzer = replace(extractor.analyzer, include_crops=bool(retention))
         extractor = replace(extractor, analyzer=analyzer)
-        thresholds = IdentityThresholds.from_engine(analyzer.engine)
-        writer = FileWriter(self.store, thresholds, analyzer.cropped, rescan)
+        writer = FileWriter(self.store, analyzer.engine, analyzer.cropped, rescan)
         # Trajectories are not stored, so a request for them bypasses the cache.
         bypass_cache = rescan or extractor.tracker_config.record_trajectories
         run = _CachedExtraction(self, extractor, writer, retention, bypass_cache, stop)
@@ -100,10 +98,9 @@ class TemplateCache:
         """
         digest = hashlib.sha256(b"partial" + result.digest).digest()
         entry = FileEntry(result.source.file, digest, None, None, result.templates)
-        thresholds = IdentityThresholds.from_engine(analyzer.engine)
         with self.store.write_transaction():
             self.engine_guard.bind_engine(analyzer.engine)
-            FileWriter(self.store, thresholds, analyzer.cropped).save_files(
+            FileWriter(self.store, analyzer.engine, analyzer.cropped).save_files(
                 [entry], time.time() + time_to_live.total_seconds()
             )
         return digest

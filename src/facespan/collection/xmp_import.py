@@ -11,6 +11,7 @@ from facespan.batching import split_batches
 from facespan.collection.labeling import update_labels
 from facespan.collection.metadata_changes import list_changed_paths, load_current_records
 from facespan.collection.records import FaceLabels, IndexResult
+from facespan.collection.xmp_drawn_faces import import_undetected_tags
 from facespan.collection.xmp_names import find_tagged_person
 from facespan.collection.xmp_recognition_check import TaggedFace, verify_tags
 from facespan.errors import MediaError
@@ -68,7 +69,13 @@ def import_xmp_labels(
         suggestions = {face.record.id: name for face in undecided if (name := face.doubtful_name)}
         doubtful_count += len(suggestions)
         suppressed_count += sum(not face.tags for face in undecided)
-        unplaced_count += _count_unplaced_tags(store, images.values(), faces.values())
+        counts = _count_unplaced_tags(store, images.values(), faces.values())
+        # Copies share their faces, so only one of them is read.
+        paths = {record.file_id: path for path, (record, _) in images.items()}
+        unplaced = {paths[key]: images[paths[key]] for key, count in counts.items() if count}
+        drawn_count, decided_count = import_undetected_tags(resources, unplaced)
+        label_count += drawn_count
+        unplaced_count += max(sum(counts.values()) - drawn_count - decided_count, 0)
         with store.write_transaction():
             store.xmp.save_suggestions({each.file_id for each in records.values()}, suggestions)
             store.xmp.save_signatures({path: signatures[path] for path in records}, "xmp_signature")
@@ -99,8 +106,8 @@ def _count_unplaced_tags(
     store: GalleryStore,
     images: Collection[tuple[PathRecord, ImageRegions]],
     faces: Collection[TaggedFace],
-) -> int:
-    """Count the named regions on none of `faces`, except for those of erased faces."""
+) -> dict[int, int]:
+    """Count by file ID the named regions on none of `faces`, except for those of erased faces."""
     counts = defaultdict[int, Counter[str]](Counter)
     for record, regions in images:
         counts[record.file_id] |= count_tag_names(regions)
@@ -108,12 +115,10 @@ def _count_unplaced_tags(
         counts[face.record.file_id] -= Counter(
             {*(tag.name for tag in face.tags), *face.suppressed_names}
         )
-    return sum(
-        count
-        for names in counts.values()
-        for name, count in names.items()
-        if not find_tagged_person(store, name).is_suppressed
-    )
+    return {
+        file_id: sum(names[x] for x in names if not find_tagged_person(store, x).is_suppressed)
+        for file_id, names in counts.items()
+    }
 
 
 def _release_corrected_labels(store: GalleryStore, faces: Sequence[TaggedFace]) -> None:

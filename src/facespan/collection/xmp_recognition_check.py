@@ -5,7 +5,7 @@ its face resembles another face with that name, if there is one. Any other tag i
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache, partial
 
@@ -18,6 +18,7 @@ from facespan.collection.search import CollectionSearch
 from facespan.collection.xmp_names import TaggedPerson, find_tagged_person
 from facespan.enrollment.quality_check import check_quality
 from facespan.identification.resources import GalleryResources
+from facespan.matching.thresholds import IdentityThresholds
 from facespan.person_names import compute_name_key
 from facespan.records import Box
 from facespan.storage.collection_store import IndexedFaceRecord
@@ -85,42 +86,22 @@ def verify_tags(
 
     With `requires_support`, a tag is not trusted merely because no other face has its name.
     """
-    store, search = resources.store, create_search(resources)
-    find_person, thresholds = (
-        cache(partial(find_tagged_person, store)),
-        search.identifier.thresholds,
-    )
-    faces_by_file = _load_faces(resources, search, {each.file_id for each, _ in images.values()})
-    keys = {face.record.labeled_face_id for faces in faces_by_file.values() for face in faces}
-    known_hashes = store.xmp.load_name_hashes([*filter(None, keys)])
-
-    def get_known_hashes(face: TaggedFace) -> set[int] | None:
-        return known_hashes.get(key) if (key := face.record.labeled_face_id) else None
-
+    store, find_person = resources.store, cache(partial(find_tagged_person, resources.store))
+    thresholds = IdentityThresholds.from_engine(resources.engine_resolver.resolve_engine())
     tagged_faces = {}
-    for path, (record, regions) in images.items():
-        faces = faces_by_file[record.file_id]
-        people = {name: find_person(name) for name in list_person_names(regions)}
-        evidence = FaceEvidence(
-            [face.box for face in faces],
-            _locate_people(store, path, record.digest, faces, people),
-            {
-                name: indices
-                for name, person in people.items()
-                if (indices := [i for i, face in enumerate(faces) if face.label == person.name])
-            },
-            cache(partial(_compute_fingerprint_at, store, faces)),
-        )
+    for path, faces, evidence in iterate_evidence(resources, images):
+        regions, keys = images[path][1], [face.record.labeled_face_id or 0 for face in faces]
+        known_hashes = [*map(store.xmp.load_name_hashes([*filter(None, keys)]).get, keys)]
         for tag in place_tags(regions, evidence):
             face = faces[tag.face_index]
             tagged_faces[face.record.id] = face
-            if _is_suppressed(tag.name, people[tag.name], face, get_known_hashes(face)):
+            if _is_suppressed(tag.name, find_person(tag.name), face, known_hashes[tag.face_index]):
                 face.suppressed_names.append(tag.name)
             else:
                 face.tags.append(tag)
         for index, exported in iterate_replaced_tags(regions, evidence.boxes):
             face = faces[index]
-            face.is_corrected |= _is_corrected(face, exported, find_person, get_known_hashes(face))
+            face.is_corrected |= _is_corrected(face, exported, find_person, known_hashes[index])
     references = _collect_references(
         store, tagged_faces.values(), find_person, thresholds.duplicate
     )
@@ -131,6 +112,8 @@ def verify_tags(
             return True
         if tag.is_suspect or person.is_ambiguous or face.is_certain:
             return False
+        if face.record.template.is_drawn:
+            return not requires_support
         embedding = face.record.template.embeddings[0]
         similarities = references.get(compute_name_key(person.name), embedding[None]) @ embedding
         # Neither the face itself nor a copy of it is evidence for its tag.
@@ -145,6 +128,29 @@ def verify_tags(
     for face in tagged_faces.values():
         face.trusted_names = [tag.name for tag in face.tags if is_trusted(tag, face)]
     return [*tagged_faces.values()]
+
+
+def iterate_evidence(
+    resources: GalleryResources, images: Mapping[str, tuple[PathRecord, ImageRegions]]
+) -> Iterator[tuple[str, list[TaggedFace], FaceEvidence]]:
+    """Yield the path and the faces of each of `images`, and what is known without its tags."""
+    store, find_person = resources.store, cache(partial(find_tagged_person, resources.store))
+    file_ids = {record.file_id for record, _ in images.values()}
+    faces_by_file = _load_faces(resources, create_search(resources), file_ids)
+    for path, (record, regions) in images.items():
+        faces = faces_by_file[record.file_id]
+        people = {name: find_person(name) for name in list_person_names(regions)}
+        evidence = FaceEvidence(
+            [face.box for face in faces],
+            _locate_people(store, path, record.digest, faces, people),
+            {
+                name: indices
+                for name, person in people.items()
+                if (indices := [i for i, face in enumerate(faces) if face.label == person.name])
+            },
+            cache(partial(_compute_fingerprint_at, store, faces)),
+        )
+        yield path, faces, evidence
 
 
 def is_on_first_page(face: IndexedFaceRecord) -> bool:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from functools import cache, partial
 from operator import index
 from pathlib import Path
@@ -508,6 +508,51 @@ class CollectionMethods:
         return operations.labeling.update_labels(
             self._resources, _list_ids(face_id), update, force=force
         )
+
+    def add_face(
+        self,
+        file: PathLike | int,
+        box: Sequence[float],
+        name: str,
+        *,
+        page: int | None = None,
+        time: float | None = None,
+    ) -> LabelChange:
+        """Name the face in a box, also if the detector missed it.
+
+        A box on a detected face acts as `label_face`. Any other box becomes a drawn face, which is
+        never enrolled, and disappears when it loses its name.
+
+        Parameters
+        ----------
+        file : path or int
+            An image or a video, which is indexed if necessary, or an `IndexedFile.id`.
+        box : (x, y, width, height)
+            The face, in pixels of the upright image. It is clipped to the image.
+        name : str
+            The person, who is created if necessary.
+        page : int, optional
+            The page of a multi-page image, counted from 1.
+        time : float, optional
+            The time of the frame, in seconds. A video requires it.
+
+        Returns
+        -------
+        LabelChange
+            The previous labels. ``current[0].face_id`` is the face.
+
+        Raises
+        ------
+        UsageError
+            If `box`, `name` or `time` is invalid.
+        MediaError
+            If `file` cannot be read, or has no such `page`.
+        NotFoundError
+            If `file` is an ID whose original is not available.
+        """
+        from facespan.collection.face_tagging import add_face
+
+        return add_face(self._resources, file, box, name, page, time)
 
     def reject_face(self, face_id: FaceIds, name: str) -> LabelChange:
         """Record that a face does not show a person. Near-identical faces lose that name too.

@@ -11,10 +11,12 @@ from facespan.array_types import FloatArray
 from facespan.assignment import assign_greedily
 from facespan.matching.thresholds import IdentityThresholds
 from facespan.media.image.decoding import read_image
+from facespan.records import Box
 from facespan.storage.label_store import LabelRegion, LabelStore
 from facespan.templates import FaceCrop, FaceTemplate
 
 _MIN_BOX_IOU = 0.3  # between the boxes that two detectors give one face
+_MIN_CONCENTRIC_IOU = 0.1  # between a detection and a box that is drawn around the whole head
 _MIN_RETAG_IOU = 0.9  # between the boxes of one face before and after its metadata is rewritten
 _MIN_PIXEL_CORRELATION = 0.92  # reached by two crops of one image, and not by two portraits
 _MISSING_CANDIDATE_COUNT = 3
@@ -68,14 +70,11 @@ def find_labeled_faces(
     """
     regions = labels.find_regions([version.digest])
     links = _assign_by_score(
-        (_score_position(thresholds, template, region), index, region.labeled_face_id)
+        (score_position(thresholds, template, region), index, region.labeled_face_id)
         for index, template in enumerate(version.templates)
         for region in regions
     )
-    earlier = labels.find_regions_at_path(version.path) if version.path else []
-    if version.previous_digest:
-        earlier += labels.find_regions([version.previous_digest])
-    candidates = []
+    earlier, candidates = list_earlier_regions(labels, version), []
     for index, template in enumerate(version.templates):
         if index in links:
             continue
@@ -96,6 +95,17 @@ def find_labeled_faces(
     candidates += _compare_tombstones(labels, version.templates, earlier, links)
     located_ids = {region.labeled_face_id for region in regions}
     return links | _assign_by_score(row for row in candidates if row[2] not in located_ids)
+
+
+def list_earlier_regions(labels: LabelStore, version: FileVersion) -> list[LabelRegion]:
+    """Return the regions of the contents that the path of `version` has had."""
+    regions = labels.find_regions_at_path(version.path) if version.path else []
+    return regions + labels.find_regions([*filter(None, [version.previous_digest])])
+
+
+def has_same_pixels(first: FaceCrop, second: FaceCrop) -> bool:
+    """Return whether two crops are of one image."""
+    return _correlate_crops(first, second) > _MIN_PIXEL_CORRELATION
 
 
 def pair_edited_faces(
@@ -189,13 +199,16 @@ def _get_edit_threshold(thresholds: IdentityThresholds, template: FaceTemplate) 
     return thresholds.allow_for_quality(thresholds.edited_copy, template.quality, template.quality)
 
 
-def _score_position(
+def score_position(
     thresholds: IdentityThresholds, template: FaceTemplate, region: LabelRegion
 ) -> float:
     """Return a positive score if `template` can be the face of `region` in the same content."""
     box_overlap = template.observations[0].box.overlap(region.box)
     if region.start is None or region.end is None:
-        return box_overlap - _MIN_BOX_IOU if template.page == region.page else 0
+        box = template.observations[0].box
+        is_concentric = _contains_center(box, region.box) and _contains_center(region.box, box)
+        min_iou = _MIN_CONCENTRIC_IOU if is_concentric else _MIN_BOX_IOU
+        return box_overlap - min_iou if template.page == region.page else 0
     # Another engine can select another best frame, so a track is found by time and appearance.
     if template.start is None or template.end is None:
         return 0
@@ -205,6 +218,11 @@ def _score_position(
         return box_overlap - _MIN_BOX_IOU
     margin = compute_similarity(template, region.embedding) - thresholds.verification
     return margin + box_overlap if margin > 0 else 0
+
+
+def _contains_center(box: Box, other: Box) -> bool:
+    x, y = other.x + other.width / 2 - box.x, other.y + other.height / 2 - box.y
+    return 0 <= x <= box.width and 0 <= y <= box.height
 
 
 def _assign_by_score(candidates: Iterable[tuple[float, int, int]]) -> dict[int, int]:

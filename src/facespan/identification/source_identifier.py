@@ -1,26 +1,33 @@
 """The one path from sources to sightings: extraction, then probes, then `Identifier`."""
 
 import logging
+import os
 import time
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from datetime import timedelta
-from itertools import islice
+from functools import cached_property
+from pathlib import Path
 from threading import Event
-from typing import Literal, NamedTuple, Protocol
+from typing import TYPE_CHECKING, Literal, NamedTuple, Protocol
 
 from facespan.analysis.analyzer import FaceAnalyzer
 from facespan.extraction import create_ray_executor
 from facespan.extraction.extractor import ExtractionResult, ProgressCallback, TemplateExtractor
+from facespan.identification.correspondence import FileVersion
 from facespan.identification.identifier import Identifier
 from facespan.identification.options import IdentifyOptions
-from facespan.identification.probe import Origin, Probe
+from facespan.identification.probe import FaceReference, Origin, Probe
 from facespan.identification.resources import GalleryResources
+from facespan.media.capture_date import read_capture_date
 from facespan.media.sources.paths import resolve_source_paths
 from facespan.media.sources.source import Source
 from facespan.records import Sighting, SourceStatus
 from facespan.timestamps import format_timestamp
 from facespan.tracking import TrackerConfig
+
+if TYPE_CHECKING:
+    from facespan.xmp.sidecar_files import SidecarFinder
 
 _logger = logging.getLogger(__name__)
 
@@ -135,34 +142,71 @@ class SourceIdentifier:
 
     def _identify_results(self, results: Sequence[ExtractionResult]) -> list[IdentifiedSource]:
         cropped, min_size = self._options.cropped, self._options.min_face_size
-        if min_size:  # an indexed file has faces of every size
-            results = [_omit_small_faces(result, min_size) for result in results]
         paths = resolve_source_paths(result.source for result in results)
-        groups = []
-        for result, path in zip(results, paths, strict=True):
-            origin = Origin(result.source.file, result.source.index, result.digest, path, cropped)
-            groups.append([Probe(template, origin) for template in result.templates])
+        is_whole = not cropped and self.extractor.face_selection == "all"
+        has_drawn_faces = is_whole and bool(self.identifier.store.labels)
+        groups = [
+            self._create_probes(result, path, has_drawn_faces)
+            for result, path in zip(results, paths, strict=True)
+        ]
         rows = iter(self.identifier.identify_probes([each for group in groups for each in group]))
         identified = []
-        for result, probes in zip(results, groups, strict=True):
+        for result, path, probes in zip(results, paths, groups, strict=True):
+            result = replace(result, templates=tuple(probe.template for probe in probes))
             sightings = [
                 # Among fewer faces, a number would select another face in `enroll`.
-                row if row.track or min_size else replace(row, face_number=number)
-                for number, row in enumerate(islice(rows, len(probes)), 1)
+                row
+                if row.track or min_size or template.is_drawn
+                else replace(row, face_number=number)
+                for number, (template, row) in enumerate(
+                    zip(result.templates, rows, strict=False), 1
+                )
             ]
             if result.error or not probes:
                 sightings.append(_create_failure_row(result))
+            if not sightings[0].captured_at and (date := self._read_date(result, path)):
+                sightings = [replace(row, captured_at=date) for row in sightings]
             identified.append(IdentifiedSource(result, probes, sightings))
         return identified
 
+    def _create_probes(
+        self, result: ExtractionResult, path: str | None, has_drawn_faces: bool
+    ) -> list[Probe]:
+        source, digest, options = result.source, result.digest, self._options
+        origin = Origin(source.file, source.index, digest, path, options.cropped)
+        templates, references = [*result.templates], {}
+        if has_drawn_faces and digest and not (result.error or source.is_live):
+            from facespan.identification.drawn_faces import restore_drawn_faces
 
-def _omit_small_faces(result: ExtractionResult, min_size: int) -> ExtractionResult:
-    templates = (
-        template
-        for template in result.templates
-        if template.track or min(template.observations[0].box[2:]) >= min_size
-    )
-    return replace(result, templates=tuple(templates))
+            labels, version = self.identifier.store.labels, FileVersion(digest, templates, path)
+            templates, links = restore_drawn_faces(labels, self.identifier.engine, version)
+            versions = labels.list_digests(links.values())
+            references = {  # only the pixels link a label of another version
+                index: FaceReference(digest, key)
+                for index, key in links.items()
+                if digest not in versions.get(key, ())
+            }
+        return [
+            Probe(template, origin, references.get(index))
+            for index, template in enumerate(templates)
+            # An indexed file has faces of every size.
+            if template.track or min(template.observations[0].box[2:]) >= options.min_face_size
+        ]
+
+    def _read_date(self, result: ExtractionResult, path: str | None) -> str | None:
+        if result.error or not isinstance(content := result.source.content, Path | bytes):
+            return None
+        # The finder imports an XML parser, which most runs do not need.
+        bases = (path, os.path.splitext(path)[0]) if path else ()  # noqa: PTH122
+        if path and any(map(os.path.isfile, (f"{x}.{y}" for x in bases for y in ("xmp", "XMP")))):
+            return read_capture_date(content, self._sidecar_finder.read_sidecars(path))
+        return read_capture_date(content)
+
+    @cached_property
+    def _sidecar_finder(self) -> "SidecarFinder":
+        from facespan.xmp.sidecar_files import SidecarFinder
+
+        return SidecarFinder()
 
 
 def _create_failure_row(result: ExtractionResult) -> Sighting:

@@ -37,8 +37,13 @@ FROM_FACES = (
 )
 _SELECT_FACES = (
     "SELECT kept_faces.id, kept_file, file, digest, kept_files.cropped, cluster, labeled_face,"
-    " ignored, prominence, start, finish, track, page, looks, descriptors, qualities, captured_at"
-    f" {FROM_FACES}"
+    " ignored, prominence, start, finish, track, page, looks, descriptors, qualities, captured_at,"
+    f" drawn {FROM_FACES}"
+)
+# A drawn face that lost its name is retained for an undo, and only its ID finds it.
+_IS_LISTED = (
+    "(NOT drawn OR EXISTS (SELECT 1 FROM labeled_faces AS label"
+    " WHERE label.id = labeled_face AND label.person IS NOT NULL))"
 )
 _SELECT_EMBEDDINGS = "SELECT id, kept_file, descriptors FROM kept_faces"
 
@@ -92,8 +97,8 @@ class CollectionStore:
     def list_files(self, file_ids: Collection[int] | None = None) -> list[IndexedFile]:
         """Return the unexpired files among `file_ids`, or all, in ID order."""
         query = (
-            "SELECT id, file, (SELECT count(*) FROM kept_faces WHERE kept_file = kept_files.id),"
-            f" expires, captured_at FROM kept_files WHERE {NOT_EXPIRED}"
+            "SELECT id, file, (SELECT count(*) FROM kept_faces WHERE kept_file = kept_files.id"
+            f" AND {_IS_LISTED}), expires, captured_at FROM kept_files WHERE {NOT_EXPIRED}"
         )
         rows = self._select_rows(query, "id", file_ids, "id")
         return [IndexedFile(file_id, unpack_path(path), *fields) for file_id, path, *fields in rows]
@@ -146,8 +151,8 @@ class CollectionStore:
 
     def list_faces(self, file_ids: Collection[int] | None = None) -> list[IndexedFaceRecord]:
         """Return the faces of `file_ids`, or all, by file ID and then in extraction order."""
-        order = "kept_file, ordinal, kept_faces.id"
-        rows = self._select_rows(_SELECT_FACES, "kept_file", file_ids, order)
+        order = "kept_file, drawn, ordinal, kept_faces.id"
+        rows = self._select_rows(f"{_SELECT_FACES} AND {_IS_LISTED}", "kept_file", file_ids, order)
         return [_parse_face_row(*row) for row in rows]
 
     def find_faces(self, face_ids: Collection[int]) -> list[IndexedFaceRecord]:
@@ -298,10 +303,11 @@ class CollectionStore:
         new_ids = reserve_ids(self._database, "kept_faces", len(templates))
         face_ids = [(reused_ids or {}).get(index, new_id) for index, new_id in enumerate(new_ids)]
         self._database.execute_many(
-            "INSERT INTO kept_faces (id, kept_file, ordinal, prominence, start, finish, track,"
-            " page, looks, descriptors, qualities) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
+            "INSERT INTO kept_faces (id, kept_file, ordinal, drawn, prominence, start, finish,"
+            " track, page, looks, descriptors, qualities)"
+            " VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
             (
-                (face_ids[index], file_id, index, *_pack_template(template))
+                (face_ids[index], file_id, index, template.is_drawn, *_pack_template(template))
                 for index, template in enumerate(templates)
             ),
         )
@@ -404,7 +410,7 @@ def _parse_face_row(
     face_id: int, file_id: int, path: bytes | None, digest: bytes, cropped: bool, *row: Any
 ) -> IndexedFaceRecord:
     cluster_id, labeled_face_id, ignored, salience, start, end, track, page = row[:8]
-    packed_observations, packed_embeddings, packed_qualities, captured_at = row[8:]
+    packed_observations, packed_embeddings, packed_qualities, captured_at, drawn = row[8:]
     count = len(packed_observations) // _OBSERVATION_STRUCT.size
     embeddings = unpack_embeddings(packed_embeddings, count)
     qualities = _unpack_qualities(packed_qualities, count)
@@ -420,6 +426,6 @@ def _parse_face_row(
     return IndexedFaceRecord(
         *(face_id, file_id, unpack_path(path), digest, bool(cropped)),
         *(cluster_id, labeled_face_id, bool(ignored)),
-        FaceTemplate(observations, salience, start, end, track, page=page),
+        FaceTemplate(observations, salience, start, end, track, page=page, is_drawn=bool(drawn)),
         captured_at,
     )

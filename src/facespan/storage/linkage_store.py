@@ -35,8 +35,8 @@ class LinkageTable(NamedTuple):
 class LinkageStore:
     """Access to the linkage clusters.
 
-    A face that is not linked yet, or whose file is temporary, is a cluster of its own, whose ID is
-    the negated face ID.
+    A face that is drawn or not linked yet, or whose file is temporary, is a cluster of its own,
+    whose ID is the negated face ID.
     """
 
     def __init__(self, database: Database) -> None:
@@ -51,7 +51,7 @@ class LinkageStore:
             f"SELECT kept_faces.id, kept_file, {_CLUSTER_ID}, COALESCE(parent_cluster, 0),"
             " COALESCE(representative, FALSE)"
             f" FROM kept_faces JOIN kept_files ON kept_files.id = kept_file {_JOIN_LINKAGE}"
-            " WHERE expires IS NULL ORDER BY kept_file, 1"
+            " WHERE expires IS NULL AND NOT drawn ORDER BY kept_file, 1"
         )
         return LinkageTable(*np.array(rows, np.int64).reshape(-1, len(LinkageTable._fields)).T)
 
@@ -128,7 +128,7 @@ class LinkageStore:
         return self._database.execute(
             f"SELECT {_CLUSTER_ID}, person, kept_faces.id FROM labeled_faces"
             f" JOIN kept_faces ON labeled_face = labeled_faces.id {_JOIN_LINKAGE}"
-            " WHERE person IS NOT NULL ORDER BY labeled_faces.id"
+            " WHERE person IS NOT NULL AND NOT drawn ORDER BY labeled_faces.id"
         )
 
     def list_rejected_faces(self) -> list[tuple[int, int, int]]:

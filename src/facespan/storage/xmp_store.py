@@ -84,8 +84,9 @@ class XmpStore:
     def load_label_embeddings(self, person_ids: Collection[int]) -> list[tuple[int, FloatArray]]:
         """Return the person ID and the embedding of each label of `person_ids`."""
         query = (
-            "SELECT person, descriptor FROM labeled_faces"
-            " WHERE descriptor IS NOT NULL AND person IN ({})"
+            "SELECT person, descriptor FROM labeled_faces WHERE descriptor IS NOT NULL AND NOT"
+            " EXISTS (SELECT 1 FROM kept_faces WHERE labeled_face = labeled_faces.id AND drawn)"
+            " AND person IN ({})"
         )
         rows = execute_in_batches(self._database, query, person_ids)
         return [(person_id, unpack_embeddings(packed)[0]) for person_id, packed in rows]

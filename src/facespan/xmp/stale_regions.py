@@ -46,6 +46,14 @@ class Tag(NamedTuple):
     is_suspect: bool
 
 
+class UndetectedTag(NamedTuple):
+    """A name on no face. With a `fingerprint`, it is valid only for the same pixels."""
+
+    name: str
+    box: Box
+    fingerprint: str
+
+
 class FaceEvidence(NamedTuple):
     """What is known about the faces of an image without its tags.
 
@@ -67,6 +75,7 @@ class Placement:
     An error is the offset of the centers in box sizes, plus the deviation from the median scale.
     """
 
+    regions: Sequence[Box]
     faces: dict[int, int]
     errors: dict[int, float]
     close_indices: set[int]
@@ -79,6 +88,7 @@ class Placement:
         scales = {key: _compute_scale(regions[key], boxes[face]) for key, face in faces.items()}
         usual_scale = median(scales.values()) if scales else 1
         return cls(
+            regions,
             faces,
             {key: offsets[key] + abs(math.log(scales[key] / usual_scale)) for key in faces},
             {
@@ -87,6 +97,10 @@ class Placement:
                 if offsets[key] <= _MAX_CLOSE_OFFSET and scales[key] >= _MIN_CLOSE_SCALE
             },
         )
+
+    def is_close(self, expected_count: int) -> bool:
+        """Return whether most of `expected_count` regions fit a face closely."""
+        return len(self.close_indices) >= _MIN_CLOSE_FRACTION * expected_count
 
     def sum_errors(self, indices: Collection[int]) -> float:
         """Return the total error of the regions `indices`. One without a face counts 1."""
@@ -103,28 +117,44 @@ def place_tags(image_regions: ImageRegions, evidence: FaceEvidence) -> list[Tag]
 
     facespan's automatic matches are excluded.
     """
-    size, tags, copied_tags = image_regions.size, list[Tag](), list[Tag]()
-    for packet, groups in _group_packets(image_regions):
-        for source, regions, fingerprints in groups:
-            placement, is_suspect = _place_group(regions, packet.orientations, size, evidence)
-            is_suspect = (
-                is_suspect
-                or source == "outdated"
-                or packet.is_shared
-                or _has_other_pixels(packet, size, evidence)
-            )
-            for index, face_index in placement.faces.items():
-                if fingerprint := fingerprints[index]:
-                    is_valid = is_same_image(fingerprint, evidence.get_fingerprint(face_index))
+    tags, copied_tags = list[Tag](), list[Tag]()
+    for (source, regions, fingerprints), placement, is_suspect in _place_groups(
+        image_regions, evidence
+    ):
+        is_suspect = is_suspect or not placement.is_close(min(len(regions), len(evidence.boxes)))
+        for index, face_index in placement.faces.items():
+            if fingerprint := fingerprints[index]:
+                is_valid = is_same_image(fingerprint, evidence.get_fingerprint(face_index))
+            else:
+                is_valid = not is_suspect and index in placement.close_indices
+            if name := get_person_name(regions[index]):
+                # A copy is outdated unless its original, which is read too, still exists.
+                if source == "copy":
+                    copied_tags.append(Tag(face_index, name, True))
                 else:
-                    is_valid = not is_suspect and index in placement.close_indices
-                if name := get_person_name(regions[index]):
-                    # A copy is outdated unless its original, which is read too, still exists.
-                    if source == "copy":
-                        copied_tags.append(Tag(face_index, name, True))
-                    else:
-                        tags.append(Tag(face_index, name, not is_valid))
+                    tags.append(Tag(face_index, name, not is_valid))
     return tags + copied_tags
+
+
+def list_undetected_tags(
+    image_regions: ImageRegions, evidence: FaceEvidence
+) -> list[UndetectedTag]:
+    """List the named regions on no face, unless they are stale, in order of precedence."""
+    size, tags = image_regions.size, []
+    used_names = {tag.name for tag in place_tags(image_regions, evidence)}
+    for (source, regions, fingerprints), placement, is_suspect in _place_groups(
+        image_regions, evidence
+    ):
+        # An untagged face may be where a crop has moved the person, unless the size is unchanged.
+        is_same_size = regions[0].applied_size in (size, size[::-1])
+        face_count = len(placement.faces if is_same_size else evidence.boxes)
+        is_valid = not is_suspect and placement.is_close(min(len(regions), face_count))
+        for region, box, fingerprint in zip(regions, placement.regions, fingerprints, strict=True):
+            name = get_person_name(region)
+            if name and name not in used_names and source != "copy" and (is_valid or fingerprint):
+                tags.append(UndetectedTag(name, box, fingerprint))
+        used_names |= {*filter(None, map(get_person_name, regions))}
+    return tags
 
 
 def iterate_possible_tags(
@@ -244,6 +274,18 @@ def _group_regions(
                 yield source, [region for region, _ in group], fingerprints
 
 
+def _place_groups(
+    image_regions: ImageRegions, evidence: FaceEvidence
+) -> Iterator[tuple[_RegionGroup, Placement, bool]]:
+    """Yield each group, its placement, and whether anything but a loose fit makes it suspect."""
+    size = image_regions.size
+    for packet, groups in _group_packets(image_regions):
+        for group in groups:
+            placement, is_suspect = _place_group(group[1], packet.orientations, size, evidence)
+            is_suspect = is_suspect or group[0] == "outdated" or packet.is_shared
+            yield group, placement, is_suspect or _has_other_pixels(packet, size, evidence)
+
+
 def _place_group(
     regions: Sequence[FaceRegion],
     orientations: Sequence[int],
@@ -275,7 +317,6 @@ def _place_group(
     return best, (
         is_ambiguous
         or count_displaced(best, evidence.locations) > 0
-        or len(best.close_indices) < _MIN_CLOSE_FRACTION * min(len(regions), len(evidence.boxes))
         or not fits_image(regions[0].applied_size, size, orientations)
     )
 

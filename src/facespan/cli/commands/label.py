@@ -1,5 +1,7 @@
 """The `label` command."""
 
+from contextlib import suppress
+from pathlib import Path
 from typing import Unpack
 
 import click
@@ -15,6 +17,10 @@ from facespan.errors import UsageError
 @click.command("label", short_help="Name, reject or ignore indexed faces.")
 @click.argument("face_ids", metavar="[FACE_ID]...", type=int, nargs=-1)
 @click.option("--cluster", type=int, metavar="ID", help="Label the faces of this cluster.")
+@click.option("--file", type=options.PATH, metavar="PATH", help="Label a --box in this file.")
+@click.option("--box", metavar="X,Y,W,H", help="A face in pixels, also if it was not detected.")
+@click.option("--page", type=click.IntRange(1), metavar="N", help="The page that has the box.")
+@click.option("--time", type=float, metavar="SECONDS", help="The video frame that has the box.")
 @click.option("--name", metavar="NAME", help="The faces show this person.")
 @click.option("--not", "reject", metavar="NAME", help="The faces do not show this person.")
 @options.create_flag_option("--ignore", "Exclude the faces from searches and clusters.")
@@ -30,6 +36,10 @@ from facespan.errors import UsageError
 def label_faces(
     face_ids: tuple[int, ...],
     cluster: int | None,
+    file: Path | None,
+    box: str | None,
+    page: int | None,
+    time: float | None,
     name: str | None,
     reject: str | None,
     ignore: bool,
@@ -43,14 +53,21 @@ def label_faces(
     """
     from facespan.collection.labeling import is_other_person
 
-    if bool(face_ids) == (cluster is not None):
-        raise UsageError("expected FACE_ID... or --cluster ID")
+    if bool(face_ids) + (cluster is not None) + (file is not None) != 1:
+        raise UsageError("expected FACE_ID... or --cluster ID, or --file PATH with --box")
+    if file and (box is None or name is None):
+        raise UsageError("--file requires --box and --name")
+    if not file and (box, page, time) != (None, None, None):
+        raise UsageError("--box, --page and --time require --file")
     if (name is not None) + (reject is not None) + ignore + clear != 1:
         raise UsageError("expected exactly one of --name, --not, --ignore and --clear")
     if without and cluster is None:
         raise UsageError("--without requires --cluster")
     with options.open_gallery(**gallery_options) as gallery:
-        if cluster is not None:
+        if file and box is not None and name is not None:
+            change = gallery.add_face(file, _parse_box(box), name, page=page, time=time)
+            face_ids = (change.current[0].face_id,)
+        elif cluster is not None:
             change = gallery.label_cluster(
                 cluster, name, reject=reject, ignore=ignore, clear=clear, without=without
             )
@@ -65,6 +82,8 @@ def label_faces(
         enrollment = change.enrollments[0]
         added = format_count(len(enrollment.taken), "sample")
         print_message(f"Labeled {faces} as {enrollment.name}, and enrolled {added}.")
+        if file:
+            print_message(f"Its FACE_ID is {face_ids[0]}.")
         print_message(*(f"Not enrolled: {each.file}: {each.reason}" for each in enrollment.refused))
         if is_other_person(enrollment):
             selection = " ".join(map(str, face_ids)) or f"--cluster {cluster}"
@@ -81,3 +100,10 @@ def label_faces(
                 f"Restored faces stay labeled as not {', '.join(names)}. To remove that too,"
                 " repeat the command."
             )
+
+
+def _parse_box(text: str) -> list[float]:
+    with suppress(ValueError):
+        if len(values := [*map(float, text.strip("[]() ").split(","))]) == 4:
+            return values
+    raise UsageError(f"--box must be four numbers, as X,Y,W,H, got {text!r:.50}")

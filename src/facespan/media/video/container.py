@@ -56,7 +56,7 @@ def _open_container(
         "max_pixels": str(MAX_FRAME_PIXELS),
     }
     if header_only:  # FFmpeg otherwise decodes a key frame to complete the codec parameters
-        options["skip_frame"] = "all"
+        options |= {"skip_frame": "all", "export_xmp": "1"}
     if not file.seekable():  # by default, the first frame of a live pipe is delayed by seconds
         return av.open(file, "r", options=options | {"analyzeduration": "200000"})
     return av.open(_AnonymousFile(file), "r", options=options)

@@ -16,6 +16,7 @@ from facespan.server.parameters import (
     BodyId,
     ClusterId,
     FaceId,
+    FileId,
     Force,
     PersonName,
     RequestBody,
@@ -29,6 +30,7 @@ MAX_FACES_PER_REQUEST = 100_000
 
 router = APIRouter(tags=["collection"], responses=declare_errors(404))
 
+_Coordinate = Annotated[float, Field(strict=True, gt=-1e7, lt=1e7)]
 _FaceIds = Annotated[list[BodyId], Field(max_length=MAX_FACES_PER_REQUEST)]
 
 
@@ -79,6 +81,24 @@ class LabelReplacement(RequestBody):
 
     labels: _LabelsList
     expected: _Expected
+
+
+class DrawnFace(RequestBody):
+    """A box in pixels of the upright original, and its person. A video requires `time`."""
+
+    box: Annotated[
+        list[_Coordinate], Field(min_length=4, max_length=4, description="x, y, width, height.")
+    ]
+    name: PersonName
+    page: BodyId | None = None
+    time: Annotated[_Coordinate, Field(ge=0)] | None = None
+
+
+@router.post("/v1/kept/{file}/faces", operation_id="add_face", response_model=LabelChange)
+def add_face(service: ServiceDependency, file_id: FileId, body: DrawnFace) -> JSONResponse:
+    """Name the face in a box, also if the detector missed it."""
+    change = service.gallery.add_face(file_id, body.box, body.name, page=body.page, time=body.time)
+    return JSONResponse(change)
 
 
 @router.get("/v1/faces/{face}/labels", operation_id="labels", response_model=schemas.FaceLabels)
