@@ -2,6 +2,7 @@
 
 import { createDownloadButton } from "./downloads.js";
 import { createFaceSearch, FaceGrid } from "./face-grid.js";
+import { createOriginalsButton } from "./file-downloads.js";
 import { createFilterBar, getFilters } from "./search-filters.js";
 
 /** Searches for `query` within the current filters. `options` are those of FaceGrid, and `mapFaces` can change each page. */
@@ -12,7 +13,7 @@ export async function createSearchResults(query, fileStem, { mapFaces = (faces) 
   await grid.refresh();
   return {
     refresh: () => grid.refresh(),
-    downloadButtons: [createDownloadButton("faces", filteredQuery, fileStem)],
+    downloadButtons: [createOriginalsButton(filteredQuery), createDownloadButton("faces", filteredQuery, fileStem)],
     nodes: [createFilterBar(query), grid.node],
   };
 }
