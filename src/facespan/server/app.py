@@ -15,7 +15,9 @@ from starlette.exceptions import HTTPException
 from starlette.middleware.cors import CORSMiddleware
 
 from facespan import __version__
+from facespan.cameras.camera_file import CameraFile, read_camera_file
 from facespan.collection.queries import Paths
+from facespan.engines.settings import PathLike
 from facespan.errors import FacespanError, UsageError
 from facespan.gallery import Gallery
 from facespan.server.errors import handle_exception
@@ -25,6 +27,7 @@ from facespan.server.middleware import AuthLimitMiddleware
 from facespan.server.raw_body import RawBodyMiddleware, declare_raw_bodies
 from facespan.server.responses import declare_errors
 from facespan.server.roots import Roots
+from facespan.server.routes import cameras as camera_routes
 from facespan.server.routes import (
     collection,
     directories,
@@ -53,6 +56,7 @@ def create_app(
     cors_origins: Iterable[str] = (),
     jobs: bool = True,
     roots: Paths = (),
+    cameras: PathLike | None = None,
 ) -> FastAPI:
     """Create the ASGI application, which can run under a root path or be mounted in another.
 
@@ -72,6 +76,8 @@ def create_app(
     roots : path or iterable of paths, default ()
         The directories below which clients may index files, write XMP sidecars and download
         originals. With one, they may also download a backup. Indexing and XMP need `jobs`.
+    cameras : str or path-like, optional
+        A camera file. Each of its cameras and receivers runs in one worker process of the host.
 
     Returns
     -------
@@ -82,14 +88,17 @@ def create_app(
     ------
     UsageError
         If `token` is empty or has a character other than visible ASCII, an origin is malformed,
-        or one of `roots` is not a directory.
+        one of `roots` is not a directory, or the camera file is invalid.
     """
     if not re.fullmatch("[!-~]+", token):
         raise UsageError("token must be one or more ASCII letters, digits or punctuation marks")
     limits, metrics = limits or Limits(), Metrics()
 
     origins = _validate_origins(cors_origins)
-    provider = ServiceProvider(lambda: Service(gallery, limits, metrics), is_exclusive=jobs)
+    camera_file = CameraFile() if cameras is None else read_camera_file(Path(cameras))
+    provider = ServiceProvider(
+        lambda: Service(gallery, limits, metrics, camera_file), is_exclusive=jobs
+    )
 
     @asynccontextmanager
     async def manage_service(_: FastAPI) -> AsyncIterator[None]:
@@ -117,6 +126,7 @@ def create_app(
         labels,
         media,
         results,
+        camera_routes,
         directories,
         downloads,
         *[job_routes, redactions, directory_jobs] * jobs,
@@ -139,7 +149,7 @@ def create_app(
             CORSMiddleware,
             allow_origins=origins,
             allow_methods=["*"],
-            allow_headers=["Authorization", "Content-Type"],
+            allow_headers=["Authorization", "Content-Type", "Last-Event-ID"],
             expose_headers=["Location", "Retry-After", "X-Original-Size"],
         )
 

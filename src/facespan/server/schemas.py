@@ -271,6 +271,29 @@ class TrackPath(ResponseBody):
     path: tuple[tuple[float, records.Box], ...]
 
 
+class CameraEvent(RecordBody, record=records.CameraEvent):
+    """The first or the final result of a track, or a change of a camera's state."""
+
+
+@dataclass
+class Camera(ResponseBody):
+    """A camera, the start of its state, the cause of an outage, and its newest sightings.
+
+    A sighting whose face is stored has that face's current name.
+    """
+
+    name: str
+    state: Literal["connecting", "online", "offline"]
+    since: str | None
+    error: str | None
+    keep_days: float | None
+    sightings: list[CameraEvent]
+
+
+class Attendance(RecordBody, record=records.Attendance):
+    """The first and last time of one person on one local day, and the number of tracks."""
+
+
 class Limits(RecordBody, record=limits.Limits, defaults=True):
     """The request limits and the retention period. Some routes require `has_roots`."""
 

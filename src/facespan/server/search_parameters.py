@@ -14,7 +14,7 @@ from facespan.server.parameters import Ignored, IncludeUploads, PersonIds, Unkno
 from facespan.server.service import ServiceDependency
 
 _DATE_SCHEMA = "^([0-9]{4}(-[0-9]{2}){0,2})?$"  # the search validates it
-_Date = Annotated[
+DateParameter = Annotated[
     str,
     Query(
         description="A capture date as YYYY, YYYY-MM or YYYY-MM-DD, which is included.",
@@ -29,8 +29,8 @@ _Directories = Annotated[
 
 def _build_file_query(
     directories: _Directories,
-    since: _Date = "",
-    until: _Date = "",
+    since: DateParameter = "",
+    until: DateParameter = "",
     undated: Annotated[bool, Query(description="Only files without a capture date.")] = False,
 ) -> FaceQuery:
     # Resolving a directory would tell a client which paths exist on the server.

@@ -1,4 +1,4 @@
-"""State shared by the routes: the gallery, the thread pools and the jobs."""
+"""State shared by the routes: the gallery, the thread pools, the jobs and the cameras."""
 
 import asyncio
 import atexit
@@ -9,6 +9,8 @@ from typing import Annotated, TypeVar
 
 from fastapi import Depends, Request, UploadFile
 
+from facespan.cameras.camera_file import CameraFile
+from facespan.cameras.supervisor import CameraSupervisor
 from facespan.concurrency import count_available_cores
 from facespan.gallery import Gallery
 from facespan.media.sources.discovery import SourceList
@@ -32,9 +34,17 @@ _MAX_SHORT_REQUEST_IMAGES = 8
 class Service:
     """The resources that live as long as the application. `close` leaves the gallery open."""
 
-    def __init__(self, gallery: Gallery, limits: Limits, metrics: Metrics) -> None:
+    def __init__(
+        self, gallery: Gallery, limits: Limits, metrics: Metrics, camera_file: CameraFile
+    ) -> None:
         self.gallery, self.limits, self.metrics = gallery, limits, metrics
         self.resources = gallery._resources  # for the operations that only the service has
+        self.camera_file = camera_file
+        self._supervisor = (
+            CameraSupervisor(self.resources, gallery.stream, camera_file)
+            if camera_file.cameras
+            else None
+        )
         self._storage = TemporaryStorage()
         self.job_queue = JobQueue(limits, self._storage, metrics)
         self.jobs = JobManager(self.resources, limits, self.job_queue, metrics)
@@ -74,6 +84,8 @@ class Service:
     def close(self) -> None:
         """Cancel pending work, stop all threads and delete the temporary files."""
         self._stop_event.set()
+        if self._supervisor:
+            self._supervisor.close()
         self.job_queue.close()
         self._short_executor.shutdown(cancel_futures=True)
         self._long_executor.shutdown(cancel_futures=True)

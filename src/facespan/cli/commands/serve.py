@@ -6,10 +6,12 @@ import secrets
 import socket
 from contextlib import suppress
 from ipaddress import ip_address
+from pathlib import Path
 from typing import Unpack
 
 import click
 
+from facespan.cameras.camera_file import read_camera_file
 from facespan.cli import options
 from facespan.cli.console import print_message
 from facespan.errors import UsageError, create_missing_extra_error
@@ -48,6 +50,9 @@ from facespan.output.row_formats import escape_control_characters
     metavar="DIR",
     help="Let clients index, tag and download the files below DIR, and back up. Repeatable.",
 )
+@click.option(
+    "--cameras", metavar="FILE", help="Supervise the cameras of this TOML file, and send events."
+)
 @options.gallery_options
 def run_server(
     host: str,
@@ -56,6 +61,7 @@ def run_server(
     keep_minutes: float,
     cors_origins: tuple[str, ...],
     roots: tuple[str, ...],
+    cameras: str | None,
     **gallery_options: Unpack[options.GalleryOptions],
 ) -> None:
     """Serve the HTTP API and the review page. The token is FACESPAN_TOKEN, or is generated."""
@@ -68,6 +74,8 @@ def run_server(
     except ImportError:
         raise create_missing_extra_error("server") from None
 
+    if cameras is not None:
+        read_camera_file(Path(cameras))  # so that an invalid file creates no gallery
     configured_token = os.environ.get("FACESPAN_TOKEN", "").strip()
     token = configured_token or secrets.token_urlsafe(24)
     limits = Limits(upload_bytes=max_upload << 20, keep_seconds=60 * keep_minutes)
@@ -75,7 +83,9 @@ def run_server(
         _create_listener(host, port) as listener,
         options.open_gallery(**gallery_options, create=True) as gallery,
     ):
-        app = create_app(gallery, token, limits, cors_origins=cors_origins, roots=roots)
+        app = create_app(
+            gallery, token, limits, cors_origins=cors_origins, roots=roots, cameras=cameras
+        )
         name = gallery.engine.name
         address = _format_url(listener)
         print_message(f"Serving on {address} with the engine {name}. Ctrl-C stops it.")

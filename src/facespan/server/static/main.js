@@ -1,6 +1,7 @@
 // Entry point: routing by URL fragment, and the event handlers of the whole page.
 
 import { getJson, serverState } from "./api.js";
+import { renderCamerasView } from "./cameras-view.js";
 import { hasPendingChanges } from "./changes.js";
 import { closeDialogs } from "./dialogs.js";
 import { renderDirectoriesView } from "./directories.js";
@@ -19,7 +20,7 @@ import { INVALID_TOKEN_MESSAGE, renderSignInView, storeToken } from "./sign-in.j
 import { addFiles, hasUnsentFiles, resumePolling } from "./uploads.js";
 
 /** Each resolves to a view: `nodes`, and optionally `focus`, `refresh`, `close` and `addFiles`. */
-const VIEWS = new Map(Object.entries({ identify: renderIdentifyView, review: renderReviewView, people: renderPeopleView, search: renderSearchView, directories: renderDirectoriesView, enroll: renderEnrollView, redact: renderRedactView }));
+const VIEWS = new Map(Object.entries({ identify: renderIdentifyView, review: renderReviewView, people: renderPeopleView, search: renderSearchView, directories: renderDirectoriesView, enroll: renderEnrollView, redact: renderRedactView, cameras: renderCamerasView }));
 const [main, nav] = ["main", "nav"].map((tag) => document.querySelector(tag));
 let [view, navigationCount, renderedHash] = [{}, 0, null];
 

@@ -1,0 +1,108 @@
+"""Routes for supervised cameras, their events and attendance."""
+
+import asyncio
+import signal
+from collections.abc import AsyncIterator
+from dataclasses import astuple, fields, replace
+from typing import Annotated, Literal
+
+from fastapi import APIRouter, Depends, Header, Query, Response
+from fastapi.concurrency import run_in_threadpool
+from fastapi.sse import EventSourceResponse, ServerSentEvent
+
+from facespan.cameras.attendance import identify_faces
+from facespan.cameras.receivers import encode_event
+from facespan.cameras.supervisor import POLL_SECONDS
+from facespan.errors import GalleryError, NotFoundError
+from facespan.output.row_formats import format_csv_line
+from facespan.records import Attendance, CameraEvent, Sighting
+from facespan.server import schemas
+from facespan.server.errors import translate_error
+from facespan.server.parameters import Limit, PersonIds
+from facespan.server.responses import JSONResponse, declare_errors, declare_media_types
+from facespan.server.search_parameters import DateParameter, get_person_names
+from facespan.server.service import ServiceDependency
+
+router = APIRouter(tags=["cameras"])
+
+_EVENTS_PER_QUERY = 100
+
+
+@router.get("/v1/cameras", operation_id="cameras", response_model=list[schemas.Camera])
+def list_cameras(service: ServiceDependency, limit: Limit = 12) -> JSONResponse:
+    """List the cameras with their states and up to `limit` recent sightings of each."""
+    events, cameras = service.resources.store.events, []
+    for camera in service.camera_file.cameras:
+        recent = events.list_sightings(camera.name, limit)
+        results = identify_faces(service.resources, [e.face_id for e in recent if e.face_id])
+        sightings = [_update_event(event, results.get(event.face_id or 0)) for event in recent]
+        state = events.get_state(camera.name)
+        cameras.append(schemas.Camera(camera.name, *state, camera.keep_days, sightings))
+    return JSONResponse(cameras)
+
+
+def _update_event(event: CameraEvent, result: Sighting | None) -> schemas.CameraEvent:
+    if result:
+        event = replace(event, name=result.name, person_id=result.person_id, score=result.score)
+    return schemas.CameraEvent.from_record(event, face_id=result and result.face_id)
+
+
+def _resolve_start_id(
+    service: ServiceDependency,
+    last_event_id: Annotated[
+        int | None, Header(ge=0, description="Resume after this event; 0 replays all.")
+    ] = None,
+) -> int:
+    if not service.camera_file.cameras:
+        raise NotFoundError("the service has no cameras; start it with --cameras FILE")
+    last_id = service.resources.store.events.get_last_id()
+    return last_id if last_event_id is None else min(last_event_id, last_id)
+
+
+@router.get(
+    "/v1/events",
+    operation_id="events",
+    response_class=EventSourceResponse,
+    responses=declare_errors(404),
+)
+async def stream_events(
+    service: ServiceDependency, last_id: Annotated[int, Depends(_resolve_start_id)]
+) -> AsyncIterator[ServerSentEvent]:
+    """Stream the events of all cameras. The data of each is a `CameraEvent`."""
+    # Uvicorn waits for open responses before it announces the shutdown to the application.
+    server = getattr(signal.getsignal(signal.SIGTERM), "__self__", None)
+    list_events = service.resources.store.events.list_events
+    yield ServerSentEvent(id=str(last_id))  # from which a client resumes if no event follows
+    while not getattr(server, "should_exit", False):
+        try:
+            events = await run_in_threadpool(list_events, last_id, _EVENTS_PER_QUERY)
+        except GalleryError as error:
+            translate_error(error)  # logs it
+            return
+        for event in events:
+            last_id = event.id
+            yield ServerSentEvent(id=str(last_id), event=event.type, raw_data=encode_event(event))
+        await asyncio.sleep(0 if events else POLL_SECONDS)
+
+
+@router.get(
+    "/v1/attendance",
+    operation_id="attendance",
+    response_model=list[schemas.Attendance],
+    responses=declare_media_types("text/csv") | declare_errors(404),
+)
+def list_attendance(
+    service: ServiceDependency,
+    person_ids: PersonIds,
+    since: DateParameter = "",
+    until: DateParameter = "",
+    output_format: Annotated[Literal["json", "csv"], Query(alias="format")] = "json",
+) -> Response:
+    """List the first and last time of each person on each day, in the server's time zone."""
+    people = get_person_names(service.gallery, person_ids)
+    rows = service.gallery.find_attendance(since=since or None, until=until or None, people=people)
+    if output_format == "json":
+        return JSONResponse(rows)
+    lines = map(format_csv_line, [[each.name for each in fields(Attendance)], *map(astuple, rows)])
+    # Without a byte order mark, Excel does not read names as UTF-8.
+    return Response("".join(lines).encode("utf-8-sig"), media_type="text/csv")
