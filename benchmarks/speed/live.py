@@ -29,7 +29,8 @@ CONDITIONS = {
     "slow light change": "eq=brightness=0.08*sin(t/10):eval=frame",
     "1080p with a clock": f"scale=1920:1080,{_CLOCK}",
 }
-_EMPTY_PART = "trim=27:34,setpts=PTS-STARTPTS,split[a][b];[b]reverse[c];[a][c]concat,loop=4:168"
+# The shadow of the next visitor appears after 33 s.
+_EMPTY_PART = "trim=27:33,setpts=PTS-STARTPTS,split[a][b];[b]reverse[c];[a][c]concat,loop=4:144"
 _WARMUP_SECONDS, _MEASURED_SECONDS = 15, 40
 
 

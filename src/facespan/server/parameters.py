@@ -81,10 +81,11 @@ class NamedUploads(Uploads):
 
 
 class Pair(RequestBody):
-    """The two sides of a verification."""
+    """The two sides of a verification: `a`, and either `b` or `person`."""
 
     a: Files
-    b: Files
+    b: Annotated[list[UploadFile], Field(description="Images or videos.")] = []
+    person: Annotated[PersonName | None, Field(description="An enrolled person's name.")] = None
 
 
 class Naming(RequestBody):

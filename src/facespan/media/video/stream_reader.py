@@ -25,7 +25,7 @@ from facespan.media.video.url_input import TIMEOUT_SECONDS, open_url
 _MIN_RETRY_SECONDS, _MAX_RETRY_SECONDS = 0.25, 4.0
 _OUTAGE_SECONDS = 2.0
 _POLL_SECONDS, _IDLE_POLL_SECONDS = 0.05, 0.5
-_IDLE_INTERVAL_SECONDS = 0.3  # passing on every frame would add half of the cost of decoding it
+_IDLE_INTERVAL_SECONDS = 0.4  # passing on every frame would add half of the cost of decoding it
 _MAX_QUEUED_FRAMES = 4
 _NONREF_SKIP_LAG_SECONDS, _KEYFRAME_SKIP_LAG_SECONDS = 0.1, 1.0
 
@@ -46,7 +46,7 @@ def read_stream(
 
     With `wait`, a source that cannot be opened is retried too. `on_change` is called on another
     thread, with the cause when the source goes offline, and with None when it delivers frames.
-    While `idle` is set, only about three frames per second of a live source are yielded.
+    While `idle` is set, only two or three frames per second of a live source are yielded.
     """
     receiver = _Receiver(source, wait, on_change, idle or threading.Event())
     receiver.start()
@@ -167,12 +167,13 @@ class _Receiver(threading.Thread):
     def _receive_live(self, container: InputContainer) -> None:
         stream = select_video_stream(container)
         is_segmented = container.format.name in ("hls", "dash")
+        time_base = float(stream.time_base)
         factory, due_time, queued_time = FrameFactory(stream), monotonic(), -inf
         for decoded_frames in decode_in_real_time(container.demux(stream), stream):
             if self.stop_event.is_set():
                 return
             for decoded_frame in decoded_frames:
-                duration = _compute_frame_duration(decoded_frame.duration, stream)
+                duration = _compute_frame_duration(decoded_frame.duration, time_base)
                 if is_segmented:
                     # A segment arrives at once. Pace its frames slightly above real time.
                     due_time = max(due_time + 0.9 * duration, monotonic())
@@ -198,26 +199,23 @@ def decode_in_real_time(
     Above 0.1 s of lag, non-reference frames are skipped. From 1 s, all packets are skipped until
     the next key frame.
     """
-    lag = 0.0
+    lag, time_base, codec = 0.0, float(stream.time_base), stream.codec_context
     for packet in packets:
         decoded_frames = []
         if lag < _KEYFRAME_SKIP_LAG_SECONDS or packet.is_keyframe:
             lag = lag if lag < _KEYFRAME_SKIP_LAG_SECONDS else 0.0
-            stream.codec_context.skip_frame = (
-                "NONREF" if lag > _NONREF_SKIP_LAG_SECONDS else "DEFAULT"
-            )
+            codec.skip_frame = "NONREF" if lag > _NONREF_SKIP_LAG_SECONDS else "DEFAULT"
             start_time = monotonic()
             # Packet loss is normal, and the next key frame restores the image.
             with suppress(av.InvalidDataError):
                 decoded_frames = stream.decode(packet)
-            lag = max(
-                lag + monotonic() - start_time - _compute_frame_duration(packet.duration, stream), 0
-            )
+            duration = _compute_frame_duration(packet.duration, time_base)
+            lag = max(lag + monotonic() - start_time - duration, 0)
         yield decoded_frames
 
 
-def _compute_frame_duration(ticks: int | None, stream: av.VideoStream) -> float:
-    return min((ticks or 0) * float(stream.time_base) or 0.04, 1.0)
+def _compute_frame_duration(ticks: int | None, time_base: float) -> float:
+    return min((ticks or 0) * time_base or 0.04, 1.0)
 
 
 @contextmanager

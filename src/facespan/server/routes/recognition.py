@@ -99,12 +99,14 @@ async def analyze_uploads(
 async def verify_uploads(
     service: ServiceDependency, body: Annotated[parameters.Pair, File()], cropped: Cropped = False
 ) -> JSONResponse:
-    """Decide whether `a` and `b` show the same person. An unreadable file gives `undecided`."""
+    """Decide whether `a` shows the person of `b`, or `person`. A bad file gives `undecided`."""
 
     def verify_sources(source_list: SourceList) -> VerificationResult:
         a, b = source_list.sources[: len(body.a)], source_list.sources[len(body.a) :]
         try:
-            return service.gallery.verify(SourceList(a), SourceList(b), cropped=cropped)
+            return service.gallery.verify(
+                SourceList(a), SourceList(b) if b else None, person=body.person, cropped=cropped
+            )
         except LimitError:
             raise
         except MediaError as error:
