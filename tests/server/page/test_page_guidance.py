@@ -8,6 +8,8 @@ from tests.server.page.steps import click_button, expect_notice, open_clusters, 
 def test_review_guides_a_new_user_to_index_and_then_to_clusters(page, index_unknown_people):
     open_route(page, "review")
     expect(page.locator("main")).to_contain_text("facespan index DIRECTORY")
+    page.locator("main").get_by_role("link", name="Directories").click()
+    expect(page.locator("main")).to_contain_text("facespan serve --root DIRECTORY")
     index_unknown_people(1, 1)
     page.route("**/v1/people", lambda route: route.fulfill(json=[]))
     open_route(page, "review")

@@ -114,8 +114,11 @@ def list_targets(service: Service, roots: Roots) -> list[records.IndexedPath]:
 
 @contextmanager
 def lock_directories(service: Service) -> Iterator[None]:
-    """Raise a 409 error if a job works on the directories, and else keep one from starting."""
+    """Raise a 409 error if a job works on the directories, or else replace the last one."""
     with _submission_lock:
-        if any(job.expires is None for job in service.job_queue.list_jobs(DirectoryWork)):
+        jobs = service.job_queue.list_jobs(DirectoryWork)
+        if any(job.expires is None for job in jobs):
             raise HTTPException(409, "an update or an export is running; wait for it, or stop it")
         yield
+        for job in jobs:
+            service.job_queue.delete_job(job)

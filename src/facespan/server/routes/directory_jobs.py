@@ -107,7 +107,7 @@ def export_xmp(
 
 @router.get("/v1/directories/jobs/{id}", operation_id="directory_job", response_model=DirectoryJob)
 def get_job(service: ServiceDependency, job_id: JobId) -> JSONResponse:
-    """Return the progress and the result of an update or an export."""
+    """Return the progress and the result of the latest update or export."""
     return JSONResponse(DirectoryJob(**service.job_queue.get_job(DirectoryWork, job_id).describe()))
 
 

@@ -6,6 +6,7 @@ import { showDirectoryPicker } from "./directory-picker.js";
 import { createElement, createEmptyState, createHeading, createIcon, paginateList, setChildren } from "./dom.js";
 import { describeRootOption, saveFile } from "./file-downloads.js";
 import { formatCount, formatProgress, formatSentence } from "./format.js";
+import { showToast } from "./notices.js";
 import { loadPeople } from "./people-store.js";
 
 const [POLL_MILLISECONDS, RETRY_MILLISECONDS] = [400, 3000];
@@ -41,7 +42,7 @@ export async function renderDirectoriesView() {
   const [jobCard, content] = [createElement("div.card.directory-job"), createElement("div")];
   const progressLabel = createElement("p");
   const progressBar = createElement("progress", { "aria-label": "Progress" });
-  const stopButton = createElement("button", { onclick: () => sendRequest("DELETE", `directories/jobs/${state.job_id}`).finally(refresh) }, "Stop");
+  const stopButton = createElement("button", { onclick: stopJob }, "Stop");
   const startJob = async (path, body) => sendRequest("POST", path, { body }).then(refresh);
   const addButton = createElement("button.primary", { onclick: () => showDirectoryPicker(state.roots, (path) => startJob("directories", { path })) }, createIcon("plus"), "Add a directory");
   const updateButton = createElement("button", { onclick: () => startJob("directories/update") }, "Update");
@@ -50,6 +51,12 @@ export async function renderDirectoriesView() {
   }, "Write XMP");
   const backupButton = createElement("button", { onclick: () => saveFile("backup") }, createIcon("download"), "Back up");
   let [state, timer, isClosed, isRunning] = [null, null, false, false];
+
+  async function stopJob() {
+    clearTimeout(timer);
+    await sendRequest("DELETE", `directories/jobs/${state.job_id}`).finally(refresh);
+    showToast("Stopped. The next run continues from here.");
+  }
 
   function createRow({ path, files, available, exclude }) {
     const onclick = () => showConfirmDialog(`Remove ${path}?`, "Its faces leave the collection. The files stay, and the names that you gave apply again if you add it later.",
@@ -70,7 +77,7 @@ export async function renderDirectoriesView() {
     if (job.progress) progressBar.value = job.progress;
     else progressBar.removeAttribute("value");
     if (!stopButton.isConnected) setChildren(jobCard, progressLabel, progressBar, stopButton);
-    schedule(() => refreshJob().then(() => isRunning || Promise.all([refresh(), loadPeople()])), POLL_MILLISECONDS);
+    schedule(() => refreshJob().then(() => isRunning || refresh()), POLL_MILLISECONDS);
   }
 
   function schedule(task, delay) {
@@ -81,13 +88,15 @@ export async function renderDirectoriesView() {
   async function refresh() {
     state = await getJson("directories");
     await refreshJob();
+    // A job that has just finished may have changed the counts, and added people from tags.
+    if (state.job_id && !isRunning) [state] = await Promise.all([getJson("directories"), loadPeople()]);
     const list = createElement("ul.directories");
     addButton.disabled = isRunning;
     updateButton.disabled = isRunning || !state.directories.length;
     xmpButton.disabled = isRunning;
     setChildren(content, state.directories.length || isRunning
       ? [list, paginateList(list, state.directories, 100, createRow)]
-      : createEmptyState("directory", "No directories yet", "Add a directory to find the faces in its photos and videos. A gallery from an earlier version keeps its faces, and needs its directories added once."));
+      : createEmptyState("directory", "No directories yet", "Add one to find the faces in it. After an upgrade, add each of your directories once more."));
   }
 
   await refresh();

@@ -47,7 +47,7 @@ async function hasAnyFace() {
 }
 
 const createFirstSteps = () => createEmptyState("review", "No faces to review yet",
-  ["To add your photos and videos, run ", createElement("code", {}, "facespan index DIRECTORY"), " on this gallery, then reload this page. To try a few files, upload them."],
+  ["Add your photos and videos under ", createElement("a", { href: "#directories" }, "Directories"), ", or run ", createElement("code", {}, "facespan index DIRECTORY"), " and reload this page. To try a few files, upload them."],
   createElement("a.button.primary", { href: "#identify" }, "Upload files"));
 
 export async function renderReviewView(tabName) {
