@@ -109,10 +109,10 @@ def read_nominal_rate(source: Path | bytes) -> Fraction:
         # For a variable rate, FFmpeg declares that of the first frames, or a common multiple.
         if not average_rate * (1 - _RATE_TOLERANCE) <= rate <= measured_rate * _MAX_DECLARED_RATIO:
             return _find_standard_rate(measured_rate) or Fraction(max(round(measured_rate), 1))
-    return _find_standard_rate(rate) or rate
+    return _find_standard_rate(float(rate)) or rate
 
 
-def _find_standard_rate(rate: Fraction | float) -> Fraction | None:
+def _find_standard_rate(rate: float) -> Fraction | None:
     nearest = min(_STANDARD_RATES, key=lambda standard: abs(rate - standard))
     return nearest if abs(rate / nearest - 1) < _RATE_TOLERANCE else None
 
