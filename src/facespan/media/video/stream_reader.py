@@ -118,6 +118,8 @@ class _Receiver(threading.Thread):
                 return
             except MediaError as error:
                 cause = str(error)
+            except av.ExitError:
+                cause = "timed out"
             except Exception as error:
                 # Omit the exception message, which contains the URL.
                 cause = getattr(error, "strerror", None) or type(error).__name__
