@@ -195,7 +195,6 @@ class XmpSequence:
                 self._export(side)
                 assert (name, x) not in read_visible_tags(photo.path)[0], f"lost correction: {key}"
                 self.counts["corrected regions"] += 1
-                self._show_foreign_tags()
                 return
 
     def _remove(self, side):

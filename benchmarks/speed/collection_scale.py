@@ -96,6 +96,13 @@ def measure_operations(directory, include_clusters):
         measure("next page, frequent person", lambda: find_page(people="p0", cursor=cursor))
         measure("first page, absent person", lambda: find_page(people="real"))
         measure("first page, two people", lambda: find_page(people=["p1", "p2"]))
+        with gallery._store.write_transaction():  # 20 years, in no order
+            dates = {file.id: str(2000 + file.id % 20) for file in gallery.kept.files()}
+            gallery._store.collection.save_capture_dates(dates)
+        year = {"since": 2010, "until": 2010}
+        measure("first page, one year", lambda: find_page(**year))
+        measure("first page, person in one year", lambda: find_page(people="p0", **year))
+        measure("first page, like a face", lambda: find_page(like=1))
         page = measure("first page, unknown", lambda: find_page(unknown=True))
 
         def label_and_find():

@@ -93,6 +93,7 @@ def test_box_labels_the_detection_that_is_or_appears_in_it(empty_gallery, photo,
     [row] = gallery.find_faces()
     assert (row.name, row.source, row.quality > 0) == ("Ada", "label", True)
     change = gallery.add_face(photo, head, "Bob")
+    assert change.removed_people == ("Ada",)
     assert (change.current[0].face_id, len(change.enrollments[0].taken)) == (row.face_id, 1)
 
 

@@ -35,7 +35,13 @@ def find_stems(gallery, **filters):
     return " ".join(sorted(find_by_stem(gallery, **filters)))
 
 
-def test_dates_filter_inclusively_and_change_no_name(location, sface_reference, photos):
+def test_dates_filter_inclusively_and_change_no_name(
+    location, sface_reference, photos, monkeypatch
+):
+    monkeypatch.setattr(
+        "facespan.collection.search._MIN_BATCH_FILES", 1
+    )  # as in a large collection
+    monkeypatch.setattr("facespan.identification.screening._MAX_PARTIAL_FRACTION", 1)
     write_dates(photos)
     with Gallery(location, sface_reference) as gallery:
         gallery.index_files(photos)
@@ -55,6 +61,7 @@ def test_dates_filter_inclusively_and_change_no_name(location, sface_reference, 
             found = find_by_stem(gallery, since=since, until=until)
             assert found == {stem: rows[stem] for stem in expected.split()}
         assert find_stems(gallery, paths=photos / "a1.jpg", people="Ada", since="1987-07") == "a1"
+        assert find_stems(gallery, people="Ada", since="1987-07") == "a1 a2"
         for filters in {"since": "87"}, {"until": "1987-02-30"}, {"since": 1988, "until": 1987}:
             with pytest.raises(UsageError, match=next(iter(filters))):
                 gallery.find_faces(**filters)

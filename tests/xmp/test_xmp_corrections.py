@@ -37,6 +37,20 @@ def test_correction_is_applied_once(gallery, photo_path):
     assert index_labels(gallery, photo_path) == ["Ada"]
 
 
+def test_corrected_tag_is_doubtful_on_other_pixels(
+    gallery, open_gallery, compose_group, photo_path
+):
+    label_faces(gallery, photo_path, "Ada")
+    rename_exported_region(gallery, photo_path, "Anna")
+    assert index_labels(gallery, photo_path) == export_names(gallery, photo_path) == ["Anna"]
+    assert gallery.export_xmp().written == 0
+    assert b"Ada" not in photo_path.with_suffix(".jpg.xmp").read_bytes()
+    assert index_labels(open_gallery(), photo_path) == ["Anna"]
+    save_photo(compose_group("Cy").image, photo_path)
+    assert index_labels(unaware := open_gallery(), photo_path) == [None]  # as after a restore
+    assert list_suggestions(unaware) == ["Anna"]
+
+
 @pytest.mark.parametrize("decision", ["label", "enrollment"])
 def test_doubtful_correction_is_reviewed(gallery, photo_path, decision):
     if decision == "enrollment":

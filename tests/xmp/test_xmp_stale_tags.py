@@ -198,13 +198,13 @@ def test_tags_that_only_corroborate_each_other_add_no_sample(
     open_gallery, compose_group, photo_path
 ):
     gallery = open_gallery("Bob")  # the samples are as unlike the tagged faces as another age
-    for indices in (0, 1), (3,):
+    for indices, label_count in ((0, 1), 0), ((3, 4, 5), 3), ((6,), 1):  # two may be outdated
         for index in indices:
             group = compose_group("Ada", index=index)
             save_photo(
                 group.image, photo_path.with_stem(str(index)), xmp=group.create_packet(["Bob"])
             )
-        assert gallery.index_files(photo_path.parent).xmp_labels == len(indices)
+        assert gallery.index_files(photo_path.parent).xmp_labels == label_count
     assert [each.samples for each in gallery.people()] == [2]
 
 

@@ -6,7 +6,6 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
-from itertools import chain
 from pathlib import Path
 from typing import NamedTuple
 
@@ -71,7 +70,7 @@ def iterate_named_files(
 ) -> Iterator[NamedFile]:
     """Yield each distinct content of the results of `query` once, at a path that `is_allowed`."""
     names, rows = _NameAllocator(), (row for _, row in iterate_rows(search, query))
-    for path, digest in _locate_files(search.store, rows, is_allowed):
+    for _, path, digest in _locate_files(search.store, rows, is_allowed):
         yield NamedFile(path, names.allocate_name(path), None if digest else _MISSING_REASON)
 
 
@@ -85,20 +84,27 @@ def copy_files(store: GalleryStore, rows: Iterable[Sighting], directory: Path) -
             unhashed_paths[entry.stat().st_size].append(entry)
     names = _NameAllocator(entry.name for entry in entries)
     copied, existing_count, failures = [], 0, []
-    for path, digest in _locate_files(store, rows, lambda _: True):
-        if not (digest and (status := FileStatus.from_path(path))):
+    for row, path, digest in _locate_files(store, rows, lambda _: True):
+        if frame := store.sightings.find_frame(row.file_id or 0):  # a camera has no original
+            path = f"camera-{row.captured_at}.jpg".replace(":", "")
+            digest = Source(frame).compute_digest()
+        if not digest:
             failures.append(EnrollmentFailure(path, _MISSING_REASON, reason_code="missing_file"))
             continue
-        present_digests.update(map(_compute_digest, unhashed_paths.pop(status.size, ())))
+        size = Source(frame or Path(path)).get_byte_count()
+        present_digests.update(map(_compute_digest, unhashed_paths.pop(size, ())))
         if digest in present_digests:
             existing_count += 1
             continue
         target = directory / names.allocate_name(path)
         try:
             with atomic_write(target) as temporary_path:
-                times = Path(path).stat()
-                shutil.copyfile(path, temporary_path)
-                os.utime(temporary_path, ns=(times.st_atime_ns, times.st_mtime_ns))
+                if frame:
+                    temporary_path.write_bytes(frame)
+                else:
+                    times = Path(path).stat()
+                    shutil.copyfile(path, temporary_path)
+                    os.utime(temporary_path, ns=(times.st_atime_ns, times.st_mtime_ns))
                 target.touch(exist_ok=False)  # the rename would replace a concurrent writer's file
         except FacespanError as error:
             failures.append(EnrollmentFailure.from_error(path, error))
@@ -109,8 +115,8 @@ def copy_files(store: GalleryStore, rows: Iterable[Sighting], directory: Path) -
 
 def _locate_files(
     store: GalleryStore, rows: Iterable[Sighting], is_allowed: Callable[[str], bool]
-) -> Iterator[tuple[str, bytes | None]]:
-    """Yield a path and the digest of each file; no digest if no path has the indexed content."""
+) -> Iterator[tuple[Sighting, str, bytes | None]]:
+    """Yield a row, a path and the digest of each file; no digest if no path has its content."""
     seen_keys = set()
     for row in rows:
         if (key := row.file_id or row.file) in seen_keys:
@@ -119,7 +125,7 @@ def _locate_files(
         file_id = row.file_id or 0
         records = store.paths.find_paths(store.paths.list_file_paths([file_id]).get(file_id, ()))
         located = (
-            (path, record.digest)
+            (row, path, record.digest)
             for path, record in sorted(records.items(), key=lambda item: item[0] != row.file)
             if is_allowed(path)
             and (
@@ -127,7 +133,7 @@ def _locate_files(
                 or _compute_digest(Path(path)) == record.digest
             )
         )
-        yield next(chain(located, [(row.file or "", None)]))
+        yield next(located, (row, row.file or "", None))
 
 
 def _compute_digest(path: Path) -> bytes:

@@ -149,7 +149,9 @@ def update_labels(
             cleared = zip(faces, previous, strict=True)
             unknown = [face.record for face, old in cleared if not (old.name or old.ignored)]
             _exempt_from_rejections(store, engine, unknown)
-    return LabelChange(tuple(previous), enrollments, tuple(targets.values()))
+        names = {name for old in previous for name in (old.name, *old.rejected) if name}
+        removed = tuple(name for name in sorted(names) if store.find_person_id(name) is None)
+    return LabelChange(tuple(previous), enrollments, tuple(targets.values()), removed)
 
 
 def relabel_sample(resources: GalleryResources, name: str, sample_id: int, to: str | None) -> None:

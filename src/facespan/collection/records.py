@@ -105,11 +105,14 @@ class LabelChange:
         For each name, the faces that also became samples and the reasons why others did not.
     current : tuple of FaceLabels
         The labels after the change. As `expected`, they keep an undo from replacing newer ones.
+    removed_people : tuple of str
+        The people who were removed because they had no other sample, label or metadata.
     """
 
     previous: tuple[FaceLabels, ...]
     enrollments: tuple[EnrollmentResult, ...] = ()
     current: tuple[FaceLabels, ...] = ()
+    removed_people: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)

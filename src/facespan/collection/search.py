@@ -118,7 +118,9 @@ class CollectionSearch:
         if query.ignored:
             file_ids = sorted(self.store.labels.list_ignored_file_ids().intersection(file_ids))
         if query.person_ids and len(file_ids) > _MIN_BATCH_FILES:
-            file_ids = sorted(set(file_ids).intersection(*self._screen_files(query.person_ids)))
+            file_ids = sorted(
+                set(file_ids).intersection(*self._screen_files(query.person_ids, file_ids))
+            )
         start, batch_size = 0, _MIN_BATCH_FILES
         while batch := file_ids[start : start + batch_size]:
             start, batch_size = start + batch_size, min(2 * batch_size, _MATCHING_BATCH_FILES)
@@ -156,8 +158,10 @@ class CollectionSearch:
             return score < threshold + _NAMED_FACE_MARGIN * distance
         return score > threshold - _UNKNOWN_FACE_MARGIN * distance
 
-    def _screen_files(self, person_ids: Collection[int]) -> Iterator[set[int]]:
-        """Yield, for each person, a superset of the files in which a face has their name."""
+    def _screen_files(
+        self, person_ids: Collection[int], file_ids: Sequence[int]
+    ) -> Iterator[set[int]]:
+        """Yield, for each person, a superset of those `file_ids` in which a face has their name."""
         store, scorer = self.store, self.identifier.joint_scorer
         people: dict[int, list[FloatArray]] = {
             key: [each.embeddings for each in scorer.appearances.load_person(key)]
@@ -168,12 +172,13 @@ class CollectionSearch:
                 templates[:] = [normalize_rows(each.mean(axis=0)[None]) for each in templates]
         for key, samples in store.samples.load_embeddings(person_ids).items():
             people[key].append(samples)
-        for key, faces in self.screener.find_similar_faces(self.scoring_model, people).items():
+        similar_faces = self.screener.find_similar_faces(self.scoring_model, people, file_ids)
+        for key, faces in similar_faces.items():
             cluster_ids = scorer.filter_clusters(
                 {*store.linkage.get_cluster_ids(faces).values()}, key
             )
-            file_ids = store.linkage.list_file_ids(cluster_ids)
-            yield file_ids.union(faces.values(), store.labels.list_file_ids(key))
+            linked_ids = store.linkage.list_file_ids(cluster_ids)
+            yield linked_ids.union(faces.values(), store.labels.list_file_ids(key))
 
     def list_file_ids(self, query: FaceQuery) -> list[int]:
         """Return the sorted IDs of the files that the paths of `query` select."""

@@ -102,7 +102,7 @@ def verify_tags(
         for index, exported in iterate_replaced_tags(regions, evidence.boxes):
             face = faces[index]
             face.is_corrected |= _is_corrected(face, exported, find_person, known_hashes[index])
-    references = _collect_references(
+    stored_references, tag_references = _collect_references(
         store, tagged_faces.values(), find_person, thresholds.duplicate
     )
 
@@ -115,15 +115,20 @@ def verify_tags(
         if face.record.template.is_drawn:
             return not requires_support
         embedding = face.record.template.embeddings[0]
-        similarities = references.get(compute_name_key(person.name), embedding[None]) @ embedding
-        # Neither the face itself nor a copy of it is evidence for its tag.
-        similarities = similarities[similarities < thresholds.duplicate]
-        if not similarities.size:
+        stored, tagged = (
+            similarities[similarities < thresholds.duplicate]  # a copy of the face is no evidence
+            for references in (stored_references, tag_references)
+            for similarities in [
+                references.get(compute_name_key(person.name), embedding[None]) @ embedding
+            ]
+        )
+        if not stored.size + tagged.size:
             return not requires_support
         is_strict = requires_support or _is_comparable(face)
-        return bool(
-            similarities.max() >= (thresholds.verification if is_strict else thresholds.exclusion)
-        )
+        threshold = thresholds.verification if is_strict else thresholds.exclusion
+        # One edit can leave two outdated tags on a stranger, so a pair does not outweigh a person.
+        min_tag_count = 2 if requires_support or stored.size else 1
+        return bool(any(stored >= threshold) or np.sum(tagged >= threshold) >= min_tag_count)
 
     for face in tagged_faces.values():
         face.trusted_names = [tag.name for tag in face.tags if is_trusted(tag, face)]
@@ -258,9 +263,9 @@ def _collect_references(
     faces: Collection[TaggedFace],
     find_person: _FindPerson,
     duplicate_threshold: float,
-) -> dict[str, FloatArray]:
-    """Return by name key the embeddings of the tagged faces, the labels and the samples."""
-    rows, name_keys = defaultdict(list), {}
+) -> list[dict[str, FloatArray]]:
+    """Return by name key the embeddings of the labels and samples, and of the tagged faces."""
+    rows, tagged_rows, name_keys = defaultdict(list), defaultdict(list), {}
     for face in faces:
         for person in {find_person(tag.name) for tag in face.tags if not tag.is_suspect}:
             key = compute_name_key(person.name)
@@ -268,8 +273,8 @@ def _collect_references(
                 name_keys[person.id] = key
             # The tag of a face that is known to be someone else is no evidence.
             is_known = face.is_certain or face.is_decided_by_user
-            if _is_comparable(face) and (face.shows_person(person) or not is_known):
-                rows[key].append(face.record.template.embeddings[0])
+            if _is_comparable(face) and ((is_match := face.shows_person(person)) or not is_known):
+                (rows if is_match else tagged_rows)[key].append(face.record.template.embeddings[0])
     # An imported label whose tag now has another name no longer describes its person.
     withdrawn = defaultdict(list)
     for face in faces:
@@ -282,7 +287,7 @@ def _collect_references(
     for person_id, embedding in stored:
         if not any(embedding @ other >= duplicate_threshold for other in withdrawn[person_id]):
             rows[name_keys[person_id]].append(embedding)
-    return {key: np.stack(embeddings) for key, embeddings in rows.items()}
+    return [{key: np.stack(each[key]) for key in each} for each in (rows, tagged_rows)]
 
 
 def _is_comparable(face: TaggedFace) -> bool:

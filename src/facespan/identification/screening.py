@@ -7,6 +7,7 @@ from typing import NamedTuple, cast
 import numpy as np
 
 from facespan.array_types import FloatArray, IntArray
+from facespan.batching import split_batches
 from facespan.matching import ScoringModel
 from facespan.methods.linalg import iterate_blocks, normalize_rows
 from facespan.storage.collection_store import EmbeddingRow, unpack_face_embeddings
@@ -15,6 +16,7 @@ from facespan.storage.gallery_store import GalleryStore
 _CLUSTER_MARGIN = 0.03  # a cluster can match although none of its faces does
 _ROUNDING_MARGIN = 1e-3
 _BATCH_FACES = 2048  # their embeddings fit in the processor's cache
+_MAX_PARTIAL_FRACTION = 0.25  # of all files; for more, a sequential pass is faster
 _MAX_SCORED_PEOPLE = 256  # among more, the cosine of the means first selects a person for each face
 
 
@@ -40,15 +42,37 @@ class FaceScreener:
         self._last_scan: _Scan | None = None
 
     def find_similar_faces(
-        self, scoring_model: ScoringModel, people: Mapping[int, Sequence[FloatArray]]
+        self,
+        scoring_model: ScoringModel,
+        people: Mapping[int, Sequence[FloatArray]],
+        file_ids: Sequence[int] | None = None,
     ) -> Mapping[int, Mapping[int, int]]:
         """Find the faces whose score may reach a threshold of each person, who has some templates.
 
         For each person, the result maps face IDs to file IDs. It may include deleted faces.
+        With the ascending `file_ids`, it may omit the faces that decide no name in those files.
         """
         person_ids = [key for key, templates in people.items() for _ in templates]
         if not (references := [each for templates in people.values() for each in templates]):
             return {key: {} for key in people}
+        collection, min_score = self._store.collection, compute_screening_score(scoring_model)
+
+        def screen_rows(rows: Sequence[EmbeddingRow], found: Mapping[int, dict[int, int]]) -> None:
+            probes = _unpack_probes(rows, references[0].shape[1])
+            scores = scoring_model.compute_scores(probes, references)
+            for key, column in zip(person_ids, scores.T, strict=True):
+                indices = np.flatnonzero(column >= min_score).tolist()
+                found[key].update(rows[index][:2] for index in indices)
+
+        if (
+            file_ids is not None
+            and len(file_ids) < _MAX_PARTIAL_FRACTION * collection.count_files()
+        ):
+            similar_faces: dict[int, dict[int, int]] = {key: {} for key in people}
+            rows = self._store.linkage.load_context_embeddings(file_ids)
+            for batch in split_batches(rows + collection.load_embeddings(file_ids), _BATCH_FACES):
+                screen_rows(batch, similar_faces)
+            return similar_faces
         # The means also identify the model, which may be older than the revision.
         means = scoring_model.compute_means(references).vectors
         revision = self._store.change_log.get_revision()
@@ -62,13 +86,9 @@ class FaceScreener:
             scan = _Scan(scan_key, 0, 0, {key: {} for key in people})
         # Copies keep the stored scan unchanged for other threads.
         similar_faces = {key: dict(faces) for key, faces in scan.similar_faces.items()}
-        last_id, min_score = scan.last_face_id, compute_screening_score(scoring_model)
-        while rows := self._store.collection.load_embeddings_after(last_id, _BATCH_FACES):
-            probes = _unpack_probes(rows, references[0].shape[1])
-            scores = scoring_model.compute_scores(probes, references)
-            for key, column in zip(person_ids, scores.T, strict=True):
-                indices = np.flatnonzero(column >= min_score).tolist()
-                similar_faces[key].update(rows[index][:2] for index in indices)
+        last_id = scan.last_face_id
+        while rows := collection.load_embeddings_after(last_id, _BATCH_FACES):
+            screen_rows(rows, similar_faces)
             last_id = rows[-1][0]
         self._last_scan = _Scan(scan_key, last_reserved_id, last_id, similar_faces)
         return similar_faces

@@ -103,6 +103,10 @@ class CollectionStore:
         rows = self._select_rows(query, "id", file_ids, "id")
         return [IndexedFile(file_id, unpack_path(path), *fields) for file_id, path, *fields in rows]
 
+    def count_files(self) -> int:
+        """Return the number of files, expired or not."""
+        return int(self._database.execute("SELECT count(*) FROM kept_files")[0][0])
+
     def list_file_ids(self, *, include_temporary: bool) -> list[int]:
         """Return the sorted IDs of unexpired files; of uploads only with `include_temporary`."""
         query = "SELECT id FROM kept_files WHERE expires IS NULL"

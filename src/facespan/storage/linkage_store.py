@@ -10,6 +10,7 @@ import numpy as np
 
 from facespan.array_types import IntArray
 from facespan.storage.backends.base import Database
+from facespan.storage.collection_store import EmbeddingRow
 from facespan.storage.sql_batching import execute_in_batches
 
 REPRESENTATIVE_COUNT = 16  # the faces that stand for a larger cluster
@@ -111,6 +112,21 @@ class LinkageStore:
         for cluster_id, face_id in execute_in_batches(self._database, query, cluster_ids):
             members.setdefault(cluster_id, []).append(face_id)
         return members
+
+    def load_context_embeddings(self, file_ids: Collection[int]) -> list[EmbeddingRow]:
+        """Return the representatives of the clusters in `file_ids`, and of their parents."""
+        query = (
+            "SELECT DISTINCT linkage_cluster, parent_cluster FROM kept_faces"
+            " JOIN face_linkage ON face = id WHERE kept_file IN ({})"
+        )
+        rows = execute_in_batches(self._database, query, file_ids)
+        query = (
+            "SELECT id, kept_file, descriptors FROM face_linkage JOIN kept_faces ON id = face"
+            " WHERE linkage_cluster IN ({}) AND representative = TRUE"
+        )
+        return execute_in_batches(
+            self._database, query, {key for row in rows for key in row if key}
+        )
 
     def list_file_ids(self, cluster_ids: Collection[int]) -> set[int]:
         """Return the files that have a face in the linked `cluster_ids` or their children."""

@@ -34,7 +34,8 @@ class RegionRecord(NamedTuple):
     """facespan's note on a region that it wrote. It survives a rebuild of the region list.
 
     `source` is `label`, `match` for an automatic decision, `copy` for another program's region in a
-    seeded sidecar, or `outdated` for one that was drawn for an image of another aspect ratio.
+    seeded sidecar, or `outdated` for one that was drawn for an image of another aspect ratio. A
+    `renamed` record has no name, and keeps the fingerprint of a region that another program took.
     Version 0.2.0 wrote neither `export_id` nor `fingerprint`.
     """
 
@@ -46,10 +47,11 @@ class RegionRecord(NamedTuple):
 
     def describes_region(self, region: FaceRegion) -> bool:
         """Return whether `region` still has the name and the area that were written."""
-        return (
-            region.name == self.name
-            and region.area.to_box().overlap(self.area.to_box()) >= _MIN_REWRITTEN_IOU
-        )
+        return region.name == self.name and self.has_area_of(region)
+
+    def has_area_of(self, region: FaceRegion) -> bool:
+        """Return whether `region` is where the record's region was written."""
+        return region.area.to_box().overlap(self.area.to_box()) >= _MIN_REWRITTEN_IOU
 
 
 def parse_face_regions(root: Element) -> dict[Element, FaceRegion]:
@@ -124,7 +126,8 @@ def find_records(
     """Return the record of each region, a label's if it has several; None for a foreign region."""
     records_by_name: dict[str, list[RegionRecord]] = {}
     for record in sorted(records, key=lambda record: record.source != "label"):
-        records_by_name.setdefault(record.name, []).append(record)
+        if record.source != "renamed":
+            records_by_name.setdefault(record.name, []).append(record)
     return [
         next((r for r in records_by_name.get(region.name, ()) if r.describes_region(region)), None)
         for region in regions
@@ -139,6 +142,19 @@ def list_orphaned_records(
         record
         for record in records
         if record.source in ("label", "match") and not any(map(record.describes_region, regions))
+    ]
+
+
+def list_renamed_records(
+    regions: Collection[FaceRegion], records: Sequence[RegionRecord]
+) -> list[RegionRecord]:
+    """List the records with a fingerprint whose region now has another program's name."""
+    foreign = [x for x, own in zip(regions, find_records(regions, records), strict=True) if not own]
+    renamed = [record for record in records if record.source == "renamed"]
+    return [
+        record
+        for record in renamed + list_orphaned_records(regions, records)
+        if record.fingerprint and any(map(record.has_area_of, foreign))
     ]
 
 

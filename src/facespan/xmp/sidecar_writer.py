@@ -31,6 +31,7 @@ from facespan.xmp.regions import (
     find_records,
     format_region_record,
     list_orphaned_records,
+    list_renamed_records,
     parse_applied_size,
     parse_face_regions,
     parse_pixel_areas,
@@ -141,7 +142,7 @@ def _update_regions(
     # A record stays if it is up to date, or if it is not the exporter's to remove.
     retained, tags = [], list[tuple[int, str, str | None]]()
     orphans, replaced = list_orphaned_records(items.values(), records), {}
-    for record in records:
+    for record in (record for record in records if record.source != "renamed"):
         region = FaceRegion(record.name, record.area)
         index = place_regions([region], header.orientation, header.size, boxes).faces.get(0)
         is_current = index is not None and requested.get(index) == record._replace(export_id=None)
@@ -190,6 +191,11 @@ def _update_regions(
                 retained.append(replaced[index])  # an import recognizes the correction by it
             continue
         names.append(record.name)
+    retained += [
+        record._replace(name="", source="renamed", export_id=None)
+        for record in list_renamed_records(items.values(), records)
+        if record not in retained
+    ]
     if retained != records:
         replace_array(root, "facespan:Exported", [*map(format_region_record, retained)])
     return names

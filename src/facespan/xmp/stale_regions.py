@@ -22,6 +22,7 @@ from facespan.xmp.regions import (
     RegionRecord,
     find_records,
     list_orphaned_records,
+    list_renamed_records,
 )
 
 _PLACEHOLDER_NAMES = frozenset({"", "unknown", "unconfirmed", "unnamed", "ignored", "f" * 16})
@@ -322,13 +323,19 @@ def _place_group(
 
 
 def _has_other_pixels(packet: PacketRegions, size: tuple[int, int], evidence: FaceEvidence) -> bool:
-    """Return whether the faces that an export described have all been replaced."""
-    records = [record for record in packet.records if record.fingerprint]
-    regions = [FaceRegion(record.name, record.area) for record in records]
-    faces = place_regions(regions, packet.orientations[0], size, evidence.boxes).faces
-    return bool(faces) and not any(
-        is_same_image(records[index].fingerprint, evidence.get_fingerprint(face_index))
-        for index, face_index in faces.items()
+    """Return whether all faces that an export described, or a renamed one, were replaced."""
+    is_replaced = {
+        record: not is_same_image(record.fingerprint, evidence.get_fingerprint(face_index))
+        for record in packet.records
+        if record.fingerprint
+        for regions in [[FaceRegion(record.name, record.area)]]
+        for face_index in place_regions(
+            regions, packet.orientations[0], size, evidence.boxes
+        ).faces.values()
+    }
+    return any(is_replaced.values()) and (
+        all(is_replaced.values())
+        or any(map(is_replaced.get, list_renamed_records(packet.regions, packet.records)))
     )
 
 

@@ -100,6 +100,7 @@ def label_faces(
                 f"Restored faces stay labeled as not {', '.join(names)}. To remove that too,"
                 " repeat the command."
             )
+    print_message(*(f"Removed {each}, who had no other face." for each in change.removed_people))
 
 
 def _parse_box(text: str) -> list[float]:
