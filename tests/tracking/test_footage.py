@@ -37,3 +37,11 @@ def test_score_counts_track_that_changes_person():
     swapped = replace(track, trajectory=((0, left), (2, right)))
     counts = footage.score_tracks("two-people", [track, swapped])
     assert counts == {"tracks": 2, "swaps": 1, "seconds": pytest.approx(4)}
+
+
+@pytest.mark.real_data("real footage")
+def test_blurred_exit_starts_no_live_track(sface_engine):
+    frames = takewhile(lambda f: f.time < 11.5, read_video(footage.get_video_path("corridor")))
+    frames = (frame for frame in frames if frame.time > 6.1)
+    tracks = track_faces(FaceAnalyzer(sface_engine), frames, live=True)
+    assert [(track.track, track.final) for track in tracks] == [(1, False), (1, True)]

@@ -67,7 +67,7 @@ class TrackAssociator:
     def pop_closed_templates(self) -> Iterator[FaceTemplate]:
         """Yield the final template of each confirmed track that has ended since the last call."""
         for track in self._list_tracks(TrackState.CLOSED):
-            if track.is_confirmed():
+            if track.is_confirmed() and not self._is_remnant(track):
                 yield self._build_template(track, final=True)
             self._tracks.remove(track)
 
@@ -83,6 +83,10 @@ class TrackAssociator:
 
     def _list_tracks(self, *states: TrackState) -> list[Track]:
         return [track for track in self._tracks if track.state in states]
+
+    def _is_remnant(self, track: Track) -> bool:
+        """Return whether `track` is only the end of another one, which could not absorb it."""
+        return False
 
     def _build_template(self, track: Track, *, final: bool) -> FaceTemplate:
         self._assign_numbers(track)

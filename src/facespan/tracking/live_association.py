@@ -6,10 +6,15 @@ from dataclasses import replace
 
 from facespan.templates import FaceTemplate
 from facespan.tracking.association import TrackAssociator, find_coinciding
-from facespan.tracking.config import TrackerConfig
+from facespan.tracking.config import (
+    FILE_INTERVAL_SECONDS,
+    MAX_GAP_SECONDS,
+    MAX_MISSED_SECONDS,
+    TrackerConfig,
+)
 from facespan.tracking.frame_analyzer import FrameAnalyzer, FrameDetection, TimedFrame
 from facespan.tracking.track import Track, TrackState
-from facespan.tracking.view_comparison import MIN_DECISIVE_QUALITY
+from facespan.tracking.view_comparison import MIN_DECISIVE_QUALITY, compute_max_similarity
 
 _MAX_ENDED_COMPETITORS = 32  # bounds memory while one face stays in view indefinitely
 _PROVISIONAL_DELAY_SECONDS = 0.2
@@ -59,6 +64,7 @@ class LiveAssociator(TrackAssociator):
             if (
                 not (track.has_provisional_result or track.predecessor)
                 and track.last_detection.time - track.start >= _PROVISIONAL_DELAY_SECONDS
+                and not self._is_remnant(track)
             ):
                 track.has_provisional_result = True
                 yield self._build_template(track, final=False)
@@ -82,6 +88,21 @@ class LiveAssociator(TrackAssociator):
         if final:
             self._ended_templates.append(replace(template, snapshot=None))
         return replace(template, competitors=competitors)
+
+    def _is_remnant(self, track: Track) -> bool:
+        """A face that passes close to the camera is blurred, and often loses its track there."""
+        if track.number or track.last_detection.time - track.start >= FILE_INTERVAL_SECONDS:
+            return False
+        others: list[FaceTemplate | Track] = [*self._ended_templates, *self.hidden_tracks]
+        is_poor = all(each.quality.overall < MIN_DECISIVE_QUALITY for each in track.observations)
+        return any(
+            is_poor
+            or compute_max_similarity(other.observations, each) >= self._thresholds.replacement
+            for other in others
+            if other is not track
+            and -MAX_MISSED_SECONDS <= track.start - (other.end or 0) <= MAX_GAP_SECONDS
+            for each in track.observations
+        )
 
     def _may_continue(self, hidden_track: Track, track: Track, similarity: float) -> bool:
         """Delay a new track only if it fails to match narrowly, or through a poor image."""
