@@ -102,7 +102,7 @@ class Indexer:
         # New paths come first: a file that moved must be recognized before its old path is read.
         ordered = [found[path] for path in sorted(pending.values(), key=known.__contains__)]
         added: dict[str, bytes] = {}
-        updated_count, changed_count, replaced_paths = 0, 0, []
+        updated_count, changed_count, replaced_paths = 0, 0, list[str]()
         for result in self._extract_files(ordered):
             source, record = result.source, known.get(pending[result.source])
             is_changed = record is not None and result.digest != record.digest

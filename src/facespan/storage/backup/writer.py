@@ -76,8 +76,8 @@ def _write_members(store: GalleryStore, zip_file: ZipFile) -> schema.Manifest:
         ],
         xmp_export_ids=sorted(store.xmp.list_export_ids()),
         indexed_paths={
-            root: schema.IndexedPathEntry.model_construct(**vars(x) | {"exclude": [*x.exclude]})
-            for root, x in store.paths.load_indexed_paths().items()
+            root: schema.IndexedPathEntry(**vars(each) | {"exclude": [*each.exclude]})
+            for root, each in store.paths.load_indexed_paths().items()
         },
     )
     zip_file.writestr(
