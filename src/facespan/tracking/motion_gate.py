@@ -51,11 +51,14 @@ class MotionGate:
         """Mark the regions of the size of a small face whose change exceeds the noise, if any."""
         differences = cv2.subtract(preview, self._reference, dtype=cv2.CV_16S)
         means = cv2.blur(differences, _SMALL_FACE_SIZE)
-        if (largest := cv2.norm(means, cv2.NORM_INF)) <= self._min_difference:
+        if cv2.norm(means, cv2.NORM_INF) <= self._min_difference:
             return None
         noise = cv2.norm(differences, means, cv2.NORM_L1) / means.size
         threshold = max(self._min_difference, min(_NOISE_RATIO * noise, _MAX_DIFFERENCE))
-        return np.abs(means) > threshold if largest > threshold else None
+        offset = round(cv2.mean(means)[0])  # a uniform change of brightness reveals no face
+        self._reference = (self._reference + np.int16(offset)).clip(0, 255).astype(np.uint8)
+        is_changed = np.abs(means - offset) > threshold
+        return is_changed if is_changed.any() else None
 
     def _is_irrelevant(self, is_changed: BoolArray, frame: TimedFrame) -> bool:
         """Record a small change, and return whether it recurs and has no face."""

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import sys
 import threading
+from collections import deque
 from collections.abc import Callable, Generator, Iterator
 from contextlib import contextmanager, suppress
-from math import inf
 from queue import Empty, Full, Queue
 from time import monotonic, time
 
@@ -25,7 +25,7 @@ from facespan.media.video.url_input import TIMEOUT_SECONDS, open_url
 _MIN_RETRY_SECONDS, _MAX_RETRY_SECONDS = 0.25, 4.0
 _OUTAGE_SECONDS = 2.0
 _POLL_SECONDS, _IDLE_POLL_SECONDS = 0.05, 0.5
-_IDLE_INTERVAL_SECONDS = 0.4  # passing on every frame would add half of the cost of decoding it
+_IDLE_INTERVAL_SECONDS = 0.4
 _MAX_QUEUED_FRAMES = 4
 _NONREF_SKIP_LAG_SECONDS, _KEYFRAME_SKIP_LAG_SECONDS = 0.1, 1.0
 
@@ -170,10 +170,24 @@ class _Receiver(threading.Thread):
         stream = select_video_stream(container)
         is_segmented = container.format.name in ("hls", "dash")
         time_base = float(stream.time_base)
-        factory, due_time, queued_time = FrameFactory(stream), monotonic(), -inf
-        for decoded_frames in decode_in_real_time(container.demux(stream), stream):
+        factory, due_time = FrameFactory(stream), monotonic()
+        backlog: deque[av.Packet[av.VideoStream]] = deque()
+
+        def demux_in_batches() -> Iterator[av.Packet[av.VideoStream]]:
+            # An idle source is decoded in batches, which is faster, and yields their last frames.
+            deadline = 0.0
+            for packet in container.demux(stream):
+                backlog.append(packet)
+                if is_segmented or not self.is_idle or monotonic() >= deadline:
+                    deadline = monotonic() + _IDLE_INTERVAL_SECONDS
+                    while backlog:
+                        yield backlog.popleft()
+
+        for decoded_frames in decode_in_real_time(demux_in_batches(), stream):
             if self.stop_event.is_set():
                 return
+            if backlog:
+                continue
             for decoded_frame in decoded_frames:
                 duration = _compute_frame_duration(decoded_frame.duration, time_base)
                 if is_segmented:
@@ -181,9 +195,6 @@ class _Receiver(threading.Thread):
                     due_time = max(due_time + 0.9 * duration, monotonic())
                     self.stop_event.wait(due_time - monotonic())
                 now = self.get_elapsed_seconds()
-                if self.is_idle and now - queued_time < _IDLE_INTERVAL_SECONDS:
-                    continue
-                queued_time = now
                 if self.frames.full():
                     with suppress(Empty):
                         self.frames.get_nowait()
