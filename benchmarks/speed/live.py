@@ -31,7 +31,6 @@ CONDITIONS = {
 }
 # The shadow of the next visitor appears after 33 s.
 _EMPTY_PART = "trim=27:33,setpts=PTS-STARTPTS,split[a][b];[b]reverse[c];[a][c]concat,loop=4:144"
-_WARMUP_SECONDS, _MEASURED_SECONDS = 15, 40
 
 
 def encode_corridor(target: Path, video_filter: str) -> Path:
@@ -41,7 +40,7 @@ def encode_corridor(target: Path, video_filter: str) -> Path:
     return target
 
 
-def measure_idle_cpu(url: str, *, decode_only: bool) -> float:
+def measure_idle_cpu(url: str, *, decode_only: bool, seconds: float = 40) -> float:
     """Return the milliseconds of CPU time per second that watching `url` takes."""
     stop = Event()
 
@@ -56,14 +55,14 @@ def measure_idle_cpu(url: str, *, decode_only: bool) -> float:
             assert not [*gallery.stream(url, keep=True, stop=stop)]
 
     (thread := Thread(target=decode_frames if decode_only else identify_faces)).start()
-    time.sleep(_WARMUP_SECONDS)
+    time.sleep(0.4 * seconds)  # the warm-up
     start = time.process_time()
-    time.sleep(_MEASURED_SECONDS)
-    seconds = time.process_time() - start
+    time.sleep(seconds)
+    cpu_seconds = time.process_time() - start
     assert thread.is_alive()
     stop.set()
     thread.join()
-    return 1000 * seconds / _MEASURED_SECONDS
+    return 1000 * cpu_seconds / seconds
 
 
 def report_idle_cpu(server: RtspServer, directory: Path) -> None:
