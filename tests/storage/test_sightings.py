@@ -146,4 +146,5 @@ class TestOnSQLite:
         gallery.reindex("classic")
         [found] = gallery.find_faces(people="Ada")
         assert (found.face_id, found.captured_at) == (row.face_id, row.captured_at)
-        assert gallery.kept.get_frame(row.file_id)
+        [copy] = gallery.copy_files([found], photos).copied
+        assert copy.read_bytes() == gallery.kept.get_frame(row.file_id)

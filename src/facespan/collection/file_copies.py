@@ -69,7 +69,8 @@ def iterate_named_files(
     search: CollectionSearch, query: FaceQuery, is_allowed: Callable[[str], bool]
 ) -> Iterator[NamedFile]:
     """Yield each distinct content of the results of `query` once, at a path that `is_allowed`."""
-    names, rows = _NameAllocator(), (row for _, row in iterate_rows(search, query))
+    names, live_ids = _NameAllocator(), search.store.sightings.list_file_ids()  # no originals
+    rows = (row for _, row in iterate_rows(search, query) if row.file_id not in live_ids)
     for _, path, digest in _locate_files(search.store, rows, is_allowed):
         yield NamedFile(path, names.allocate_name(path), None if digest else _MISSING_REASON)
 
