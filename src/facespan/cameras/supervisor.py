@@ -53,10 +53,10 @@ class CameraSupervisor:
             self._start_task(each.key, partial(self._deliver_events, each), self._stop_receivers)
             for each in receivers
         ]
-        tasks = {f"camera {each.name}": partial(self._run_camera, each) for each in config.cameras}
+        tasks: dict[str, Callable[[], None]] = {"event log": self._maintain_tables}
+        tasks |= {f"camera {each.name}": partial(self._run_camera, each) for each in config.cameras}
         self._camera_threads = [
-            self._start_task(name, task, self._stop_cameras)
-            for name, task in [*tasks.items(), ("event log", self._maintain_tables)]
+            self._start_task(name, task, self._stop_cameras) for name, task in tasks.items()
         ]
 
     def close(self) -> None:
