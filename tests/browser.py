@@ -31,4 +31,4 @@ def open_checked_page(browser):
         yield page
     finally:
         page.close()
-        assert errors == []
+        assert not errors, errors

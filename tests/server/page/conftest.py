@@ -1,4 +1,4 @@
-"""One browser and one server for each module. The gallery is reset after each test."""
+"""One browser and one server for the package. The gallery is reset after each test."""
 
 import shutil
 from contextlib import ExitStack
@@ -20,7 +20,7 @@ TIMEOUT_MILLISECONDS = 25_000
 expect.set_options(timeout=TIMEOUT_MILLISECONDS)
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture(scope="package")
 def browser_context(find_program, input_cases_directory, tmp_path_factory):
     """Chromium with a fake camera that shows a person who is not enrolled."""
     camera = shutil.copy(
@@ -34,7 +34,7 @@ def browser_context(find_program, input_cases_directory, tmp_path_factory):
         yield context
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture(scope="package")
 def shared_api(copy_enrolled_gallery, sface_reference, tmp_path_factory):
     """A server under a root path, so that every test also checks the page's URLs."""
     location = copy_enrolled_gallery(sface_reference, tmp_path_factory.mktemp("page"))
@@ -60,6 +60,7 @@ def api(shared_api):
             continue
         for sample in {*gallery.samples(person.name)} - {*initial_samples[person.name]}:
             gallery.remove(person.name, sample=sample.id)
+    gallery.kept.clear(labels=True)  # an erased name would suppress the XMP tags of later tests
 
 
 @pytest.fixture

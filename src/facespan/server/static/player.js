@@ -8,6 +8,7 @@ import { sleep } from "./tasks.js";
 
 // Times are rounded to milliseconds, and any time before a frame's own shows the previous frame.
 const FRAME_OFFSET_SECONDS = 0.002;
+const MAX_FRAME_SECONDS = 0.25;
 
 export class Player {
   video = createElement("video", { playsinline: true, disablepictureinpicture: true, "aria-label": "Video" });
@@ -62,8 +63,9 @@ export class Player {
   }
 
   /** Returns the box of a track at the current time, or null while the face is not visible. */
-  getBox({ track, time, box }) {
-    if (Math.abs(time - this.time) <= FRAME_OFFSET_SECONDS) return box;
+  getBox({ track, time, box, start, end }) {
+    const isInOnlyFrame = end - start <= MAX_FRAME_SECONDS && start <= this.time && this.time < end; // as a tagged face, which has no trajectory
+    if (isInOnlyFrame || Math.abs(time - this.time) <= FRAME_OFFSET_SECONDS) return box;
     return interpolateBox(this.#trajectories.get(track) ?? [], this.time + FRAME_OFFSET_SECONDS);
   }
 

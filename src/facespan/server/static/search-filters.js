@@ -45,12 +45,14 @@ export function createFilterBar(query) {
     }
   }
 
-  return createElement("div.filters", { role: "search" },
-    createElement("form", { onsubmit },
-      createField("From", "since", { placeholder: "YYYY-MM-DD" }), createField("To", "until", { placeholder: "YYYY-MM-DD" }),
-      createField("Directory", "directory", { list: "directories", placeholder: "All directories", onfocus: loadDirectories }),
-      createElement("button", { type: "submit" }, "Filter"), hasFilters() && createElement("a.button.quiet", { href: buildLink(undefined, {}) }, "Reset")),
-    directoryList, errorElement, query && createYearLinks(query, filters));
+  return createElement("div.filters", { role: "search" }, query && createYearLinks(query, filters),
+    createElement("details", { open: hasFilters() || location.hash.startsWith("#search") },
+      createElement("summary", {}, "Filter by date or directory"),
+      createElement("form", { onsubmit },
+        createField("From", "since", { placeholder: "YYYY-MM-DD" }), createField("To", "until", { placeholder: "YYYY-MM-DD" }),
+        createField("Directory", "directory", { list: "directories", placeholder: "All directories", onfocus: loadDirectories }),
+        createElement("button", { type: "submit" }, "Filter"), hasFilters() && createElement("a.button.quiet", { href: buildLink(undefined, {}) }, "Reset"))),
+    directoryList, errorElement);
 }
 
 /** The counts take longer than the first page of a search, so they follow it. */
