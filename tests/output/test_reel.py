@@ -81,11 +81,11 @@ def test_commands_write_reels_from_videos_and_from_the_index(
 ):
     find_program("ffmpeg")
     subjects = [known_subjects[index] for index in (0, 1, 0)]
-    path = write_cut_video(tmp_path / "a.mov", subjects, [0, 15, 25, 40], "25")
+    path = write_cut_video(tmp_path / "a.mov", subjects, [0, 26, 50, 76], "25")
     person = "--person", "person03"
 
     assert run_cli("identify", path, "--keep", *person, "--output", "reel.mp4").code == 0
-    assert sum(1 for _ in read_video(tmp_path / "reel.mp4", decode_all_frames=True)) == 30
+    assert sum(1 for _ in read_video(tmp_path / "reel.mp4", decode_all_frames=True)) == 52
     assert "exists" in run_cli("identify", path, *person, "--output", "a.mp4").err
     assert "--output" in run_cli("identify", path, *person, "--format", "mp4").err
     assert "cannot write" in run_cli("identify", path, "--output", "absent/reel.mp4").err
@@ -94,7 +94,7 @@ def test_commands_write_reels_from_videos_and_from_the_index(
     assert run_cli("find", *person, "--output", "found.mp4").code == 0
     assert (tmp_path / "found.mp4").read_bytes() == (tmp_path / "reel.mp4").read_bytes()
     clips = read_clips(run_cli("find", *person, "--format", "edl").out, "edl", 25)
-    assert clips == [("person03", 900_000, 900_015), ("person03", 900_025, 900_040)]
+    assert clips == [("person03", 900_000, 900_026), ("person03", 900_050, 900_076)]
     assert run_cli("find", *person, "--output", "rows.csv").code == 0
     assert (tmp_path / "rows.csv").read_text() == run_cli("find", *person, "--format", "csv").out
 
