@@ -74,8 +74,9 @@ def run_server(
     except ImportError:
         raise create_missing_extra_error("server") from None
 
-    if cameras is not None:
-        read_camera_file(Path(cameras))  # so that an invalid file creates no gallery
+    # Read first, so that an invalid file creates no gallery.
+    if cameras is not None and not read_camera_file(Path(cameras)).cameras:
+        print_message("The camera file lists no cameras.")
     configured_token = os.environ.get("FACESPAN_TOKEN", "").strip()
     token = configured_token or secrets.token_urlsafe(24)
     limits = Limits(upload_bytes=max_upload << 20, keep_seconds=60 * keep_minutes)
