@@ -159,6 +159,18 @@ def test_update_keeps_exclusions_and_reports_moves_and_errors(connect, root, out
     assert (api.gallery.kept.files(), api.gallery.kept.list_indexed_paths()) == ([], [])
 
 
+def test_running_job_blocks_other_changes_until_it_is_stopped(connect, root, monkeypatch):
+    monkeypatch.setattr(indexing.Indexer, "index_paths", lambda self, _: self.stop.wait(120))
+    api, path = connect(), {"path": str(root)}
+    job_id = api.post("/v1/directories", json=path).json()["id"]
+    listing = api.wait_until(lambda: (x := api.get("/v1/directories").json())["directories"] and x)
+    assert listing["job_id"] == job_id
+    assert api.post("/v1/directories/xmp").status_code == 409
+    assert api.delete("/v1/directories", params=path).status_code == 409
+    api.delete(f"/v1/directories/jobs/{job_id}").raise_for_status()
+    assert api.delete("/v1/directories", params=path).status_code == 204
+
+
 def test_ticket_authorizes_one_url_on_every_worker_until_it_expires(connect, root, monkeypatch):
     api, worker = connect(), connect(jobs=False)
     api.gallery.index_files(root)

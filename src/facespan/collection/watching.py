@@ -164,7 +164,9 @@ def _is_incomplete_jpeg(path: str) -> bool:
         if path.lower().endswith((".jpg", ".jpeg")) and Path(path).is_file():
             with Path(path).open("rb") as file:
                 file.seek(max(file.seek(0, os.SEEK_END) - (1 << 16), 0))
-                return _JPEG_MARKER_PATTERN.findall(file.read())[-1:] in ([], [b"\xff\xda"])
+                markers = _JPEG_MARKER_PATTERN.findall(tail := file.read())
+                # Pixel data follows the marker SOS, and has escaped bytes, unlike padding.
+                return markers[-1:] in ([], [b"\xff\xda"]) and b"\xff\0" in tail
     return False
 
 

@@ -93,9 +93,10 @@ def export_xmp(
     """Write the names in the indexed images below the roots to sidecars, in the background."""
 
     def run(job: DirectoryWork) -> None:
+        paths = filter(service.resources.store.paths.list_file_ids_under, roots.paths)
         job.result = export_sidecars(
             service.resources,
-            [*filter(service.resources.store.paths.list_file_ids_under, roots.paths)],
+            [*filter(roots.contains, paths)],
             labels_only=labels_only,
             stranger_rate=0.01,
             progress=lambda completed, total: job.report_progress(completed / total),
