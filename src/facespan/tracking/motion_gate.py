@@ -5,7 +5,7 @@ from math import inf
 import cv2
 import numpy as np
 
-from facespan.array_types import BoolArray, RGBImage
+from facespan.array_types import BoolArray, FloatArray, RGBImage
 from facespan.engines import Engine
 from facespan.records import Box
 from facespan.tracking.frame_analyzer import TimedFrame
@@ -27,7 +27,7 @@ class MotionGate:
     def __init__(self, engine: Engine) -> None:
         self._engine = engine
         self._reference = np.empty((0, 0), np.uint8)
-        self._small_change_times = np.empty((0, 0))
+        self._small_change_times: FloatArray = np.empty((0, 0))
         self._detection_time, self._min_difference = -inf, 0.0
 
     def needs_detection(self, frame: TimedFrame) -> bool:

@@ -16,11 +16,11 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from facespan.errors import MediaError, UsageError
+from facespan.media.image.animation import is_animation
 from facespan.media.image.decoding import ImageInput, check_file_size, read_image
 from facespan.media.image.formats import IMAGE_SIGNATURE
 from facespan.media.limits import MAX_IMAGE_BYTES
 from facespan.media.pixels import ChannelOrder, reorder_channels, validate_channel_order
-from facespan.media.sources.animation import is_animation
 from facespan.urls import redact_url
 
 Input = str | os.PathLike[str] | bytes | BinaryIO | Image.Image | NDArray[Any]

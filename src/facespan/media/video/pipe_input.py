@@ -7,9 +7,9 @@ from collections.abc import Iterator
 from typing import BinaryIO, cast
 
 from facespan.errors import MediaError
+from facespan.media.image.animation import is_animation
 from facespan.media.image.decoding import check_file_size, read_image
 from facespan.media.image.formats import IMAGE_SIGNATURE
-from facespan.media.sources.animation import is_animation
 from facespan.media.video.container import open_video
 from facespan.media.video.frames import Frame, translate_decoder_errors
 from facespan.media.video.reader import decode_frames
