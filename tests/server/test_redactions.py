@@ -65,7 +65,7 @@ def test_photo_masks_round_trip_with_the_library(api, input_cases_directory, tmp
 
     # A loaded mask that reuses the id of a person's mask must not become visible with them.
     foreign_mask = {"id": person["mask_ids"][0], "keyframes": [{"box": [0, 0, 9, 9]}]}
-    put_masks(api, url, [foreign_mask], file="photos/café.png").raise_for_status()
+    put_masks(api, url, [foreign_mask], file="photos\\cafe\u0301.png").raise_for_status()
     assert foreign_mask["id"] not in api.get(url).json()["people"][0]["mask_ids"]
     api.delete(url).raise_for_status()
     assert api.get(url).status_code == 404 and api.list_temporary_files() == []

@@ -1,9 +1,10 @@
 """Redaction jobs: an upload whose masks a client edits, and the tasks that run on it."""
 
+import unicodedata
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
-from pathlib import Path, PurePath
+from pathlib import Path, PurePath, PureWindowsPath
 
 import numpy as np
 from PIL import Image
@@ -75,7 +76,9 @@ class RedactionJob(BackgroundJob):
         """Replace the masks with those that the mask file `content` lists for this upload."""
         entries, own = parse_mask_document(content).files, self.found.entry
         matches = [each for each in entries if (each.sha256 or "").lower() == own.sha256] or [
-            each for each in entries if not each.sha256 and PurePath(each.file).name == own.file
+            each
+            for each in entries
+            if not each.sha256 and _get_base_name(each) == _get_base_name(own)
         ]
         if len({each.masks for each in matches}) != 1:
             cause = "lists different masks for" if matches else "does not list"
@@ -153,6 +156,10 @@ class RedactionTask(BackgroundJob):
             self.parent.source, self.entry, path, style, self.report_progress
         )
         self.copy_path, self.keeps_files = path, True
+
+
+def _get_base_name(entry: FileMasks) -> str:
+    return unicodedata.normalize("NFC", PureWindowsPath(entry.file).name)  # accepts both separators
 
 
 def _is_part_of(mask: Mask, found: Mask) -> bool:

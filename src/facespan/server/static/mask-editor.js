@@ -6,7 +6,7 @@ import { createElement, createHeading, createIcon, createIconButton, setChildren
 import { saveBlob } from "./downloads.js";
 import { formatSentence, formatTime } from "./format.js";
 import { FramePlayer } from "./frame-player.js";
-import { createLazyImage } from "./images.js";
+import { createLazyImage, fetchBlob } from "./images.js";
 import { getMaskBox, openMaskDocument, splitKeyframes } from "./mask-document.js";
 import { downloadCopy, runTask } from "./mask-tasks.js";
 import { showToast } from "./notices.js";
@@ -102,6 +102,12 @@ export async function createMaskEditor(redaction) {
   function deleteMask() {
     addButton.focus({ preventScroll: true });
     masks.commitChanges("Deleted a mask", [[selectedKey, null]]);
+  }
+
+  /** The server writes one keyframe on each line, but the masks can be saved without it. */
+  async function saveMasks() {
+    const blob = await masks.save().then(() => fetchBlob(`${masks.path}/masks`)).catch(() => new Blob([JSON.stringify(masks)]));
+    saveBlob(blob, `${redaction.file}.masks.json`);
   }
 
   async function loadMasks() {
@@ -204,7 +210,7 @@ export async function createMaskEditor(redaction) {
   const createSection = (title, ...children) => createElement("section", { "aria-label": title }, createElement("h2", {}, title), children);
   const heading = createHeading(redaction.file, null,
     createButton("Load masks", () => fileInput.click()), fileInput,
-    createButton("Save masks", () => saveBlob(new Blob([JSON.stringify(masks)]), `${redaction.file}.masks.json`)), styleSelect,
+    createButton("Save masks", saveMasks), styleSelect,
     createButton([createIcon("download"), "Download copy"], () => (download ??= renderAndDownload().finally(() => (download = null))), "button.primary"));
   const body = createElement("div.mask-editor", { onkeydown: handleKey },
     createElement("div", {},
