@@ -5,7 +5,7 @@ from contextlib import closing, suppress
 from itertools import groupby, takewhile
 from math import ceil, inf
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import cv2
 import numpy as np
@@ -26,7 +26,7 @@ _STEP_SECONDS, _REVERSED_SECONDS = 0.06, 2.0
 _CUT_CONTEXT = 5  # the frames that `find_cuts` reads on each side of a cut
 _TRACKED_SCALE, _LOST_SCALE, _SEARCH_SCALE = 1.2, 2.0, 7.0
 _VIEW_LAG, _VIEW_COUNT = 5, 30  # in tracking steps
-_MIN_TRACKED_CORRELATION, _MIN_FOUND_CORRELATION, _MIN_CONTRAST = 0.45, 0.75, 2.0
+_MIN_TRACKED_CORRELATION, _MIN_FOUND_CORRELATION, _MIN_CONTRAST = 0.45, 0.8, 2.0
 _PATCH_SIZE = 16, 16  # coarse, so that it survives a change of pose
 
 
@@ -36,13 +36,19 @@ class _View(NamedTuple):
     pixels: RGBImage
 
 
+class _Step(NamedTuple):
+    time: float
+    box: Box
+    is_lost: bool
+
+
 def follow_box(
     path: Path, time: float, box: Box, on_frame: Callable[[float], None], *, backward: bool = True
 ) -> tuple[tuple[Keyframe, ...], list[tuple[float, float]]]:
     """Return keyframes for the shot at `time`, and the spans in which the subject was lost.
 
-    In those spans an enlarged box stays where the subject was last seen. `on_frame` receives the
-    time of each frame, and may raise to cancel.
+    In those spans the box covers both where the subject was last seen and where it may be now.
+    `on_frame` receives the time of each frame, and may raise to cancel.
     """
     first = read_frame_at(path, time)
     if not box.overlap(Box(0, 0, *first.size)):
@@ -68,10 +74,11 @@ def follow_box(
     boxes: dict[float, Box] = {}
     lost_spans = []
     for frames in [read_frames(first.time), read_frames_backward(first.end_time)][: 1 + backward]:
-        located = _follow_until_cut(frames, initial_box, on_frame)
-        runs = [dict(run) for _, run in groupby(located.items(), lambda item: item[1] is None)]
-        boxes.update(_cover_runs(runs))
-        lost_spans += [(min(run), max(run)) for run in runs[1::2]]
+        steps = _follow_until_cut(frames, initial_box, on_frame)
+        boxes.update((step.time, step.box) for step in steps)
+        for is_lost, run in groupby(steps, lambda step: step.is_lost):
+            if is_lost:
+                lost_spans.append((min(span := [step.time for step in run]), max(span)))
     times = sorted(boxes)
     keyframes = reduce_to_keyframes(
         [(time, end_times[time]) for time in times],
@@ -82,8 +89,8 @@ def follow_box(
 
 def _follow_until_cut(
     frames: Iterable[Frame], box: Box, on_frame: Callable[[float], None]
-) -> dict[float, Box | None]:
-    """Return the subject's box, or None, by time: at short steps, and in the shot's last frame."""
+) -> list[_Step]:
+    """Return the mask at short intervals, and in the last frame of the shot."""
     follower, times, differences = _Follower(box), [], []
     for frame, difference in measure_differences(frames):
         on_frame(frame.time)
@@ -94,77 +101,102 @@ def _follow_until_cut(
         if len(recent) - _CUT_CONTEXT - 1 in find_cuts(recent, strict=True):
             break
     shot = times[: min(find_cuts(differences, strict=True), default=None)]
-    located = {time: follower.boxes[time] for time in shot if time in follower.boxes}
-    return {**located, shot[-1]: [*located.values()][-1]}
-
-
-def _cover_runs(runs: Sequence[dict[float, Box | None]]) -> Iterator[tuple[float, Box]]:
-    """Add a margin to each box. A run without boxes gets the area around its neighbors' boxes."""
-    for index, run in enumerate(runs):
-        before, after = runs[index - 1], runs[index + 1 : index + 2]
-        ends = [[*before.values()][-1], *(next(iter(each.values())) for each in after)]
-        gap_boxes = [scale_box(box, _LOST_SCALE) for box in ends if box]
-        for time, box in run.items():
-            yield time, scale_box(box, _TRACKED_SCALE) if box else enclose_boxes(gap_boxes)
+    shot_times = set(shot)
+    steps = [step for step in follower.steps if step.time in shot_times]
+    return [*steps, steps[-1]._replace(time=shot[-1])]
 
 
 class _Follower:
-    """OpenCV's CSRT tracker, checked against earlier views, because it drifts to an occluder."""
+    """OpenCV's CSRT tracker, checked against earlier views, because it drifts to an occluder.
+
+    It misses a fast change of size, so the mask also covers the box of a median flow tracker.
+    """
 
     def __init__(self, box: Box) -> None:
-        self.boxes: dict[float, Box | None] = {}
-        self._initial_box = box
+        self.steps: list[_Step] = []
+        self._last_box, self._lost_count = box, 0
         self._views: list[_View] = []
         self._tracker: cv2.Tracker | None = None
+        self._flow_tracker: Any = None
 
     def add_frame(self, frame: Frame) -> None:
-        if not self.boxes:
-            self._start_tracker(frame, self._initial_box)
-        elif abs(frame.time - next(reversed(self.boxes))) >= _STEP_SECONDS:
-            self.boxes[frame.time] = None
+        if not self.steps:
+            self.steps.append(_Step(frame.time, scale_box(self._last_box, _TRACKED_SCALE), False))
+            with suppress(cv2.error):  # as for a box of a few pixels, which then stays in place
+                self._start_tracker(frame, _create_view(frame, self._last_box))
+        elif abs(frame.time - self.steps[-1].time) >= _STEP_SECONDS:
+            guess = view = None
             with suppress(cv2.error):  # as for a box outside the frame
-                if self._tracker:
-                    self._update_tracker(self._tracker, frame)
-                else:
-                    self._search_subject(frame)
+                if self._tracker and (result := self._tracker.update(frame.pixels))[0]:
+                    guess = _create_view(frame, Box(*result[1]))
+                view = guess if guess and self._is_subject(guess) else self._search_subject(frame)
+            if view:
+                self._add_found_step(frame.time, view)
+            else:
+                self._add_lost_step(frame.time, guess)
+            with suppress(cv2.error):
+                self._add_flow_box(frame, view)
 
-    def _start_tracker(self, frame: Frame, box: Box) -> None:
-        self.boxes[frame.time] = box
-        parameters = cv2.TrackerCSRT.Params()
-        parameters.template_size, parameters.number_of_scales = 100, 17  # about twice as fast
-        parameters.scale_step = 1.04
-        with suppress(cv2.error):  # as for a box of a few pixels, which then stays in place
-            view = _create_view(frame, box)
-            if _has_contrast(view):
-                tracker = cv2.TrackerCSRT.create(parameters)
-                tracker.init(frame.pixels, box)
-                self._tracker = tracker
-                self._views.append(view)
+    def _add_flow_box(self, frame: Frame, view: _View | None) -> None:
+        if not self._flow_tracker:
+            return
+        is_found, rectangle = self._flow_tracker.update(frame.pixels)
+        box, step = scale_box(Box(*map(round, rectangle)), _TRACKED_SCALE), self.steps[-1]
+        if is_found and box.overlap(step.box):
+            self.steps[-1] = step._replace(box=enclose_boxes([step.box, box]))
+        elif view:
+            self._start_flow_tracker(frame, view.box)
 
-    def _update_tracker(self, tracker: cv2.Tracker, frame: Frame) -> None:
-        self._tracker = None
-        is_found, rectangle = tracker.update(frame.pixels)
-        trusted_count = max(len(self._views) - _VIEW_LAG, 1)
-        if is_found:
-            view = _create_view(frame, Box(*rectangle))
-            if _has_contrast(view) and any(
-                _match_template(other.patch, view.patch[1:-1, 1:-1])[0] >= _MIN_TRACKED_CORRELATION
-                for other in reversed(self._views[:trusted_count])
-            ):
-                self._tracker, self.boxes[frame.time] = tracker, view.box
-                self._views.append(view)
-                del self._views[1:-_VIEW_COUNT]
-                return
-        del self._views[trusted_count:]  # these may show the occluder
+    def _start_flow_tracker(self, frame: Frame, box: Box) -> None:
+        self._flow_tracker = cv2.legacy.TrackerMedianFlow.create()
+        self._flow_tracker.init(frame.pixels, box)
 
-    def _search_subject(self, frame: Frame) -> None:
-        for view in self._views[-1:] + self._views[:1]:
-            x, y, width, height = scale_box(self._views[-1].box, _SEARCH_SCALE)
-            region = frame.pixels[max(y, 0) : y + height, max(x, 0) : x + width]
+    def _add_found_step(self, time: float, view: _View) -> None:
+        for index in range(-self._lost_count, 0):  # the subject came here during the gap
+            box = enclose_boxes([self.steps[index].box, scale_box(view.box, _LOST_SCALE)])
+            self.steps[index] = self.steps[index]._replace(box=box)
+        self.steps.append(_Step(time, scale_box(view.box, _TRACKED_SCALE), False))
+        self._last_box, self._lost_count = view.box, 0
+        self._views.append(view)
+        del self._views[1:-_VIEW_COUNT]
+
+    def _add_lost_step(self, time: float, guess: _View | None) -> None:
+        self._views = self._get_trusted_views()
+        self._lost_count += 1
+        boxes = [self._last_box, *([guess.box] if guess else [])]
+        box = enclose_boxes([scale_box(each, _LOST_SCALE) for each in boxes])
+        self.steps.append(_Step(time, box, True))
+
+    def _get_trusted_views(self) -> list[_View]:
+        """Omit the latest views, which may show an occluder, unless a loss has removed them."""
+        return self._views if self._lost_count else self._views[:-_VIEW_LAG] or self._views[:1]
+
+    def _start_tracker(self, frame: Frame, view: _View) -> None:
+        if _has_contrast(view):
+            parameters = cv2.TrackerCSRT.Params()
+            parameters.template_size, parameters.number_of_scales = 100, 17  # for speed
+            parameters.scale_step = 1.04
+            tracker = cv2.TrackerCSRT.create(parameters)
+            tracker.init(frame.pixels, view.box)
+            self._tracker, self._views = tracker, self._views or [view]
+            self._start_flow_tracker(frame, view.box)
+
+    def _is_subject(self, view: _View) -> bool:
+        return _has_contrast(view) and any(
+            _match_template(other.patch, view.patch[1:-1, 1:-1])[0] >= _MIN_TRACKED_CORRELATION
+            for other in reversed(self._get_trusted_views())
+        )
+
+    def _search_subject(self, frame: Frame) -> _View | None:
+        x, y, width, height = scale_box(self._last_box, _SEARCH_SCALE)
+        region = frame.pixels[max(y, 0) : y + height, max(x, 0) : x + width]
+        for view in self._get_trusted_views()[-1:]:
             score, (left, top) = _match_template(region, view.pixels)
             if score >= _MIN_FOUND_CORRELATION:
-                self._start_tracker(frame, Box(max(x, 0) + left, max(y, 0) + top, *view.box[2:]))
-                return
+                found = _create_view(frame, Box(max(x, 0) + left, max(y, 0) + top, *view.box[2:]))
+                self._start_tracker(frame, found)
+                return found
+        return None
 
 
 def _create_view(frame: Frame, box: Box) -> _View:

@@ -138,8 +138,8 @@ def test_photo_edits_survive_failures_and_every_download_is_current(
         assert np.array_equal(find_solid_masks(read_image(download_copy(page))), expected)
 
     page.get_by_label("Style").select_option("solid")
-    click_button(page, "Next moment")
-    expect(page.get_by_text("1 of 1: no face was detected")).to_be_visible()
+    click_button(page, "Previous moment")
+    expect(page.get_by_text("no face was detected")).to_be_visible()
     drag_pointer(page, (0.1, 0.1), (0.3, 0.4))
     expect_masked_box(20, 10, 40, 30)
     with page.expect_download() as download:
