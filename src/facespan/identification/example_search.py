@@ -8,6 +8,7 @@ from facespan.identification.label_overrides import find_overrides, get_label_st
 from facespan.identification.probe import FaceReference, Probe, create_indexed_probes
 from facespan.identification.screening import FaceScreener
 from facespan.matching import MatchDecision
+from facespan.matching.cohort import MAX_COHORT_SIZE
 from facespan.matching.cooccurrence import differs_from_any
 from facespan.matching.matcher import Matcher
 from facespan.storage.collection_store import IndexedFaceRecord
@@ -56,14 +57,30 @@ def find_faces_like(
     return [face for group in selected.values() for face in group]
 
 
+def _create_matcher(identifier: Identifier, example: FaceTemplate) -> Matcher:
+    """Return a matcher for `example` alone, with the thresholds of a gallery of all clusters.
+
+    Their cohort raises the threshold among faces that the engine separates poorly, as of children.
+    """
+    face_ids = identifier.store.linkage.list_first_face_ids()
+    probes = identifier.store.collection.load_probes(
+        face_ids[:: len(face_ids) // MAX_COHORT_SIZE + 1]
+    )
+    people = {key: embeddings for key, (embeddings, _) in probes.items()} or {0: example.embeddings}
+    cohort = Matcher(identifier.scoring_model, people)
+    # The example stands in for its nearest member, who may be the same person.
+    key = cohort.find_nearest_people([example.embeddings])[0] or 0
+    return cohort.with_candidates(
+        {key: example.embeddings}, len(face_ids) or 1, {key: example.quality}
+    )
+
+
 def _score_faces(
     identifier: Identifier, example: FaceTemplate, candidate_ids: Collection[int]
 ) -> dict[int, float]:
     """Return by face ID the scores that reach their threshold."""
     store, scoring_model = identifier.store, identifier.scoring_model
-    matcher = Matcher(scoring_model, {0: example.embeddings}, {0: example.quality})
-    # Each cluster is a chance of a false match, as each enrolled person is in identification.
-    rate = identifier.stranger_rate / max(store.linkage.count_clusters(), 1)
+    matcher, rate = _create_matcher(identifier, example), identifier.stranger_rate
 
     def match_sets(sets: Mapping[int, Sequence[IndexedFaceRecord]]) -> dict[int, float]:
         templates = [

@@ -91,10 +91,10 @@ class LinkageStore:
         query = "SELECT linkage_cluster, COUNT(*) FROM face_linkage GROUP BY 1 HAVING COUNT(*) > 1"
         return dict(self._database.execute(query))
 
-    def count_clusters(self) -> int:
-        """Return the number of clusters of linked faces."""
-        query = "SELECT COUNT(DISTINCT linkage_cluster) FROM face_linkage"
-        return int(self._database.execute(query)[0][0])
+    def list_first_face_ids(self) -> list[int]:
+        """Return one face of each cluster of linked faces."""
+        query = "SELECT MIN(face) FROM face_linkage GROUP BY linkage_cluster ORDER BY 1"
+        return [key for (key,) in self._database.execute(query)]
 
     def list_face_ids(self, cluster_ids: Collection[int]) -> list[int]:
         """Return all faces of `cluster_ids`."""
