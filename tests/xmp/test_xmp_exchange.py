@@ -70,6 +70,7 @@ def test_real_photos_give_every_right_label(datasets_directory, sface_engine, tm
         assert gallery.index_files(paths).xmp_doubtful == 0
         labels = list_labels(gallery)
     assert (labels.count("Marie Curie"), labels.count("America")) == (8, 1)
+    assert labels.count("Pierre Curie") == 8  # a profile that the detector misses
 
 
 def test_postgresql_imports_and_exports(postgres, engine_file, photo, write_tags):

@@ -6,6 +6,7 @@ always reflect the current people and labels.
 
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import groupby
 from typing import NamedTuple
 
@@ -65,13 +66,15 @@ class FaceQuery:
 
     def list_file_ids(self, store: GalleryStore) -> list[int]:
         """Return the sorted IDs of the files that the paths and the dates select."""
+        list_files = store.collection.list_file_ids
+        if self.dates is not None:
+            list_files = partial(store.collection.list_file_ids_between, self.dates)
         if self.roots is None:
-            file_ids = store.collection.list_file_ids(include_temporary=self.include_uploads)
-        else:
-            file_ids = sorted(set[int]().union(*map(store.paths.list_file_ids_under, self.roots)))
-        if self.dates is None:
-            return file_ids
-        return sorted(store.collection.list_file_ids_between(self.dates).intersection(file_ids))
+            return list_files(include_temporary=self.include_uploads)
+        file_ids = set[int]().union(*map(store.paths.list_file_ids_under, self.roots))
+        if self.dates is not None:
+            file_ids.intersection_update(list_files(include_temporary=False))
+        return sorted(file_ids)
 
 
 @dataclass(frozen=True)

@@ -78,7 +78,7 @@ def _iterate_xmp_values(blocks: Sequence[bytes], names: Sequence[bytes]) -> Iter
 def _iterate_exif_values(block: bytes, tag: int) -> Iterator[str]:
     for header in islice(_TIFF_HEADER.finditer(block), _MAX_TIFF_HEADER_COUNT):
         tiff = memoryview(block)[header.start() :]
-        order, is_big = "<" if tiff[:2] == b"II" else ">", b"+" in header[0]
+        order, is_big = "<" if header[0].startswith(b"II") else ">", b"+" in header[0]
         offset_code, count_code = ("Q", "Q") if is_big else ("I", "H")
         codes = order + count_code, f"{order}HH2{offset_code}"
         with suppress(struct.error, OverflowError):

@@ -117,17 +117,18 @@ class CollectionStore:
         )
         return sorted(file_id for (file_id,) in rows)
 
-    def list_file_ids_between(self, dates: DateRange) -> set[int]:
-        """Return the files whose date overlaps `dates`, as 1987 overlaps each of its months."""
-        query = "SELECT id FROM kept_files WHERE captured_at "
-        if not any(dates):
-            return {file_id for (file_id,) in self._database.execute(query + "IS NULL")}
-        since, until = dates.since or "0000", dates.until or ""
-        rows = self._database.execute(
-            query + "BETWEEN ? AND ? OR captured_at IN (?, ?)",
-            *(since, until + "9999-99-99T99:99:99"[len(until) :], since[:4], since[:7]),
+    def list_file_ids_between(self, dates: DateRange, *, include_temporary: bool) -> list[int]:
+        """Return those of `list_file_ids` whose date overlaps `dates`, as 1987 does 1987-06."""
+        condition, bounds = "captured_at IS NULL", []
+        if any(dates):
+            since, until = dates.since or "0000", dates.until or ""
+            condition = "(captured_at BETWEEN ? AND ? OR captured_at IN (?, ?))"
+            bounds = [since, until + "9999-99-99T99:99:99"[len(until) :], since[:4], since[:7]]
+        query = (  # CASE keeps SQLite from choosing the index of `expires`
+            f"SELECT id FROM kept_files WHERE {condition} AND CASE WHEN expires IS NULL THEN TRUE"
+            f" ELSE expires > ? AND {'TRUE' if include_temporary else IS_SIGHTING} END"
         )
-        return {file_id for (file_id,) in rows}
+        return sorted(key for (key,) in self._database.execute(query, *bounds, time.time()))
 
     def find_files(
         self, digests: Collection[bytes], cropped: bool | None = None
