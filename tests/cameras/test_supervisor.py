@@ -139,6 +139,15 @@ def test_camera_runs_in_one_worker_and_moves_to_another(start_supervisor, webhoo
     ]
 
 
+def test_run_after_a_kill_reports_the_outage(start_supervisor, webhook, enrolled_gallery_path):
+    with Gallery(enrolled_gallery_path) as gallery:
+        gallery._store.events.set_state("door", "online")
+    start_supervisor(ScriptedCamera(), webhook=webhook.url)
+    wait_until(lambda: len(webhook.events) == 2)
+    expected = [("offline", "the service was interrupted"), ("online", None)]
+    assert list_values(webhook, "type", "error") == expected
+
+
 def test_event_log_is_bounded_by_count_and_age(enrolled_gallery_path, monkeypatch):
     monkeypatch.setattr("facespan.storage.event_store.MAX_EVENT_COUNT", 3)
     with Gallery(enrolled_gallery_path) as gallery:

@@ -91,8 +91,8 @@ class CameraSupervisor:
 
         if stop.is_set():
             return
-        if self._events.get_state(name)[0] == "online":  # the previous process was killed
-            self._events.set_state(name, "connecting")
+        if self._events.get_state(name)[0] == "online":  # after a kill or a database outage
+            self._events.set_state(name, "offline", "the service was interrupted")
         options = {"keep": True, "keep_days": camera.keep_days} if camera.keep_days else {}
         cause = "the recording has ended"
         try:

@@ -37,8 +37,10 @@ class EventStore:
             )
         return event_id
 
-    def set_state(self, camera: str, state: CameraState, error: str | None = None) -> None:
-        """Store the state of `camera`, and append an event if it went online or offline."""
+    def set_state(
+        self, camera: str, state: Literal["online", "offline"], error: str | None = None
+    ) -> None:
+        """Store the state of `camera`, and append an event if it has changed."""
         with self._database.write_transaction():
             row = camera, state, time.time(), error
             if self.get_state(camera)[0] == state:
@@ -46,12 +48,10 @@ class EventStore:
                 return
             self._database.execute("DELETE FROM cameras WHERE name = ?", camera)
             self._database.execute("INSERT INTO cameras VALUES (?, ?, ?, ?)", *row)
-            if state != "connecting":
-                self._database.execute(
-                    "INSERT INTO camera_events (camera, type, start, error, id)"
-                    " VALUES (?, ?, ?, ?, ?)",
-                    *(*row, *reserve_ids(self._database, "camera_events", 1)),
-                )
+            self._database.execute(
+                "INSERT INTO camera_events (camera, type, start, error, id) VALUES (?, ?, ?, ?, ?)",
+                *(*row, *reserve_ids(self._database, "camera_events", 1)),
+            )
 
     def get_state(self, camera: str) -> tuple[CameraState, str | None, str | None]:
         """Return the state of `camera`, the time when it began and the cause of an outage."""
