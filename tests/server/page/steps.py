@@ -35,6 +35,17 @@ def submit_name_dialog(page, name):
     expect(page.locator("dialog form")).to_have_count(0)
 
 
+def tag_face(page, name):
+    """In the viewer, draw a box from 10% to 30% of the image's width and height, and name it."""
+    click_button(page, "Tag a face")
+    page.evaluate("new Promise((done) => requestAnimationFrame(() => setTimeout(done)))")
+    x, y, width, height = page.locator(".viewer .frame").bounding_box().values()
+    for fraction, press_button in (0.1, page.mouse.down), (0.3, page.mouse.up):
+        page.mouse.move(x + fraction * width, y + fraction * height)
+        press_button()
+    submit_name_dialog(page, name)
+
+
 def expect_notice(page, text):
     expect(page.locator("#notices")).to_contain_text(text)
 

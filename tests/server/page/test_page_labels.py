@@ -198,6 +198,8 @@ def test_double_click_does_not_override_a_refusal(page, api, index_unknown_peopl
 
 
 def test_uncertain_matches_are_labeled_by_toolbar_and_keyboard(page, api, datasets_directory):
+    page.expected_errors.append("status of 404")  # a deletion can overtake a lazy image
+
     def list_unlabeled_faces(route):  # whatever their scores
         faces = api.get("/v1/faces").json()["faces"]
         route.fulfill(json=[face for face in faces if face["source"] != "label"])
@@ -250,6 +252,7 @@ def test_cluster_merges_into_the_suggested_person(page, api, datasets_directory,
 def test_person_page_lists_opens_downloads_and_counts_before_removal(
     page, api, index_unknown_people, known_people_directory, tmp_path
 ):
+    page.expected_errors.append("status of 404")  # a deletion can overtake a lazy image
     [photos] = index_unknown_people(1, 3)
     api.gallery.enroll("Ada", photos[0])
     companion = next((known_people_directory / "person03").iterdir())

@@ -37,6 +37,8 @@ def list_tile_ids(page):
 
 
 def test_close_call_shows_both_people_and_takes_one_key_or_click(page, api, close_calls):
+    page.expected_errors.append("status of 404")  # a deletion can overtake a lazy image
+
     def undo_answer():
         page.keyboard.press("Control+z")
         expect_notice(page, "Undone")
@@ -78,6 +80,7 @@ def test_close_call_shows_both_people_and_takes_one_key_or_click(page, api, clos
 
 
 def test_refresh_after_an_answer_keeps_the_keyboard_position(page, api, close_calls):
+    page.expected_errors.append("status of 404")  # a deletion can overtake a lazy image
     rows = api.get("/v1/faces", params={"top_k": 3}).json()["faces"]
     face_ids = [row["face_id"] for row in rows]
     queue = [0, 1, 2, 3, 4, 5]  # indices of rows, whatever their scores

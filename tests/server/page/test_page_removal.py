@@ -8,6 +8,7 @@ from tests.server.page.steps import click_button, expect_notice, open_route, sub
 
 @pytest.mark.real_data("the scores of a trained network")
 def test_remove_dialog_shows_uncertain_matches_and_can_keep_faces(page, api, datasets_directory):
+    page.expected_errors.append("status of 404")  # a deletion can overtake a lazy image
     photos = sorted((datasets_directory / "cfp" / "002").iterdir())
     api.gallery.enroll("Ada", photos[0])
     api.gallery.index_files([photos[0], *photos[-4:]])

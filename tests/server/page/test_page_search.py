@@ -15,6 +15,7 @@ from tests.server.page.steps import (
     open_clusters,
     open_route,
     submit_name_dialog,
+    tag_face,
     upload_files,
 )
 
@@ -53,8 +54,8 @@ def test_photos_are_found_by_example_cluster_year_and_directory(
     click_button(page.locator(".toolbar"), "Name")
     submit_name_dialog(page, "Ada")
 
-    api.delete("/v1/kept")
     open_route(page, f"people/{api.get_person_ids()['Ada']}")
+    expect(page.get_by_role("link", name="All years, 4 files")).to_be_visible()  # with the upload
     page.get_by_role("link", name="1987, 2 files").click()
     expect(names := page.locator(".tile strong")).to_have_text(["1.jpg", "3.jpg"])
     page.expected_errors.append("status of 422")
@@ -78,15 +79,7 @@ def test_missed_faces_are_tagged_by_pointer_and_keyboard(page, api, tmp_path):
     page.locator(".tile").click()
     viewer = page.locator(".viewer")
     expect(viewer.locator(".frame img")).to_be_visible()
-    click_button(viewer, "Tag a face")
-    page.evaluate("new Promise((done) => requestAnimationFrame(() => setTimeout(done)))")
-    frame = viewer.locator(".frame").bounding_box()
-    for fraction, press_button in (0.1, page.mouse.down), (0.3, page.mouse.up):
-        page.mouse.move(
-            frame["x"] + fraction * frame["width"], frame["y"] + fraction * frame["height"]
-        )
-        press_button()
-    submit_name_dialog(page, "Ada")
+    tag_face(page, "Ada")
     expect(viewer.locator(".label")).to_have_text(["Ada"])
     expect_notice(page, "Tagged 1 face as Ada")
 

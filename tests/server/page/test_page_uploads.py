@@ -19,6 +19,7 @@ from tests.server.page.steps import (
     open_clusters,
     open_route,
     submit_name_dialog,
+    tag_face,
     upload_files,
 )
 
@@ -125,6 +126,8 @@ def test_indexed_video_opens_at_the_moment_and_plays(page, api, input_cases_dire
     viewer.locator(".segment").last.click()
     expect(viewer.locator("video")).to_have_js_property("paused", True)
     expect(viewer.locator(".label")).to_have_text(["person13"])
+    tag_face(page, "Ada")
+    expect(viewer.locator(".label", has_text="Ada")).to_have_count(1)
     click_button(viewer, "Play")
     expect(viewer.locator("video")).to_have_js_property("ended", True)
     open_route(page, "identify")
@@ -140,6 +143,7 @@ def test_truncated_video_has_a_player(page, truncated_video):
 
 
 def test_erasing_an_upload_erases_its_faces(page, api, unenrolled_images):
+    page.expected_errors.append("status of 404")  # a deletion can overtake a lazy image
     upload_files(page, unenrolled_images[0])
     expect(page.locator(".box")).to_have_count(1)
     open_clusters(page, 1)

@@ -3,6 +3,7 @@
 import { buildPath, getJson } from "./api.js";
 import { createElement, setChildren } from "./dom.js";
 import { formatCount, formatSentence } from "./format.js";
+import { loadPeople } from "./people-store.js";
 
 const FILTER_NAMES = ["since", "until", "undated", "directory"];
 const RECOUNT_DELAY_MILLISECONDS = 1000;
@@ -46,7 +47,7 @@ export function createFilterBar(query) {
   }
 
   return createElement("div.filters", { role: "search" }, query && createYearLinks(query, filters),
-    createElement("details", { open: hasFilters() || location.hash.startsWith("#search") },
+    createElement("details", { open: hasFilters() || location.hash === "#search" },
       createElement("summary", {}, "Filter by date or directory"),
       createElement("form", { onsubmit },
         createField("From", "since", { placeholder: "YYYY-MM-DD" }), createField("To", "until", { placeholder: "YYYY-MM-DD" }),
@@ -72,7 +73,10 @@ function createYearLinks(query, { since, until, undated, directory }) {
     node.scrollLeft = node.querySelector("[aria-current]")?.offsetLeft - node.offsetWidth / 3;
   }
 
-  recountYears = () => node.isConnected && countYears();
+  recountYears = async () => {
+    const personIds = node.isConnected && new Set((await loadPeople()).map(({ id }) => id)); // the change may have removed a person
+    if (personIds && [query.person ?? []].flat().every((id) => personIds.has(id))) countYears();
+  };
   countYears();
   return node;
 }
