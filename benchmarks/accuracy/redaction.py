@@ -30,8 +30,9 @@ from facespan.media.video.frames import Frame
 from facespan.media.video.reader import read_video
 from facespan.redaction.finding import MaskFinder
 from facespan.redaction.following import follow_box
-from facespan.redaction.masks import Mask
+from facespan.redaction.masks import FileMasks, Mask
 from facespan.redaction.rendering import MaskTimeline
+from facespan.redaction.scanning import scan_video
 from facespan.redaction.styles import fill_boxes
 
 LFW_BOX = facespan.Box(85, 80, 80, 100)  # the usual position of the labeled face
@@ -177,7 +178,7 @@ def report_following(arguments, directory):
     return format_table(columns, rows)
 
 
-def render_pan(path, seconds=1.0, frame_rate=15, size=(640, 360)):
+def render_pan(path, seconds=1.0, frame_rate=12, size=(640, 360)):
     """Yield the frames of a diagonal pan across a photo, which moves by a fifth of the frame."""
     image = read_image(path)
     scale = 1.2 * max(size[0] / image.shape[1], size[1] / image.shape[0])
@@ -186,6 +187,22 @@ def render_pan(path, seconds=1.0, frame_rate=15, size=(640, 360)):
     for index, offset in enumerate(np.linspace(-0.09, 0.09, frame_count)):
         pixels = cv2.getRectSubPix(image, size, (center + offset * np.array(size)).tolist())
         yield Frame.from_array(pixels, index / frame_rate, (index + 1) / frame_rate)
+
+
+def measure_masked_area(finder, frames):
+    """Return the masked fraction of the pixels of `frames`."""
+    scan = scan_video(finder.analyzer, frames, embed=False)
+    masks = finder.plan_masks(FileMasks(file="pan", masks=()), [scan]).entry.masks
+    return np.mean([mask.mean() for mask in rasterize_video_masks(masks, scan.frames)])
+
+
+def report_pans(arguments, directory):
+    finder = MaskFinder(FaceAnalyzer(arguments.engine))
+    paths = sorted((datasets.get_data_directory() / "data" / "no-faces").iterdir())
+    areas = [measure_masked_area(finder, render_pan(path)) for path in paths]
+    parts = {"tuning half": areas[::2], "other half": areas[1::2], "all": areas}
+    rows = [(name, len(part), f"{100 * np.mean(part):.2f}") for name, part in parts.items()]
+    return format_table(["Photos", "Pans", "Area masked, %"], rows)
 
 
 def find_solid_masks(pixels):
@@ -335,6 +352,29 @@ def report_selection(arguments, directory, person_count=100):
     return format_table(["Option", "Names", "Named people hidden", "Others hidden"], rows)
 
 
+def report_profiles(arguments, directory, person_count=100):
+    """Hide CFP people with `--only`, from three frontal photos, and count visible profiles."""
+    people, counts = [*datasets.list_dataset("cfp").values()][:person_count], Counter()
+    for paths, other_paths in zip(people, [*people[1:], people[0]], strict=True):
+        frontals, profiles = paths[:3], [path for path in paths if "profile" in path.name]
+        with facespan.Gallery(":memory:", arguments.engine) as gallery:
+            gallery.enroll("named", frontals)
+            options = {"only_people": "named", "style": "solid", "overwrite": True}
+            for result in gallery.redact_files([*profiles, other_paths[5]], directory, **options):
+                group = "own profiles" if Path(result.file) in profiles else "others, frontal"
+                mask = find_solid_masks(read_image(result.output))
+                height, width = mask.shape
+                is_visible = mask[select_center((0, 0, width, height))].mean() < 0.5
+                counts[group, "count"] += 1
+                counts[group, "visible"] += is_visible
+                counts[group, "silent"] += is_visible and not result.review_items
+    rows = [
+        (group, *(int(counts[group, key]) for key in ("count", "visible", "silent")))
+        for group in ("own profiles", "others, frontal")
+    ]
+    return format_table(["Photos", "Count", "Visible", "Visible without a moment"], rows)
+
+
 def time_command(*command):
     """Return the wall-clock and the CPU seconds of a command."""
     start, before = time.perf_counter(), os.times()
@@ -363,9 +403,11 @@ REPORTS = {
     "photos": report_photos,
     "david": report_david,
     "following": report_following,
+    "pans": report_pans,
     "scenes": report_scenes,
     "recognition": report_recognition,
     "selection": report_selection,
+    "profiles": report_profiles,
     "speed": report_speed,
 }
 

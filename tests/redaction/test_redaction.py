@@ -15,9 +15,9 @@ from facespan.media.image.decoding import read_image
 from facespan.media.video.reader import read_video
 from facespan.redaction.association import associate_faces
 from facespan.redaction.finding import MaskFinder
-from facespan.redaction.mask_paths import create_video_masks
+from facespan.redaction.mask_paths import create_masks
 from facespan.redaction.redactor import Redactor
-from facespan.redaction.scanning import ScannedFace, ScannedFrame
+from facespan.redaction.scanning import Scan, ScannedFace, ScannedFrame
 from facespan.redaction.selection import PersonSelection
 from facespan.templates import FaceObservation, FaceQuality
 
@@ -244,7 +244,7 @@ def test_only_needs_lower_similarity_to_exclude_person_with_few_samples(
     box, samples = facespan.Box(0, 0, 100, 100), np.tile([1.0, 0.0], (sample_count, 1))
     observation = FaceObservation(box, np.array([0.2, 0.98]), quality)
     face = ScannedFace(0, box, 0.9, observation, is_reliable=True)
-    selection = PersonSelection({"Ada"}, False, samples, IdentityThresholds(0.4), None)
+    selection = PersonSelection(False, {"Ada": samples}, IdentityThresholds(0.4), None)
     selection.decide_track([face], [ScannedFrame([face], (100, 100))])
     assert face.state == expected_state
 
@@ -285,9 +285,10 @@ def test_masks_are_held_in_both_directions_and_interpolated():
         for i, times in enumerate((i / 10, (i + 1) / 10) for i in range(70))
     ]
     [track] = associate_faces(frames, IdentityThresholds(0.4))
-    [mask] = create_video_masks(track, frames, range(70), {})
-    assert [mask.keyframes[index].time for index in (0, -1)] == pytest.approx([1.6, 4.9], abs=0.11)
-    assert mask.get_box(3.2, 3.3).overlap(facespan.Box(105, 93, 64, 64)) > 0.85
+    [mask] = create_masks(track, Scan(frames, [range(70)], is_video=True))
+    assert [mask.keyframes[index].time for index in (0, -1)] == [1.0, 5.5]
+    x, _, width, _ = mask.get_box(3.2, 3.3)
+    assert x + width / 2 == pytest.approx(137, abs=2)
 
 
 @pytest.mark.parametrize(("similarity", "track_count"), [(0.38, 1), (0.3, 2)])

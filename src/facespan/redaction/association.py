@@ -6,19 +6,25 @@ uncertain link, because each part is then masked or verified on its own.
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from heapq import nlargest
+from math import ceil
 
 import numpy as np
 
 from facespan.assignment import assign_greedily
 from facespan.matching.thresholds import IdentityThresholds
-from facespan.redaction.scanning import ScannedFace, ScannedFrame
+from facespan.redaction.scanning import CERTAIN_SCORE, Scan, ScannedFace, ScannedFrame
 from facespan.tracking.geometry import compute_ious
 
 Track = list[ScannedFace]
 
 _CONFIDENT_TIMEOUT_SECONDS, _WEAK_TIMEOUT_SECONDS = 3.0, 0.3
 _SEARCH_SCALE, _MIN_IOU = 2.0, 0.3  # boxes are enlarged before they are compared
-_MIN_FLICKER_SCORE, _MAX_FLICKER_SECONDS = 0.3, 0.1
+_MIN_EVIDENCE_SECONDS = 0.25
+# A large face scores high in some of its frames. A small one may never, and its mask costs little.
+_MIN_EVIDENCE = (16, 32, 64), (0.45, 0.65, 0.8)  # sizes in pixels, and their scores
+_MIN_EVIDENCE_NEAR_FACES = (20, 56, 120), (0.22, 0.58, 0.7)  # where a certain face shows people
+_NEAR_SECONDS = 5.0
 
 
 @dataclass(eq=False)
@@ -29,13 +35,9 @@ class _OpenTrack:
 
 
 def associate_faces(frames: Sequence[ScannedFrame], thresholds: IdentityThresholds) -> list[Track]:
-    """Link the detections of one shot by position, unless their embeddings differ.
-
-    A very weak response that lasts only a moment is omitted as noise.
-    """
+    """Link the detections of one shot by position, unless their embeddings differ."""
     tracks: list[_OpenTrack] = []
     open_tracks: list[_OpenTrack] = []
-    durations: dict[_OpenTrack, float] = {}
     for frame in frames:
         open_tracks = [track for track in open_tracks if frame.time <= track.expiry_time]
         assignments = _assign_faces(open_tracks, frame.faces, thresholds)
@@ -47,14 +49,27 @@ def associate_faces(frames: Sequence[ScannedFrame], thresholds: IdentityThreshol
             track.last_embedded = face if face.observation else track.last_embedded
             timeout = _CONFIDENT_TIMEOUT_SECONDS if face.is_confident else _WEAK_TIMEOUT_SECONDS
             track.expiry_time = max(track.expiry_time, frame.end_time + timeout)
-            durations[track] = durations.get(track, 0) + frame.end_time - frame.time
-    min_seconds = min(_MAX_FLICKER_SECONDS, (frames[-1].end_time - frames[0].time) / 2)
-    return [
-        track.faces
-        for track in tracks
-        if durations[track] >= min_seconds
-        or any(face.is_labeled or face.confidence >= _MIN_FLICKER_SCORE for face in track.faces)
-    ]
+    return [track.faces for track in tracks]
+
+
+def compute_evidence(track: Track, scan: Scan) -> float:
+    """Return the mean score in the better half of the frames of a track; a miss scores zero."""
+    shot = scan.find_shot(track[0])
+    seconds = max(scan.frames[shot[-1]].end_time - scan.frames[shot[0]].time, 1e-6)
+    min_count = min(_MIN_EVIDENCE_SECONDS / seconds, 1) * len(shot)
+    count = ceil(max((track[-1].frame_index - track[0].frame_index + 1) / 2, min_count))
+    return sum(nlargest(count, (face.confidence for face in track))) / count
+
+
+def is_confirmed(track: Track, scan: Scan) -> bool:
+    """Return whether a track is likely enough to be a face to be masked."""
+    if not scan.is_video or any(f.is_labeled or f.confidence >= CERTAIN_SCORE for f in track):
+        return True
+    start, end = (scan.frames[track[index].frame_index].time for index in (0, -1))
+    first, stop = scan.certain_times.searchsorted([start - _NEAR_SECONDS, end + _NEAR_SECONDS])
+    sizes, scores = _MIN_EVIDENCE_NEAR_FACES if first < stop else _MIN_EVIDENCE
+    size = np.median([max(face.box[2:]) for face in track])
+    return compute_evidence(track, scan) >= float(np.interp(size, sizes, scores))
 
 
 def _assign_faces(

@@ -7,20 +7,23 @@ from dataclasses import dataclass, replace
 from itertools import chain
 
 from facespan.analysis.analyzer import FaceAnalyzer
+from facespan.batching import split_batches
 from facespan.detection.haar_cascade import HaarCascadeDetector
 from facespan.identification.identifier import Identifier
 from facespan.matching.thresholds import IdentityThresholds
 from facespan.media.sources.source import Source
-from facespan.records import Box
-from facespan.redaction.association import Track, associate_faces
-from facespan.redaction.labels import Label, apply_labels
-from facespan.redaction.mask_paths import create_image_mask, create_video_masks
+from facespan.redaction.association import Track, associate_faces, is_confirmed
+from facespan.redaction.labels import Label, apply_label
+from facespan.redaction.mask_paths import create_masks
 from facespan.redaction.masks import FileMasks, Mask
 from facespan.redaction.moments import find_moments
 from facespan.redaction.people import MaskedPerson, group_tracks
 from facespan.redaction.records import ReviewItem
 from facespan.redaction.scanning import Scan, scan_source
 from facespan.redaction.selection import PersonSelection
+from facespan.redaction.verification import mark_fading_faces
+
+_BATCH_FRAMES = 1024
 
 
 @dataclass(frozen=True)
@@ -60,14 +63,15 @@ class MaskFinder:
         self, entry: FileMasks, scans: Sequence[Scan], labels: Sequence[Label] = ()
     ) -> FoundMasks:
         """Fill `entry` with the masks of the scanned pages, or of the scanned video."""
-        tracks = {scan: self._decide_tracks(scan, labels) for scan in scans}
+        candidates = {scan: self._decide_tracks(scan, labels) for scan in scans}
+        tracks = {s: [track for track in candidates[s] if is_confirmed(track, s)] for s in scans}
         is_hidden = [
             all(face.state == "hidden" for face in track)
             for track in chain(*tracks.values())
             if any(face.is_confident for face in track)
         ]
         items = [
-            item for scan in scans for item in find_moments(tracks[scan], scan, self.selection)
+            item for scan in scans for item in find_moments(candidates[scan], scan, self.selection)
         ]
         if isinstance(self.analyzer.engine.detector, HaarCascadeDetector):
             items.insert(0, ReviewItem("weak_detector"))
@@ -75,7 +79,9 @@ class MaskFinder:
         masks: list[Mask] = []
         mask_ids: dict[MaskedPerson, list[int]] = defaultdict(list)
         for scan in scans:
-            for track, mask in _create_masks(tracks[scan], scan):
+            for track in tracks[scan] if self.selection or self.identifier else ():
+                mark_fading_faces(track, scan, self._thresholds)
+            for track, mask in ((t, m) for t in tracks[scan] for m in create_masks(t, scan)):
                 fields = {"id": len(masks) + 1, "page": scan.page, "name": _find_name(track, mask)}
                 if not mask.hidden and (person := groups.get(track[0])):
                     mask_ids[person].append(len(masks) + 1)
@@ -90,32 +96,23 @@ class MaskFinder:
             tuple(replace(person, mask_ids=tuple(ids)) for person, ids in mask_ids.items()),
         )
 
+    @property
+    def _thresholds(self) -> IdentityThresholds:
+        return IdentityThresholds.from_engine(self.analyzer.engine)
+
     def _decide_tracks(self, scan: Scan, labels: Sequence[Label]) -> list[Track]:
-        thresholds, tracks = IdentityThresholds.from_engine(self.analyzer.engine), []
+        tracks = []
+        if self.selection:
+            for batch in split_batches(scan.frames, _BATCH_FRAMES):
+                self.selection.name_faces(batch)
+        for label in labels:
+            apply_label(scan, label, self.selection)
         for shot in scan.shots:
-            frames = scan.frames[shot.start : shot.stop]
-            if self.selection:
-                self.selection.name_faces(frames)
-            apply_labels(scan, shot, labels, thresholds)
-            tracks += associate_faces(frames, thresholds)
+            tracks += associate_faces(scan.frames[shot.start : shot.stop], self._thresholds)
         if self.selection:
             for track in tracks:
                 self.selection.decide_track(track, scan.frames)
         return tracks
-
-
-def _create_masks(tracks: Sequence[Track], scan: Scan) -> list[tuple[Track, Mask]]:
-    if not scan.is_video:
-        return [(track, create_image_mask(track)) for track in tracks]
-    verified: dict[int, list[Box]] = defaultdict(list)
-    for face in chain(*tracks):
-        if face.state == "verified":
-            verified[face.frame_index].append(face.box)
-    return [
-        (track, mask)
-        for track in tracks
-        for mask in create_video_masks(track, scan.frames, scan.find_shot(track[0]), verified)
-    ]
 
 
 def _find_name(track: Track, mask: Mask) -> str | None:

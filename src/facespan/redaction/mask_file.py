@@ -47,7 +47,7 @@ class MaskFile:
             # The working directory is a fallback, for a path that was copied from a command.
             paths = (path.parent / entry.file, entry.file)
             forms = (unicodedata.normalize(form, str(p)) for p in paths for form in ("NFC", "NFD"))
-            if file := next(filter(os.path.exists, (paths[0], *forms)), None):
+            if file := next(filter(os.path.lexists, [str(paths[0]), *forms]), None):
                 self._by_path[os.path.realpath(file)].append(entry)
             self._by_digest[entry.sha256 and entry.sha256.lower()].append(entry)
 

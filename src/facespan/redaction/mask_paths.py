@@ -1,6 +1,6 @@
 """The masks of a track: its detections, held, smoothed and reduced to few keyframes."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from itertools import groupby, pairwise
 
 import numpy as np
@@ -10,63 +10,57 @@ from facespan.array_types import FloatArray
 from facespan.records import Box
 from facespan.redaction.association import Track
 from facespan.redaction.masks import Keyframe, Mask, create_keyframe
-from facespan.redaction.scanning import ScannedFrame
+from facespan.redaction.scanning import Scan, ScannedFrame
 
-HOLD_SECONDS = 0.4
-"""How long the mask of a confident detection outlasts it, in both directions."""
-
-_WEAK_HOLD_SECONDS = 0.1
+_MIN_HOLD_SECONDS, _MAX_HOLD_SECONDS = 0.2, 1.0  # for which a mask outlasts its detections
+_MAX_TRAVEL_FRACTION, _MAX_TRAVEL_PIXELS = 0.5, 30  # of a held face; the sum ends its hold
 _VELOCITY_SECONDS = 0.25
 _MARGIN_FRACTION, _MARGIN_PIXELS = 0.05, 4  # the pixels cover the error of small boxes
 _SMOOTHING_SECONDS = 0.15
+_MIN_SIDE = 1.5  # pixels, which rounding cannot reduce to none
 _MAX_TRIMMED_FRACTION = 0.15  # of a box, that trimming may uncover beside a visible face
 _OUTWARD = np.array([-1, -1, 1, 1])  # the direction of the left, top, right and bottom edges
 
 
-def create_image_mask(track: Track) -> Mask:
-    """Create the mask of a face in an image. One on the seam of a panorama has two boxes."""
-    [face] = track
-    boxes = _add_margins(_convert_to_edges([*filter(None, (face.box, face.wrapped_box))]))
-    keyframes = tuple(Keyframe(box=_convert_to_box(edges)) for edges in boxes)
-    return Mask(hidden=face.state == "hidden", keyframes=keyframes)
-
-
-def create_video_masks(
-    track: Track, frames: Sequence[ScannedFrame], shot: range, verified: Mapping[int, list[Box]]
-) -> Iterator[Mask]:
+def create_masks(track: Track, scan: Scan) -> Iterator[Mask]:
     """Yield a mask for each run of frames in which a track is hidden, or is visible.
 
-    Where its face was not confidently detected, it avoids the `verified` boxes of each frame index.
+    Where its face was not confidently detected, it avoids the verified faces of each frame.
     """
+    frames, shot = scan.frames, scan.find_shot(track[0])
+
+    def create_mask(indices: Sequence[int], edges: FloatArray, is_hidden: bool) -> Mask:
+        boxes = [*map(_convert_to_box, edges)]
+        if not scan.is_video:
+            return Mask(hidden=is_hidden, keyframes=(Keyframe(box=boxes[0]),))
+        spans = [frames[index].span for index in indices]
+        return Mask(hidden=is_hidden, keyframes=reduce_to_keyframes(spans, boxes))
+
     indices, edges = _trace_edges(track, frames, shot)
-    times = np.array([frames[index].time for index in indices])
-    edges = _smooth_edges(edges, times)
+    edges = _smooth_edges(edges, np.array([frames[index].time for index in indices]))
     # The frames between a hidden and a visible detection are hidden.
     flags = [face.state == "hidden" for face in track]
-    is_hidden = np.interp(indices, [face.frame_index for face in track], flags) > 0
+    is_hidden = np.asarray(np.interp(indices, [face.frame_index for face in track], flags) > 0)
     confident_indices = {face.frame_index for face in track if face.is_confident}
+    # A verified face that is fading can already show the person of this track.
+    is_stranger = any(face.is_reliable and face.state == "hidden" for face in track)
     for row, index in enumerate(indices):
-        if is_hidden[row] and index not in confident_indices:
-            for box in verified.get(index, ()):
-                edges[row] = _trim_edges(edges[row], _add_margins(_convert_to_edges([box]))[0])
-    size = np.tile(frames[shot.start].size, 2)
-    edges = edges.clip(0, size)
-    is_present = (edges[:, 2:] - edges[:, :2] >= 2).all(axis=1)
+        for face in (
+            frames[index].faces if is_hidden[row] and index not in confident_indices else ()
+        ):
+            if face.state == "verified" and not (face.is_fading and is_stranger):
+                edges[row] = _trim_edges(edges[row], _add_margins(_convert_to_edges([face.box]))[0])
+    edges = edges.clip(0, np.tile(frames[shot.start].size, 2))
+    is_present = (edges[:, 2:] - edges[:, :2] >= _MIN_SIDE).all(axis=1)
     for (present, hidden), run in groupby(
-        range(len(indices)), lambda r: (is_present[r], is_hidden[r])
+        range(len(indices)), lambda row: (is_present[row], bool(is_hidden[row]))
     ):
-        if present:
-            rows = [*run]
-            spans, boxes = (
-                [frames[indices[r]].span for r in rows],
-                [*map(_convert_to_box, edges[rows])],
-            )
-            yield Mask(hidden=bool(hidden), keyframes=reduce_to_keyframes(spans, boxes))
+        if present and (rows := [*run]):
+            yield create_mask([indices[row] for row in rows], edges[rows], hidden)
     for face in track:
         if face.wrapped_box:
-            box = _convert_to_box(_add_margins(_convert_to_edges([face.wrapped_box]))[0])
-            keyframe = create_keyframe(*frames[face.frame_index].span, box)
-            yield Mask(hidden=face.state == "hidden", keyframes=(keyframe,))
+            edges = _add_margins(_convert_to_edges([face.wrapped_box]))
+            yield create_mask([face.frame_index], edges, face.state == "hidden")
 
 
 def reduce_to_keyframes(
@@ -85,8 +79,8 @@ def _trace_edges(
     layers = [
         _hold_edges(faces, frames, shot, seconds)
         for faces, seconds in (
-            (track, _WEAK_HOLD_SECONDS),
-            ([face for face in track if face.is_confident], HOLD_SECONDS),
+            (track, _MIN_HOLD_SECONDS),
+            ([face for face in track if face.is_confident], _MAX_HOLD_SECONDS),
         )
         if faces
     ]
@@ -99,36 +93,46 @@ def _trace_edges(
 
 
 def _hold_edges(
-    faces: Track, frames: Sequence[ScannedFrame], shot: range, seconds: float
+    faces: Track, frames: Sequence[ScannedFrame], shot: range, max_seconds: float
 ) -> tuple[range, FloatArray]:
-    """Interpolate the edges of `faces`, and extend them by `seconds` within `shot`."""
+    """Interpolate the edges of `faces`, and extend them in both directions within `shot`."""
     face_times = np.array([frames[face.frame_index].time for face in faces])
     face_edges = _convert_to_edges([face.box for face in faces])
-    start, stop = faces[0].frame_index, faces[-1].frame_index + 1
-    while start > shot.start and frames[start - 1].end_time > face_times[0] - seconds:
-        start -= 1
-    while stop < shot.stop and frames[stop].time < frames[faces[-1].frame_index].end_time + seconds:
-        stop += 1
+    # A face that was seen only briefly is often not one.
+    max_seconds = min(max_seconds, max(np.ptp(face_times), _MIN_HOLD_SECONDS))
 
     def interpolate_edges(times: FloatArray) -> FloatArray:
         return np.column_stack([np.interp(times, face_times, each) for each in face_edges.T])
 
-    times = np.array([frame.time for frame in frames[start:stop]])
-    edges, nearest = interpolate_edges(times), times.clip(face_times[0], face_times[-1])
-    earlier = interpolate_edges(nearest - np.sign(times - nearest) * _VELOCITY_SECONDS)
-    steps = ((edges - earlier)[:, :2] + (edges - earlier)[:, 2:]) / 2
-    offsets = np.tile(steps * abs(times - nearest).clip(0, seconds)[:, None] / _VELOCITY_SECONDS, 2)
-    # The face may have stopped or may have moved on, so both positions are masked.
-    return range(start, stop), edges + (offsets * _OUTWARD).clip(0) * _OUTWARD
+    def extend_edges(row: int, step: int) -> FloatArray:
+        """Hold the face `row` until it would have left its box, frame by frame in `step`."""
+        face, time, edges = faces[row], face_times[row], face_edges[row]
+        [earlier] = interpolate_edges(np.array([time - step * _VELOCITY_SECONDS]))
+        velocity = (edges - earlier).reshape(2, 2).mean(axis=0) / _VELOCITY_SECONDS
+        distance = _MAX_TRAVEL_FRACTION * max(face.box[2:]) + _MAX_TRAVEL_PIXELS
+        seconds = min(max(distance / max(np.hypot(*velocity), 1), _MIN_HOLD_SECONDS), max_seconds)
+        index, offsets = face.frame_index + step, []
+        while index in shot and abs(frames[index - step].time - time) < seconds - 1e-6:
+            offsets.append(np.tile(velocity * min(abs(frames[index].time - time), seconds), 2))
+            index += step
+        # The face may have stopped or may have moved on, so both positions are masked.
+        return np.asarray(edges + (np.reshape(offsets, (-1, 4)) * _OUTWARD).clip(0) * _OUTWARD)
+
+    start, stop = faces[0].frame_index, faces[-1].frame_index + 1
+    before, after = extend_edges(0, -1)[::-1], extend_edges(-1, 1)
+    within = interpolate_edges(np.array([frame.time for frame in frames[start:stop]]))
+    return range(start - len(before), stop + len(after)), np.concatenate([before, within, after])
 
 
 def _smooth_edges(edges: FloatArray, times: FloatArray) -> FloatArray:
     """Remove the jitter of a path and add its margins, without uncovering any of its boxes."""
-    radius = round(_SMOOTHING_SECONDS * (len(times) - 1) / max(np.ptp(times), _SMOOTHING_SECONDS))
+    radius = round(
+        _SMOOTHING_SECONDS * (len(times) - 1) / max(float(np.ptp(times)), _SMOOTHING_SECONDS)
+    )
     padded = np.pad(edges, ((radius, radius), (0, 0)), "reflect", reflect_type="odd")
     smoothed = sliding_window_view(padded, 2 * radius + 1, axis=0).mean(axis=2)
     required = edges * _OUTWARD + _compute_margins(edges) / 2
-    return np.maximum(_add_margins(smoothed) * _OUTWARD, required) * _OUTWARD
+    return np.asarray(np.maximum(_add_margins(smoothed) * _OUTWARD, required) * _OUTWARD)
 
 
 def _trim_edges(edges: FloatArray, face: FloatArray) -> FloatArray:
@@ -166,7 +170,7 @@ def _compute_margins(edges: FloatArray) -> FloatArray:
 
 
 def _add_margins(edges: FloatArray) -> FloatArray:
-    return edges + _compute_margins(edges) * _OUTWARD
+    return np.asarray(edges + _compute_margins(edges) * _OUTWARD)
 
 
 def _compute_area(edges: FloatArray) -> float:

@@ -1,113 +1,126 @@
-"""The moments of a redacted file that a person should check."""
+"""The moments of a redacted file that a person should check: few, ranked and positioned."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from itertools import groupby, pairwise
+from math import sqrt
 from typing import NamedTuple
 
-from facespan.records import Box
-from facespan.redaction.association import Track
-from facespan.redaction.mask_paths import HOLD_SECONDS
+from facespan.redaction.association import Track, compute_evidence, is_confirmed
 from facespan.redaction.records import ReviewItem
-from facespan.redaction.scanning import Scan, ScannedFace, ScannedFrame
+from facespan.redaction.scanning import Scan, ScannedFace
 from facespan.redaction.selection import PersonSelection
 
-_MIN_SECONDS = 0.5  # shorter gaps and uncertainties are routine
-_MERGE_SECONDS = 1.0
-_MIN_UNCERTAIN_SCORE = 0.3
+# By descending risk of a visible face. Moments of the first two kinds are never omitted.
+_RANKS = {
+    "unverified_face": 0,
+    "label_conflict": 1,
+    "face_lost": 2,
+    "uncertain_face": 2,
+    "faces_overlap": 3,
+    "uncertain_identity": 3,
+}
+_MAX_REQUIRED_RANK = 1
+_BASE_COUNT, _SECONDS_PER_MOMENT = 3, 15  # limit the other moments of a video
+_MIN_SECONDS, _MAX_SECONDS = 0.5, 1.0  # shorter gaps and uncertainties are routine
+_MIN_EVIDENCE = 0.3
 
 
-class Moment(NamedTuple):
-    """A span in seconds that a person should check, with the boxes at its start."""
+class _Moment(NamedTuple):
+    """A span in seconds, with the face at its start. `weight` ranks it within its kind."""
 
     reason_code: str
     start: float
     end: float
-    boxes: tuple[Box, ...]
+    face: ScannedFace
+    weight: float
 
 
 def find_moments(
     tracks: Sequence[Track], scan: Scan, selection: PersonSelection | None
 ) -> list[ReviewItem]:
-    """Return what a person should check in a video or a page."""
-    items = _merge_moments(
-        moment
-        for track in tracks
-        for moment in _find_track_moments(track, scan.frames, scan.find_shot(track[0]), selection)
-    )
-    if not any(face.is_confident for track in tracks for face in track):
+    """Return what a person should check in a video or a page, the most important first."""
+    moments = [moment for track in tracks for moment in _list_moments(track, scan, selection)]
+    moments.sort(key=lambda moment: (_RANKS[moment.reason_code], -moment.weight))
+    items = _merge_moments(moments, _BASE_COUNT + int(scan.frames[-1].time / _SECONDS_PER_MOMENT))
+    if not any(
+        face.is_confident for track in tracks if is_confirmed(track, scan) for face in track
+    ):
         items.insert(0, ReviewItem("no_face"))
     if scan.is_video:
         return items
     return [replace(item, start=None, end=None, page=scan.page) for item in items]
 
 
-def _find_track_moments(
-    track: Track,
-    frames: Sequence[ScannedFrame],
-    shot: range,
-    selection: PersonSelection | None,
-) -> Iterator[Moment]:
-    """Yield the uncertain parts of one track."""
+def _list_moments(track: Track, scan: Scan, selection: PersonSelection | None) -> Iterator[_Moment]:
+    frames = scan.frames
 
-    def create_moment(reason_code: str, faces: Sequence[ScannedFace]) -> Moment:
+    def create_moment(reason_code: str, faces: Track, weight: float = 1) -> _Moment:
         start, end = frames[faces[0].frame_index].time, frames[faces[-1].frame_index].end_time
-        return Moment(reason_code, start, end, (faces[0].box,))
+        if _RANKS[reason_code] > _MAX_REQUIRED_RANK:
+            end = min(end, start + _MAX_SECONDS)
+        return _Moment(reason_code, start, end, faces[0], weight * sqrt(max(faces[0].box[2:])))
 
-    def is_long(faces: Sequence[ScannedFace]) -> bool:
-        start, end = frames[faces[0].frame_index], frames[faces[-1].frame_index]
-        return end.end_time - start.time >= _MIN_SECONDS
-
-    if not any(face.is_confident for face in track):
-        if is_long(track) and any(face.confidence >= _MIN_UNCERTAIN_SCORE for face in track):
-            yield create_moment("uncertain_face", track)
+    if not (is_confirmed(track, scan) and any(face.is_confident for face in track)):
+        if (evidence := compute_evidence(track, scan)) >= _MIN_EVIDENCE:
+            best = max(range(len(track)), key=lambda index: track[index].confidence)
+            yield create_moment("uncertain_face", track[best:], evidence)
         return
-    if selection and all(f.state == "hidden" for f in track) and selection.is_uncertain(track):
-        yield create_moment("uncertain_identity", track)
-    for face in track:
-        if face.state != "hidden" and any(
-            other.state == "hidden" and other.is_confident and other.box.overlap(face.box)
-            for other in frames[face.frame_index].faces
-        ):
-            yield create_moment("faces_overlap", [face])
-    for state, run in groupby(track, lambda face: face.state):
-        if state == "unmasked" and selection and selection.is_exempt and is_long(faces := [*run]):
-            yield create_moment("unverified_face", faces)
-    for start, end, face in _find_gaps(track, frames, shot):
+    for start, end, face in _find_gaps(track, scan):
         if face.state == "hidden" and end - start >= _MIN_SECONDS:
-            yield Moment("face_lost", start, end, (face.box,))
+            moment = create_moment("face_lost", [face], compute_evidence(track, scan))
+            yield moment._replace(start=start, end=min(end, start + _MAX_SECONDS))
+    if not selection:
+        return
+    if contradicted := [face for face in track if face.is_contradicted]:
+        yield create_moment("label_conflict", contradicted)
+    elif all(face.state == "hidden" for face in track) and selection.is_uncertain(track):
+        yield create_moment("uncertain_identity", track)
+    for faces in selection.list_unverified_runs(track):
+        moment = create_moment("unverified_face", faces)
+        if not selection.is_exempt or moment.end - moment.start >= _MIN_SECONDS:
+            yield moment
+    for is_overlapped, run in groupby(track, lambda face: _is_overlapped(face, scan)):
+        if is_overlapped:
+            yield create_moment("faces_overlap", [*run])
 
 
-def _merge_moments(moments: Iterable[Moment]) -> list[ReviewItem]:
-    """Merge the moments of one reason that overlap or nearly touch. Return them in time order."""
-    merged: list[Moment] = []
-    for reason_code, start, end, boxes in sorted(moments, key=lambda moment: moment[:2]):
-        last = merged[-1] if merged else None
-        if last and last.reason_code == reason_code and start <= last.end + _MERGE_SECONDS:
-            boxes = last.boxes + (boxes if start == last.start else ())
-            merged[-1] = last._replace(end=max(last.end, end), boxes=boxes)
+def _merge_moments(ranked: Iterable[_Moment], max_optional_count: int) -> list[ReviewItem]:
+    """Add the box of a moment to a better one of its kind that starts at about the same time."""
+    items: list[ReviewItem] = []
+    for reason_code, start, end, face, _ in ranked:
+        for index, item in enumerate(items):
+            if item.reason_code == reason_code and abs(start - (item.start or 0)) <= _MIN_SECONDS:
+                span = min(item.start or 0, start), max(item.end or 0, end)
+                items[index] = ReviewItem(reason_code, *span, boxes=(*item.boxes, face.box))
+                break
         else:
-            merged.append(Moment(reason_code, start, end, boxes))
-    return [
-        ReviewItem(reason_code, round(start, 3), round(end, 3), boxes=boxes)
-        for reason_code, start, end, boxes in sorted(merged, key=lambda moment: moment.start)
-    ]
+            is_optional = _RANKS[reason_code] > _MAX_REQUIRED_RANK
+            if is_optional and (max_optional_count := max_optional_count - 1) < 0:
+                continue
+            items.append(ReviewItem(reason_code, start, end, boxes=(face.box,)))
+    return [replace(i, start=round(i.start or 0, 3), end=round(i.end or 0, 3)) for i in items]
 
 
-def _find_gaps(
-    track: Track, frames: Sequence[ScannedFrame], shot: range
-) -> Iterator[tuple[float, float, ScannedFace]]:
+def _is_overlapped(face: ScannedFace, scan: Scan) -> bool:
+    return face.state != "hidden" and any(
+        other.state == "hidden" and other.is_confident and other.box.overlap(face.box)
+        for other in scan.frames[face.frame_index].faces
+    )
+
+
+def _find_gaps(track: Track, scan: Scan) -> Iterator[tuple[float, float, ScannedFace]]:
     """Yield the spans without a detection, except after an exit or before an entry at the edge."""
-    for first, second in pairwise(track):
-        yield frames[first.frame_index].end_time, frames[second.frame_index].time, first
-    first, last = track[0], track[-1]
+    frames, shot, first, last = scan.frames, scan.find_shot(track[0]), track[0], track[-1]
+    for before, after in pairwise(track):
+        yield frames[before.frame_index].end_time, frames[after.frame_index].time, before
     start, end = frames[first.frame_index].time, frames[last.frame_index].end_time
-    if not _is_at_edge(first, frames):
-        yield max(start - 2 * HOLD_SECONDS, frames[shot[0]].time), start, first
-    if not _is_at_edge(last, frames):
-        yield end, min(end + 2 * HOLD_SECONDS, frames[shot[-1]].end_time), last
+    if not _is_at_edge(first, scan):
+        yield max(start - _MAX_SECONDS, frames[shot[0]].time), start, first
+    if not _is_at_edge(last, scan):
+        yield end, frames[shot[-1]].end_time, last
 
 
-def _is_at_edge(face: ScannedFace, frames: Sequence[ScannedFrame]) -> bool:
-    (x, y, width, height), size = face.box, frames[face.frame_index].size
+def _is_at_edge(face: ScannedFace, scan: Scan) -> bool:
+    (x, y, width, height), size = face.box, scan.frames[face.frame_index].size
     return min(x, y, size[0] - x - width, size[1] - y - height) < min(width, height) / 4

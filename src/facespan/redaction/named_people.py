@@ -61,12 +61,12 @@ def create_finder(
     labels = partial(find_labels, source_identifier, follow_edits=bool(person_ids))
     if not person_ids:
         return MaskFinder(analyzer, labels, identifier=identifier if group_people else None)
+    embeddings = store.samples.load_embeddings(person_ids)
     no_samples = np.empty((0, identifier.engine.dimensions), np.float32)
+    samples = {
+        name: embeddings.get(key, no_samples) for key, name in store.get_names(person_ids).items()
+    }
     selection = PersonSelection(
-        frozenset(store.get_names(person_ids).values()),
-        only_people is None,
-        np.concatenate([no_samples, *store.samples.load_embeddings(person_ids).values()]),
-        identifier.thresholds,
-        identifier.identify_probes,
+        only_people is None, samples, identifier.thresholds, identifier.identify_probes
     )
     return MaskFinder(analyzer, labels, selection)

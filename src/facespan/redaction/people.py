@@ -52,7 +52,7 @@ def group_tracks(
     groups = defaultdict(list)
     for member, sighting, cluster in zip(members, sightings, clusters.tolist(), strict=True):
         groups[sighting.name, None if sighting.name else cluster].append(member)
-    people = {}
+    people: dict[ScannedFace, MaskedPerson] = {}
     for (name, _), group in groups.items():
         _, template, time = max(group, key=lambda m: m[1].observations[0].quality.selection_score)
         seek_time = None if time is None else round(time + 0.001, 3)
@@ -74,8 +74,8 @@ def _verify_track(
         return None
     span = scan.frames[track[0].frame_index].time, scan.frames[track[-1].frame_index].end_time
     step = -(-len(observations) // _MAX_TEMPLATE_SIZE)
-    times = span if scan.is_video else (None, None)
-    return FaceTemplate(tuple(observations[::step]), 0, *times, page=scan.page)
+    start, end = span if scan.is_video else (None, None)
+    return FaceTemplate(tuple(observations[::step]), 0, start, end, page=scan.page)
 
 
 def _get_selection_score(face: ScannedFace) -> float:

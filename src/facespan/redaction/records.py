@@ -7,10 +7,11 @@ from facespan.records import Box
 
 _REASONS = {
     "no_face": "no face was detected",
-    "uncertain_face": "faces are hard to detect here; look for a missed one",
+    "uncertain_face": "this may be a face; check that it is masked if it is one",
     "face_lost": "a hidden face was not detected for a while; check that it stays masked",
     "faces_overlap": "a visible face overlaps a hidden one",
-    "unverified_face": "a face stays visible because of the frames around it",
+    "unverified_face": "a face stays visible although its identity is not certain",
+    "label_conflict": "a face is hidden because it does not resemble the person of its label",
     "uncertain_identity": "a face is hidden because its identity is uncertain",
     "streams_dropped": "a copy has one video stream and one audio stream; others were dropped",
     "audio_lost": "some or all of the audio cannot be decoded, and is silent in the copy",
@@ -26,7 +27,7 @@ class ReviewItem:
     ----------
     reason_code : str
         `no_face`, `uncertain_face`, `face_lost`, `faces_overlap`, `unverified_face`,
-        `uncertain_identity`, `streams_dropped`, `audio_lost` or `weak_detector`.
+        `label_conflict`, `uncertain_identity`, `streams_dropped`, `audio_lost` or `weak_detector`.
     start, end : float or None
         The time span in seconds; None for an image or a whole video.
     page : int or None
@@ -61,7 +62,7 @@ class RedactionResult:
         The number of confidently detected faces, or tracks in a video, that are masked throughout,
         and of the others.
     review_items : tuple of ReviewItem
-        What a person should check, in order of time.
+        What a person should check, the most important first.
     error : str or None
         Why no copy was written.
     """

@@ -5,6 +5,7 @@ from bisect import bisect_right
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import closing
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import pairwise
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
@@ -29,6 +30,9 @@ if TYPE_CHECKING:
 CONFIDENT_SCORE = 0.6
 """The detection score from which a response is rarely anything but a face."""
 
+CERTAIN_SCORE = 0.87
+"""The score from which one frame of a video confirms a face, as a detection in shadows does."""
+
 _SHADOW_RATE = 6  # searches per second of video; masks are interpolated between them
 _MIN_EMBEDDING_SCORE, _MIN_EMBEDDING_SIZE = 0.5, 12
 _MIN_RELIABLE_QUALITY, _MIN_FRONTAL_EYE_RATIO = 0.5, 0.65
@@ -39,10 +43,10 @@ class ScannedFace:
     """One detection in one frame, with the state that the later stages add.
 
     `observation` is None if identities are not needed, or the detection is too small or weak. A
-    reliable face is sharp and frontal enough for a low score to exclude a person. A "verified" face
-    is also cleared of uncertain masks; an "unmasked" one only has no mask of its own. `wrapped_box`
-    is the other part of a face on the seam of a 360-degree image. `possible_names` are those of the
-    labeled tracks that pass over the face without evidence that it is theirs.
+    reliable face is sharp and shows both eyes. `yaw` is the sideways offset of the nose, in eye
+    distances. A "verified" face is cleared of held and weak masks; an "unmasked" one only has no
+    mask of its own. `wrapped_box` is the other part of a face on the seam of a 360-degree image.
+    `possible_names` are those of the labeled tracks that pass over the face but may not be its own.
     """
 
     frame_index: int
@@ -50,10 +54,13 @@ class ScannedFace:
     confidence: float
     observation: FaceObservation | None = None
     is_reliable: bool = False
+    yaw: float = 0.0
     name: str | None = None
     score: float = 0.0
     is_labeled: bool = False
     has_label_name: bool = False
+    is_contradicted: bool = False
+    is_fading: bool = False
     possible_names: tuple[str | None, ...] = ()
     state: Literal["hidden", "verified", "unmasked"] = "hidden"
     wrapped_box: Box | None = None
@@ -92,6 +99,12 @@ class Scan:
     shots: Sequence[range] = (range(1),)
     is_video: bool = False
     page: int | None = None
+
+    @cached_property
+    def certain_times(self) -> FloatArray:
+        """The times of the frames that have a detection of at least `CERTAIN_SCORE`."""
+        frames = (f for f in self.frames if any(x.confidence >= CERTAIN_SCORE for x in f.faces))
+        return np.array([frame.time for frame in frames])
 
     def find_shot(self, face: ScannedFace) -> range:
         """Return the shot that contains `face`."""
@@ -189,7 +202,7 @@ def _scan_pixels(
         for box in detect_in_shadows(detector, image):
             if not any(f.is_confident and boxes_coincide(f.box, box) for f in faces):
                 faces = [face for face in faces if face.box.overlap(box) < SAME_FACE_IOU]
-                faces.append(ScannedFace(frame_index, box, CONFIDENT_SCORE))
+                faces.append(ScannedFace(frame_index, box, CERTAIN_SCORE))
     refined = {
         face: detection
         for face in faces
@@ -202,13 +215,16 @@ def _scan_pixels(
     observations = analyzer.embed_faces([(image, detection) for detection in refined.values()])
     for (face, detection), observation in zip(refined.items(), observations, strict=True):
         face.observation = observation
-        face.is_reliable = (
-            _is_frontal(detection) and observation.quality.overall >= _MIN_RELIABLE_QUALITY
-        )
+        eye_ratio, face.yaw = _measure_pose(detection)
+        is_sharp = observation.quality.overall >= _MIN_RELIABLE_QUALITY
+        face.is_reliable = is_sharp and eye_ratio > _MIN_FRONTAL_EYE_RATIO
     return faces
 
 
-def _is_frontal(face: FaceDetection) -> bool:
-    left_eye, right_eye, _, left_corner, right_corner = face.landmarks
-    eyes_to_mouth = np.linalg.norm(left_corner + right_corner - left_eye - right_eye) / 2
-    return bool(np.linalg.norm(right_eye - left_eye) > _MIN_FRONTAL_EYE_RATIO * eyes_to_mouth)
+def _measure_pose(face: FaceDetection) -> tuple[float, float]:
+    """Return the eye distance over the eye-to-mouth distance, and the `yaw` of `ScannedFace`."""
+    left_eye, right_eye, nose, left_corner, right_corner = (complex(*p) for p in face.landmarks)
+    eyes, mouth = (left_eye + right_eye) / 2, (left_corner + right_corner) / 2
+    axis = mouth - eyes or 1
+    eye_ratio = abs((right_eye - left_eye) / axis)
+    return eye_ratio, abs(((nose - eyes) / axis).imag) / max(eye_ratio, 1e-6)

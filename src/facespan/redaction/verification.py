@@ -7,7 +7,7 @@ import numpy as np
 
 from facespan.matching.thresholds import IdentityThresholds
 from facespan.redaction.association import Track
-from facespan.redaction.scanning import ScannedFace, ScannedFrame
+from facespan.redaction.scanning import Scan, ScannedFace, ScannedFrame
 
 _MAX_BRIDGE_SECONDS = 4.0
 _MIN_IDENTITY_SWITCH_SECONDS = 0.3
@@ -54,6 +54,17 @@ def reveal_faces(
         if end.time - start.end_time <= _MAX_BRIDGE_SECONDS and conflicts.isdisjoint(gap):
             for face in gap:
                 face.state = "unmasked"
+
+
+def mark_fading_faces(track: Track, scan: Scan, thresholds: IdentityThresholds) -> None:
+    """Mark the faces at an end of a track that change fast within a shot, as in a dissolve."""
+    shot = scan.find_shot(track[0])
+    for ordered in track, track[::-1]:
+        times = np.array([scan.frames[face.frame_index].time for face in ordered])
+        first, faces = ordered[0], [*compress(ordered, abs(times - times[0]) <= _FADE_SECONDS)]
+        is_steady = compute_max_similarities([first], faces[-1:])[first] >= thresholds.edited_copy
+        for face in () if is_steady or first.frame_index in (shot[0], shot[-1]) else faces:
+            face.is_fading = True
 
 
 def compute_max_similarities(

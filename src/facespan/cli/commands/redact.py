@@ -23,7 +23,7 @@ from facespan.output.subtitles import format_timestamp
 if TYPE_CHECKING:
     from facespan.redaction import RedactionResult
 
-_REVIEW_FIELDS = "file", "output", "start", "end", "page", "reason_code", "reason"
+_REVIEW_FIELDS = "file", "output", "start", "end", "page", "reason_code", "reason", "boxes"
 
 
 @click.command("redact")
@@ -152,7 +152,12 @@ def _report_results(
         formats.print_rows(rows, _REVIEW_FIELDS, output_format)
     elif rows:
         table = [
-            {"output": row["output"], "at": _format_position(row), "check": row["reason"]}
+            {
+                "output": row["output"],
+                "at": _format_position(row),
+                "box": next(iter(row["boxes"]), None),
+                "check": row["reason"],
+            }
             for row in rows
         ]
         formats.print_rows(table, list(table[0]), output_format)
