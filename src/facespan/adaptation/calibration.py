@@ -39,36 +39,26 @@ def fit_calibration(
 ) -> Calibration:
     """Estimate the non-mated score distribution of a method.
 
-    A gallery may contain training identities or unseen ones, so both cases are calibrated.
-
-    The calibration with the higher threshold is returned. `scale_factor` is the scale of the final
-    model's non-mated scores, relative to that of the folds' models.
+    A gallery may contain training identities or unseen ones, so both cases are calibrated, and the
+    higher threshold applies. `scale_factor` is the scale of the final model's non-mated scores,
+    relative to that of the folds' models.
     """
-    non_mated = NonMatedScores(
-        *map(
-            np.concatenate, zip(*(_collect_non_mated_scores(*fold) for fold in folds), strict=True)
-        )
-    )
+    fold_scores = (_collect_non_mated_scores(*fold) for fold in folds)
+    non_mated = NonMatedScores(*map(np.concatenate, zip(*fold_scores, strict=True)))
     identity_counts = [
         (split.identity_count, split.is_non_mated.shape[1] - split.identity_count)
         for _, split in folds
     ]
     max_pair_count = math.comb(max(map(sum, identity_counts)), 2)  # repeats reuse the same pairs
-    validation_pair_count = min(
-        sum(math.comb(validation_count, 2) for validation_count, _ in identity_counts),
-        max_pair_count,
-    )
-    train_pair_count = min(sum(map(math.prod, identity_counts)), max_pair_count)
-    calibrations = (
-        estimate_calibration(
-            NonMatedScores._make(field[mask] for field in non_mated), pair_count, scale_factor
-        )
-        for mask, pair_count in (
-            (~non_mated.is_train_identity, validation_pair_count),
-            (non_mated.is_train_identity, train_pair_count),
-        )
-    )
-    return max(calibrations, key=lambda calibration: calibration.threshold)
+
+    def calibrate_subset(mask: BoolArray, pair_count: int) -> Calibration:
+        subset = NonMatedScores._make(field[mask] for field in non_mated)
+        return estimate_calibration(subset, min(pair_count, max_pair_count), scale_factor)
+
+    unseen_pair_count = sum(math.comb(count, 2) for count, _ in identity_counts)
+    unseen = calibrate_subset(~non_mated.is_train_identity, unseen_pair_count)
+    seen = calibrate_subset(non_mated.is_train_identity, sum(map(math.prod, identity_counts)))
+    return max(unseen, seen, key=lambda calibration: calibration.threshold)
 
 
 def _collect_non_mated_scores(model: ScoringModel, split: GalleryProbeSplit) -> NonMatedScores:
@@ -86,44 +76,25 @@ def estimate_calibration(
 
     `pair_count` is the number of distinct identity pairs. A small count raises the threshold.
     """
-
-    def estimate_scale(normalized_scores: FloatArray) -> float:
-        return max(
-            scale_factor
-            * estimate_tail_scale(normalized_scores, pair_count)
-            * compute_small_sample_factor(REFERENCE_FMR, pair_count),
-            MIN_TAIL_SCALE,
-        )
+    correction = compute_small_sample_factor(REFERENCE_FMR, pair_count)
 
     def fit_tail(scores: FloatArray) -> tuple[float, float, float]:
         """Estimate the center, the scale and the threshold at REFERENCE_FMR."""
         center = min(float(scores.mean()), 0.99)
-        scale = estimate_scale(
-            np.arctanh(((scores - center) / (1 - center)).clip(-MAX_COSINE, MAX_COSINE))
-        )
-        return (
-            center,
-            scale,
-            center + (1 - center) * math.tanh(scale * compute_tail_quantile(REFERENCE_FMR)),
-        )
+        normalized = np.arctanh(((scores - center) / (1 - center)).clip(-MAX_COSINE, MAX_COSINE))
+        observed_scale = estimate_tail_scale(normalized, pair_count)
+        scale = max(scale_factor * observed_scale * correction, MIN_TAIL_SCALE)
+        correlation = math.tanh(scale * compute_tail_quantile(REFERENCE_FMR))
+        return center, scale, center + (1 - center) * correlation
 
-    mean, _, threshold = fit_tail(non_mated.cosines[non_mated.comparison_types == 0])
+    types = non_mated.comparison_types
+    mean, _, threshold = fit_tail(non_mated.cosines[types == 0])
     tail_parameters = []
     for comparison_type in range(4):
         # A comparison type without data falls back to image-to-image scores.
-        mask = non_mated.comparison_types == (
-            comparison_type if comparison_type in non_mated.comparison_types else 0
-        )
+        mask = types == (comparison_type if comparison_type in types else 0)
         center, scale, score_threshold = fit_tail(non_mated.scores[mask])
-        tail_parameters.append(
-            (
-                center,
-                scale,
-                max(score_threshold, 0.05) / max(fit_tail(non_mated.cosines[mask])[2], 0.05),
-            )
-        )
-    return Calibration(
-        max(mean, -MAX_COSINE),
-        min(threshold, MAX_COSINE),
-        TailParameters(*np.transpose(tail_parameters)),
-    )
+        gain = max(score_threshold, 0.05) / max(fit_tail(non_mated.cosines[mask])[2], 0.05)
+        tail_parameters.append((center, scale, gain))
+    tails = TailParameters(*np.transpose(tail_parameters))
+    return Calibration(max(mean, -MAX_COSINE), min(threshold, MAX_COSINE), tails)

@@ -40,18 +40,13 @@ class Fold:
     def __init__(
         self, identities: Sequence[LabeledFaces], validation_indices: IntArray, seed: int
     ) -> None:
-        self.train_identities = [
-            identities[index]
-            for index in sorted(set(range(len(identities))) - set(validation_indices))
-        ]
+        train_indices = np.delete(np.arange(len(identities)), validation_indices).tolist()
+        self.train_identities = [identities[index] for index in train_indices]
         self.validation_identities = [identities[index] for index in validation_indices]
-        self.fitter, self.split = (
-            MethodFitter(self.train_identities, seed),
-            GalleryProbeSplit(self.validation_identities),
-        )
-        self.probed_indices = validation_indices[
-            np.unique(self.split.y_true[self.split.y_true >= 0])
-        ]
+        self.fitter = MethodFitter(self.train_identities, seed)
+        self.split = GalleryProbeSplit(self.validation_identities)
+        mated_columns = np.unique(self.split.y_true[self.split.y_true >= 0])
+        self.probed_indices = validation_indices[mated_columns]
         self._score_cache: dict[object, FloatArray] = {}
 
     def compute_component_scores(self, parameters: MethodParameters) -> list[FloatArray]:
@@ -61,9 +56,9 @@ class Fold:
         """
         projection, subspace_method = METHOD_SPECS[parameters.method]
         mean_key = projection or "plain", parameters.shrinkage
-        keys = [mean_key, "cmsm" if subspace_method == "cmsm" else ("msm", mean_key)][
-            : 1 + bool(subspace_method)
-        ]
+        keys: list[object] = [mean_key]
+        if subspace_method:
+            keys.append("cmsm" if subspace_method == "cmsm" else ("msm", mean_key))
         for weight, key in enumerate(keys):
             if key not in self._score_cache:
                 model = self.fitter.fit_scoring_model(parameters._replace(subspace_weight=weight))
@@ -73,10 +68,8 @@ class Fold:
     def compute_fused_scores(self, parameters: MethodParameters) -> FloatArray:
         """Compute the validation scores of a method."""
         components = self.compute_component_scores(parameters)
-        return fuse_scores(
-            components,
-            [1 - parameters.subspace_weight, parameters.subspace_weight][: len(components)],
-        )
+        weights = [1 - parameters.subspace_weight, parameters.subspace_weight]
+        return fuse_scores(components, weights[: len(components)])
 
 
 class CrossValidator:
@@ -93,12 +86,9 @@ class CrossValidator:
                 Fold(identities, order[k::FOLD_COUNT][:MAX_VALIDATION_IDENTITIES], seed)
                 for k in range(FOLD_COUNT)
             ]
-        self.chance_accuracy = float(
-            np.mean([1 / fold.split.identity_count for fold in self._folds])
-        )
-        self._identity_indices = np.unique(
-            np.concatenate([fold.probed_indices for fold in self._folds]), return_inverse=True
-        )[1]
+        self.chance_accuracy = float(np.mean([1 / f.split.identity_count for f in self._folds]))
+        probed_indices = np.concatenate([fold.probed_indices for fold in self._folds])
+        self._identity_indices = np.unique(probed_indices, return_inverse=True)[1]
 
     def evaluate_model(self, model: ScoringModel) -> ValidationMetrics:
         """Evaluate an already fitted model on every validation split."""
@@ -106,22 +96,16 @@ class CrossValidator:
 
     def cross_validate(self, parameters: MethodParameters) -> ValidationMetrics:
         """Fit a method on each fold and evaluate it on the held-out identities."""
-        return self._aggregate_metrics(
-            fold.compute_fused_scores(parameters) for fold in self._folds
-        )
+        scores = (fold.compute_fused_scores(parameters) for fold in self._folds)
+        return self._aggregate_metrics(scores)
 
     def tune_parameters(self, method: str) -> MethodParameters:
         """Select the shrinkage by expected rank-1 accuracy, then fit the fusion weight."""
         projection, subspace_method = METHOD_SPECS[method]
         parameters = MethodParameters(method, float(projection is None))
         if projection in ("whitening", "wccn"):
-            candidates = (
-                MethodParameters(projection, shrinkage=shrinkage) for shrinkage in SHRINKAGES
-            )
-            best = max(
-                candidates,
-                key=lambda parameters: self.cross_validate(parameters).expected_rank1.mean(),
-            )
+            candidates = (MethodParameters(projection, shrinkage=value) for value in SHRINKAGES)
+            best = max(candidates, key=lambda each: self.cross_validate(each).expected_rank1.mean())
             parameters = best._replace(method=method)
         if projection and subspace_method:
             fold_weights = [
@@ -133,19 +117,13 @@ class CrossValidator:
 
     def calibrate_method(self, parameters: MethodParameters) -> Calibration:
         """Calibrate a method on the non-mated scores of all folds."""
-        return fit_calibration(
-            [
-                (
-                    fold.fitter.fit_scoring_model(parameters),
-                    GalleryProbeSplit(
-                        fold.validation_identities,
-                        fold.train_identities[:MAX_VALIDATION_IDENTITIES],
-                    ),
-                )
-                for fold in self._folds
-            ],
-            self._compute_lda_scale_factor() if parameters.method == "lda" else 1.0,
-        )
+        folds = []
+        for fold in self._folds:
+            distractors = fold.train_identities[:MAX_VALIDATION_IDENTITIES]
+            split = GalleryProbeSplit(fold.validation_identities, distractors)
+            folds.append((fold.fitter.fit_scoring_model(parameters), split))
+        scale_factor = self._compute_lda_scale_factor() if parameters.method == "lda" else 1.0
+        return fit_calibration(folds, scale_factor)
 
     def _compute_lda_scale_factor(self) -> float:
         """Return the scale of non-mated cosines under the final LDA, relative to a fold's LDA.
@@ -165,9 +143,5 @@ class CrossValidator:
             for fold, fold_scores in zip(self._folds, scores, strict=True)
         ]
         repeat_counts = np.bincount(self._identity_indices)
-        return ValidationMetrics(
-            *(
-                np.bincount(self._identity_indices, row) / repeat_counts
-                for row in np.hstack(fold_metrics)
-            )
-        )
+        sums = (np.bincount(self._identity_indices, row) for row in np.hstack(fold_metrics))
+        return ValidationMetrics(*(total / repeat_counts for total in sums))

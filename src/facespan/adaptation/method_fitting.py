@@ -69,9 +69,7 @@ class MethodFitter:
 
     def __init__(self, identities: Sequence[LabeledFaces], seed: int) -> None:
         self._identities, self._seed = identities, seed
-        self._labels = np.arange(len(identities)).repeat(
-            [len(identity.embeddings) for identity in identities]
-        )
+        self._labels = np.arange(len(identities)).repeat([len(x.embeddings) for x in identities])
         self._transform_cache: dict[tuple[ProjectionMethod, float], EmbeddingTransform] = {}
 
     def fit_scoring_model(
@@ -85,9 +83,9 @@ class MethodFitter:
         transform = None
         if projection not in (None, "plain"):
             key = projection, parameters.shrinkage
-            transform = self._transform_cache[key] = self._transform_cache.get(
-                key
-            ) or self._fit_projection(*key)
+            if key not in self._transform_cache:
+                self._transform_cache[key] = self._fit_projection(*key)
+            transform = self._transform_cache[key]
         constraint = self._constraint if subspace_method == "cmsm" else None
         return ScoringModel(
             parameters.method, calibration, parameters.subspace_weight, transform, constraint
@@ -96,19 +94,14 @@ class MethodFitter:
     def _fit_projection(self, projection: ProjectionMethod, shrinkage: float) -> EmbeddingTransform:
         labels = self._labels
         if projection == "gda":
-            return fit_gda(
-                self._concatenate_embeddings(),
-                labels,
-                max_landmarks=MAX_GDA_LANDMARKS,
-                seed=self._seed,
-            )
+            samples = self._concatenate_embeddings()
+            return fit_gda(samples, labels, max_landmarks=MAX_GDA_LANDMARKS, seed=self._seed)
         eigenfaces, features = self._pca_projection
         if projection == "lda":
             return eigenfaces.compose_with(fit_lda(features, labels).matrix)
         # WCCN marks every sample as a reference, which makes the reference the class mean.
-        is_reference = np.concatenate([identity.reference for identity in self._identities]) | (
-            projection == "wccn"
-        )
+        is_reference = np.concatenate([identity.reference for identity in self._identities])
+        is_reference |= projection == "wccn"
         if projection == "feature-chain":
             stages = fit_feature_chain(features, labels, is_reference, max_pairs=MAX_CHAIN_PAIRS)
         else:
@@ -130,10 +123,8 @@ class MethodFitter:
     @cached_property
     def _constraint(self) -> FloatArray:
         """CMSM directions shared by more than two identities, as these may also be enrolled."""
-        bases = compute_set_bases(
-            [identity.embeddings for identity in self._identities[:MAX_CONSTRAINT_IDENTITIES]],
-            SUBSPACE_RANK,
-        )
+        identities = self._identities[:MAX_CONSTRAINT_IDENTITIES]
+        bases = compute_set_bases([identity.embeddings for identity in identities], SUBSPACE_RANK)
         removed = fit_constraint(bases).removed
         shared_directions: FloatArray = removed[np.square(bases @ removed.T).sum(axis=(0, 1)) > 2]
         return shared_directions

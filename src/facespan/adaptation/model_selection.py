@@ -39,31 +39,9 @@ def select_scoring_model(
 ) -> AdaptationResult:
     """Cross-validate the adaptation methods and fit the selected one on all identities.
 
-    Parameters
-    ----------
-    identities : sequence of LabeledFaces
-        Training data.
-    current_model : ScoringModel
-        The model in use. It is retained unless a candidate is significantly better.
-    default_model : ScoringModel
-        The engine's unadapted model, which is the method "none".
-    method : str, optional
-        One of `METHODS`, applied regardless of its accuracy. By default all are compared.
-    seed : int
-        Seed for fold assignment and fitting.
-    progress : callable, optional
-        Called with the completed and total step counts.
-
-    Returns
-    -------
-    AdaptationResult
-
-    Raises
-    ------
-    UsageError
-        If `method` is unknown.
-    DataError
-        If `method` is given and cannot be fitted to `identities`.
+    `current_model` is retained unless a candidate is significantly better, and `default_model` is
+    the method "none". A given `method` is applied regardless of its accuracy, and raises
+    `DataError` if it cannot be fitted. `progress` receives the completed and total step counts.
     """
     validate_method(method)
     multi_sample_count = sum(len(identity.embeddings) > 1 for identity in identities)
@@ -73,9 +51,8 @@ def select_scoring_model(
             f"got {multi_sample_count}"
         )
         if method is None:
-            return AdaptationResult(
-                None, current_model.method, reason=f"too little data to choose: {requirement}"
-            )
+            reason = f"too little data to choose: {requirement}"
+            return AdaptationResult(None, current_model.method, reason=reason)
         model = _fit_without_validation(identities, default_model, method, seed)
         return AdaptationResult(model, method, reason=f"too little data to test it: {requirement}")
 
@@ -85,17 +62,14 @@ def select_scoring_model(
     for completed_count, name in enumerate(candidates):
         report_progress(completed_count, len(candidates) + 1)
         try:
-            if name != "none":
+            if name == "none":
+                metrics_by_method[name] = validator.evaluate_model(default_model)
+            else:
                 parameters_by_method[name] = validator.tune_parameters(name)
-            metrics_by_method[name] = (
-                validator.cross_validate(parameters_by_method[name])
-                if name in parameters_by_method
-                else validator.evaluate_model(default_model)
-            )
+                metrics_by_method[name] = validator.cross_validate(parameters_by_method[name])
         except DataError:
-            if method:
+            if method:  # otherwise, a candidate that cannot be fitted to this data is skipped
                 raise
-            # Skip a candidate that cannot be fitted to this data.
     best_method = select_best_method(
         {name: float(metrics.expected_rank1.mean()) for name, metrics in metrics_by_method.items()}
     )
@@ -103,35 +77,24 @@ def select_scoring_model(
     accuracies = {name: float(metrics.rank1.mean()) for name, metrics in metrics_by_method.items()}
     current_accuracy = float(current_metrics.rank1.mean())
 
-    is_above_chance = _is_significantly_positive(
-        metrics_by_method[best_method].rank1 - validator.chance_accuracy, MIN_CHANCE_Z_SCORE
-    )
-    if method or (
-        is_above_chance and _is_improvement(metrics_by_method[best_method], current_metrics)
-    ):
-        model = default_model
-        if best_method != "none":
-            model = MethodFitter(identities, seed).fit_scoring_model(
-                parameters_by_method[best_method],
-                validator.calibrate_method(parameters_by_method[best_method]),
-            )
-        reason = (
-            "it was requested"
-            if method
-            else "it had the highest expected rank-1 accuracy on held-out people"
-        )
-        result = AdaptationResult(
-            model, best_method, current_accuracy, accuracies[best_method], accuracies, reason
-        )
-    else:
+    best_metrics = metrics_by_method[best_method]
+    gains_over_chance = best_metrics.rank1 - validator.chance_accuracy
+    new_model, new_method, new_accuracy = None, current_model.method, current_accuracy
+    if not method and not _is_significantly_positive(gains_over_chance, MIN_CHANCE_Z_SCORE):
+        reason = "no method was significantly above chance on held-out people; check the labels"
+    elif not method and not _is_improvement(best_metrics, current_metrics):
         reason = "no method was clearly better on held-out people"
-        if not is_above_chance:
-            reason = "no method was significantly above chance on held-out people; check the labels"
-        result = AdaptationResult(
-            None, current_model.method, current_accuracy, current_accuracy, accuracies, reason
-        )
+    else:
+        new_model, new_method, new_accuracy = default_model, best_method, accuracies[best_method]
+        if parameters := parameters_by_method.get(best_method):
+            calibration = validator.calibrate_method(parameters)
+            new_model = MethodFitter(identities, seed).fit_scoring_model(parameters, calibration)
+        reason = "it had the highest expected rank-1 accuracy on held-out people"
+        reason = "it was requested" if method else reason
     report_progress(len(candidates) + 1, len(candidates) + 1)
-    return result
+    return AdaptationResult(
+        new_model, new_method, current_accuracy, new_accuracy, accuracies, reason
+    )
 
 
 def select_best_method(accuracies: Mapping[str, float]) -> str:
@@ -166,27 +129,16 @@ def _fit_without_validation(
     if projection in DISCRIMINANT_METHODS:
         # With so few discriminant axes, every non-mated probe would match some identity.
         if not subspace_method:
-            raise DataError(
-                f"too little data: {method} requires {MIN_IDENTITY_COUNT} people "
-                f"with at least two faces"
-            )
-        return replace(
-            _fit_without_validation(identities, default_model, subspace_method, seed), method=method
-        )
+            requirement = f"{MIN_IDENTITY_COUNT} people with at least two faces"
+            raise DataError(f"too little data: {method} requires {requirement}")
+        model = _fit_without_validation(identities, default_model, subspace_method, seed)
+        return replace(model, method=method)
     weight = 1.0 if projection is None else 0.5 if subspace_method else 0.0
-    prior = default_model.identification_prior
-    model = MethodFitter(identities, seed).fit_scoring_model(
-        MethodParameters(method, weight), prior
-    )
+    parameters, prior = MethodParameters(method, weight), default_model.identification_prior
+    model = MethodFitter(identities, seed).fit_scoring_model(parameters, prior)
     if not isinstance(model.mapping, ResidualWhitening):
         return model
+    whitening = model.mapping._replace(scales=model.mapping.scales.clip(MIN_WHITENING_SCALE))
     # Centering removes the component common to all faces, so the non-mated mean is 0.
-    mean, threshold = prior.mean, prior.threshold
-    clipped_whitening = model.mapping._replace(
-        scales=model.mapping.scales.clip(MIN_WHITENING_SCALE)
-    )
-    return replace(
-        model,
-        mapping=clipped_whitening,
-        calibration=Calibration(0, (threshold - mean) / (1 - mean)),
-    )
+    calibration = Calibration(0, (prior.threshold - prior.mean) / (1 - prior.mean))
+    return replace(model, mapping=whitening, calibration=calibration)

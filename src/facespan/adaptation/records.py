@@ -8,24 +8,12 @@ from facespan.matching import ScoringModel
 
 @dataclass(frozen=True, eq=False)
 class LabeledFaces:
-    """The training samples of one identity.
+    """The training samples of one identity. Each array has one element for each sample."""
 
-    Attributes
-    ----------
-    embeddings : ndarray of shape (n_samples, n_features)
-        Unit-norm embeddings.
-    reference : ndarray of shape (n_samples,)
-        Boolean mask of the samples that represent enrollment conditions.
-    groups : ndarray of shape (n_samples,)
-        Identifier shared by the samples of one video or subdirectory; -1 if ungrouped.
-    pose_illumination_scores : ndarray of shape (n_samples,)
-        In [0, 1]; higher for frontal, evenly lit faces.
-    """
-
-    embeddings: FloatArray
-    reference: BoolArray
-    groups: IntArray
-    pose_illumination_scores: FloatArray
+    embeddings: FloatArray  # unit-norm rows
+    reference: BoolArray  # whether the sample represents enrollment conditions
+    groups: IntArray  # shared by the samples of one video or subdirectory; -1 if ungrouped
+    pose_illumination_scores: FloatArray  # as in `FaceQuality`
 
 
 @dataclass(frozen=True)

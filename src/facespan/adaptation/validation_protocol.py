@@ -8,6 +8,7 @@ from facespan.adaptation.records import LabeledFaces
 from facespan.array_types import BoolArray, FloatArray, IntArray
 from facespan.matching.calibration import classify_comparison
 from facespan.matching.scoring_model import ScoringModel
+from facespan.methods.linalg import iterate_blocks
 from facespan.methods.metrics import compute_true_ranks
 
 TARGET_PROBE_COUNT = 600  # approximate number of single-image probes per split
@@ -28,20 +29,14 @@ class GalleryProbeSplit:
     def __init__(
         self, identities: Sequence[LabeledFaces], distractors: Sequence[LabeledFaces] = ()
     ) -> None:
-        gallery_identities = [*identities, *distractors]
-        self._gallery = [
-            identity.embeddings[_rank_samples(identity)[:1]] for identity in gallery_identities
-        ]
-        self._gallery += [
-            identity.embeddings[_select_gallery_samples(identity)]
-            for identity in gallery_identities
-        ]
+        enrolled = [*identities, *distractors]
+        self._gallery = [each.embeddings[_rank_samples(each)[:1]] for each in enrolled]
+        self._gallery += [each.embeddings[_select_gallery_samples(each)] for each in enrolled]
         self._probes: list[FloatArray] = []
         class_indices, is_mated = [], []
         for index, identity in enumerate(identities):
-            probes = _build_probes(
-                identity, max(TARGET_PROBE_COUNT // len(identities), PROBE_SET_SIZE)
-            )
+            max_count = max(TARGET_PROBE_COUNT // len(identities), PROBE_SET_SIZE)
+            probes = _build_probes(identity, max_count)
             # A single-sample identity still contributes non-mated comparisons.
             self._probes += probes or [identity.embeddings]
             class_indices += [index] * (len(probes) or 1)
@@ -49,14 +44,10 @@ class GalleryProbeSplit:
         self.identity_count = len(identities)
         row_classes = np.tile(class_indices, 2)
         self.y_true: IntArray = np.where(np.tile(is_mated, 2), row_classes, -1)
-        self.is_non_mated: BoolArray = row_classes[:, None] != np.arange(len(gallery_identities))
-        sizes = [
-            np.array([len(embeddings) for embeddings in sets])
-            for sets in (self._probes, self._gallery)
-        ]
-        self.comparison_types: IntArray = np.vstack(
-            np.hsplit(classify_comparison(sizes[0][:, None], sizes[1]), 2)
-        )
+        self.is_non_mated: BoolArray = row_classes[:, None] != np.arange(len(enrolled))
+        probe_sizes = np.array([[len(rows)] for rows in self._probes])
+        types = classify_comparison(probe_sizes, np.array([len(rows) for rows in self._gallery]))
+        self.comparison_types: IntArray = np.vstack(np.hsplit(types, 2))
 
     def compute_scores(self, model: ScoringModel) -> FloatArray:
         """Score every probe against both galleries."""
@@ -77,33 +68,20 @@ class GalleryProbeSplit:
         """
         is_mated = self.y_true >= 0
         mated_cells = np.flatnonzero(is_mated), self.y_true[is_mated]
-        genuine_scores, comparison_types, expected_rank1 = (
-            scores[mated_cells],
-            self.comparison_types[mated_cells],
-            np.zeros(is_mated.sum()),
-        )
-        for comparison_type in np.unique(comparison_types):
-            impostor_scores = np.sort(
-                scores[self.is_non_mated & (self.comparison_types == comparison_type)]
-            )
-            impostor_cdf = np.searchsorted(
-                impostor_scores, genuine_scores[comparison_types == comparison_type]
-            ) / (len(impostor_scores) + 1)
-            expected_rank1[comparison_types == comparison_type] = impostor_cdf ** min(
-                REFERENCE_GALLERY_SIZE, len(impostor_scores) // 4 + 1
-            )
+        genuine, types = scores[mated_cells], self.comparison_types[mated_cells]
+        expected_rank1 = np.zeros(len(genuine))
+        for each_type in np.unique(types):
+            impostor = np.sort(scores[self.is_non_mated & (self.comparison_types == each_type)])
+            cdf = np.searchsorted(impostor, genuine[types == each_type]) / (len(impostor) + 1)
+            gallery_size = min(REFERENCE_GALLERY_SIZE, len(impostor) // 4 + 1)
+            expected_rank1[types == each_type] = cdf**gallery_size
         # Weight the comparison types equally, although single images are more numerous.
-        strata = mated_cells[1] * 4 + comparison_types
+        strata = mated_cells[1] * 4 + types
         weights = 1 / np.bincount(strata)[strata]
         identity_indices = np.unique(mated_cells[1], return_inverse=True)[1]
-        normalized_weights = weights / np.bincount(identity_indices, weights)[identity_indices]
-        rank1 = compute_true_ranks(scores, self.y_true) == 1
-        return np.array(
-            [
-                np.bincount(identity_indices, normalized_weights * metric)
-                for metric in (rank1, expected_rank1)
-            ]
-        )
+        weights = weights / np.bincount(identity_indices, weights)[identity_indices]
+        metrics = compute_true_ranks(scores, self.y_true) == 1, expected_rank1
+        return np.array([np.bincount(identity_indices, weights * metric) for metric in metrics])
 
 
 def _rank_samples(identity: LabeledFaces) -> IntArray:
@@ -119,11 +97,8 @@ def _select_gallery_samples(identity: LabeledFaces) -> BoolArray:
     """
     groups = identity.groups
     is_enrolled = identity.reference | np.isin(groups, groups[identity.reference & (groups >= 0)])
-    if (
-        is_enrolled.all()
-        or not is_enrolled.any()
-        or (is_enrolled.sum() == 1 and (groups < 0).all())
-    ):
+    is_single_image = is_enrolled.sum() == 1 and (groups < 0).all()
+    if is_enrolled.all() or not is_enrolled.any() or is_single_image:
         return np.isin(np.arange(len(groups)), _rank_samples(identity)[: (len(groups) + 2) // 3])
     return np.asarray(is_enrolled)
 
@@ -134,23 +109,14 @@ def _build_probes(identity: LabeledFaces, max_count: int) -> list[FloatArray]:
     indices = indices[np.argsort(identity.pose_illumination_scores[indices], kind="stable")]
     groups = identity.groups[indices]
     ungrouped = _subsample_evenly(indices[groups < 0], max_count)
-    sets = [
-        ungrouped[start : start + PROBE_SET_SIZE]
-        for start in range(0, len(ungrouped), PROBE_SET_SIZE)
-    ]
-    sets += [
-        indices[groups == group]
-        for group in _subsample_evenly(np.unique(groups[groups >= 0]), max_count)
-    ]
-    probe_indices = [
-        *_subsample_evenly(indices, max_count)[:, None],
-        *(set_indices for set_indices in sets if len(set_indices) > 1),
-    ]
-    return [identity.embeddings[set_indices] for set_indices in probe_indices]
+    sets = [ungrouped[block] for block in iterate_blocks(len(ungrouped), 1, PROBE_SET_SIZE)]
+    selected_groups = _subsample_evenly(np.unique(groups[groups >= 0]), max_count)
+    sets += [indices[groups == group] for group in selected_groups]
+    probes = [*_subsample_evenly(indices, max_count)[:, None], *(x for x in sets if len(x) > 1)]
+    return [identity.embeddings[probe_indices] for probe_indices in probes]
 
 
 def _subsample_evenly(values: IntArray, max_count: int) -> IntArray:
-    selected: IntArray = values[
-        np.linspace(0, len(values) - 1, min(len(values), max_count)).round().astype(int)
-    ]
+    positions = np.linspace(0, len(values) - 1, min(len(values), max_count))
+    selected: IntArray = values[positions.round().astype(int)]
     return selected

@@ -29,16 +29,14 @@ def resample_tail_rates(
     person equal weights in every call. `prior` applies Jeffreys' prior.
     """
     flat_indices = person_indices % MAX_GROUP_COUNT * (max_bin + 1) + bins
-    counts = np.bincount(flat_indices, minlength=MAX_GROUP_COUNT * (max_bin + 1)).reshape(
-        MAX_GROUP_COUNT, -1
-    )
+    counts = np.bincount(flat_indices, minlength=MAX_GROUP_COUNT * (max_bin + 1))
+    counts = counts.reshape(MAX_GROUP_COUNT, -1)
     present = np.flatnonzero(counts.any(axis=1))
     tail_counts = counts[present, ::-1].cumsum(axis=1)[:, ::-1].astype(np.float64)
     rng = np.random.default_rng(seed)
     prior_weights = rng.gamma(0.5, size=(2, RESAMPLE_COUNT, 1))
-    prior_hits, prior_misses = (
-        prior_weights * prior * len(person_indices) / np.count_nonzero(np.bincount(person_indices))
-    )
+    person_count = np.count_nonzero(np.bincount(person_indices))
+    prior_hits, prior_misses = prior_weights * prior * len(person_indices) / person_count
     totals = rng.exponential(size=(present[-1] + 1, RESAMPLE_COUNT))[present].T @ tail_counts
     rates: FloatArray = (totals[:, 1:] + prior_hits) / (totals[:, :1] + prior_hits + prior_misses)
     return rates

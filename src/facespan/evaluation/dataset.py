@@ -15,7 +15,7 @@ from PIL import Image
 
 from facespan.array_types import FloatArray
 from facespan.errors import MediaError
-from facespan.extraction.extractor import ProgressCallback, TemplateExtractor
+from facespan.extraction.extractor import ExtractionResult, ProgressCallback, TemplateExtractor
 from facespan.extraction.primary_face import find_most_salient
 from facespan.gallery.verification import describe_defect
 from facespan.media.image.decoding import ImageInput, encode_jpeg, read_image
@@ -24,6 +24,7 @@ from facespan.media.sources.exclusion import Globs
 from facespan.media.sources.source import Source, detect_media_kind
 from facespan.person_names import normalize_name
 from facespan.records import EnrollmentFailure
+from facespan.templates import average_quality_values
 from facespan.tracking import merge_tracks_by_identity
 
 _THUMBNAIL_PIXELS = 128
@@ -83,45 +84,36 @@ def extract_samples(
 ) -> tuple[list[LabeledSample], list[EnrollmentFailure]]:
     """Extract the primary face of each file, without quality checks."""
     samples, unreadable = [], []
-    results = extractor.extract_all(
-        [Source(Path(label.file), label.file) for label in files], progress
-    )
-    for label, result in zip(files, results, strict=True):
-        if len(result.templates) > 1 and result.templates[0].track is not None:
-            result = replace(
-                result,
-                templates=merge_tracks_by_identity(extractor.analyzer.engine, result.templates),
-            )
+    sources = [Source(Path(label.file), label.file) for label in files]
+    for label, result in zip(files, extractor.extract_all(sources, progress), strict=True):
         if result.error:
             unreadable.append(EnrollmentFailure.from_error(label.file, result.error))
-        elif template := find_most_salient(result):
-            best, is_video = template.observations[0], template.track is not None
-            thumbnail = create_thumbnail(best.crop.jpeg) if best.crop else None
-            images = [
-                cv2.cvtColor(observation.aligned_face, cv2.COLOR_RGB2GRAY)
-                for observation in template.observations
-                if observation.aligned_face is not None
-            ]
-            samples.append(
-                LabeledSample(
-                    label,
-                    template.embeddings,
-                    best.quality.pose_illumination_score,
-                    is_video,
-                    result.digest,
-                    thumbnail,
-                    tuple(observation.quality.overall for observation in template.observations),
-                    describe_defect(template.observations) is not None,
-                    np.stack(images) if images else None,
-                )
-            )
-        else:
-            samples.append(
-                LabeledSample(
-                    label, is_video=result.source.detect_kind() == "video", digest=result.digest
-                )
-            )
+            continue
+        if len(result.templates) > 1 and result.templates[0].track is not None:
+            merged = merge_tracks_by_identity(extractor.analyzer.engine, result.templates)
+            result = replace(result, templates=merged)
+        samples.append(_create_sample(label, result))
     return samples, unreadable
+
+
+def _create_sample(label: LabeledFile, result: ExtractionResult) -> LabeledSample:
+    if not (template := find_most_salient(result)):
+        is_video = result.source.detect_kind() == "video"
+        return LabeledSample(label, is_video=is_video, digest=result.digest)
+    best = template.observations[0]
+    faces = (observation.aligned_face for observation in template.observations)
+    images = [cv2.cvtColor(face, cv2.COLOR_RGB2GRAY) for face in faces if face is not None]
+    return LabeledSample(
+        label,
+        template.embeddings,
+        best.quality.pose_illumination_score,
+        template.track is not None,
+        result.digest,
+        create_thumbnail(best.crop.jpeg) if best.crop else None,
+        tuple(observation.quality.overall for observation in template.observations),
+        describe_defect(template.observations) is not None,
+        np.stack(images) if images else None,
+    )
 
 
 def estimate_face_counts(files: Sequence[LabeledFile]) -> Counter[str]:
@@ -154,7 +146,7 @@ def concatenate_faces(
 def compute_mean_quality(samples: Iterable[LabeledSample]) -> float:
     """Return the mean quality of all embeddings of `samples`, or 1 if there is none."""
     qualities = [quality for sample in samples for quality in sample.qualities]
-    return round(sum(qualities) / len(qualities), 3) if qualities else 1.0
+    return average_quality_values(qualities) if qualities else 1.0
 
 
 def create_thumbnail(source: ImageInput) -> bytes:

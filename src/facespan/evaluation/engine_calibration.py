@@ -19,9 +19,8 @@ def measure_engine_calibration(
 ) -> MeasuredCalibration | None:
     """Estimate `threshold` and `impostor_mean` from the cosines between different people.
 
-    Low-quality faces are excluded, because matching raises their threshold separately.
-
-    The result is None if fewer than `MIN_PERSON_COUNT` people remain.
+    Low-quality faces are excluded, because matching raises their threshold separately. The result
+    is None if fewer than `MIN_PERSON_COUNT` people remain.
     """
     faces = [
         (sample.person, sample.embeddings[0])
@@ -34,9 +33,8 @@ def measure_engine_calibration(
         return None
     labels, embeddings = encode_labels(people, len(people)), np.stack([row for _, row in faces])
     cosines = (embeddings @ embeddings.T)[labels[:, None] < labels]
-    non_mated = NonMatedScores(
-        cosines, cosines, np.zeros(len(cosines), np.int64), np.zeros(len(cosines), bool)
-    )
+    types, is_train_identity = np.zeros(len(cosines), np.int64), np.zeros(len(cosines), bool)
+    non_mated = NonMatedScores(cosines, cosines, types, is_train_identity)
     calibration = estimate_calibration(non_mated, math.comb(person_count, 2))
     return MeasuredCalibration(
         round(calibration.threshold, 3), round(calibration.mean, 3), person_count, len(cosines)

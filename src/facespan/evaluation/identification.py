@@ -14,7 +14,6 @@ from facespan.evaluation.fitted_method import FittedMethod
 from facespan.evaluation.groups import FileGroups
 from facespan.evaluation.open_set_trials import (
     TrialResults,
-    concatenate_trials,
     run_trial,
     run_uncalibrated_trial,
     sample_non_mated_people,
@@ -51,8 +50,7 @@ class _FoldResult(NamedTuple):
     genuine: FloatArray
     impostor: LabeledScores
     trials: list[TrialResults]
-    mated_scores: list[FloatArray]
-    """For each trial, the score of each probe against its own person."""
+    mated_scores: list[FloatArray]  # for each trial, each probe's score against its own person
     gallery_size: int
 
 
@@ -94,7 +92,8 @@ class IdentificationProtocol:
         error_cases: tuple[ErrorCase, ...] = ()
         open_set_curve, draw_count = None, 0
         if all(result.trials for result in results):
-            trials = concatenate_trials([trial for result in results for trial in result.trials])
+            fold_trials = (trial for result in results for trial in result.trials)
+            trials = TrialResults(*map(np.concatenate, zip(*fold_trials, strict=True)))
             if all(fold.is_calibrated for fold in self.folds):
                 mated_scores = np.concatenate([x for each in results for x in each.mated_scores])
                 outcomes |= _get_decision_outcomes(trials, person_indices[trials.probe_index])
@@ -162,12 +161,8 @@ class IdentificationProtocol:
         templates = {person: rows for person, rows in enumerate(gallery) if rows is not None}
         if trial_count is None or not partition_count:
             trial_count = self._compute_default_trial_count(len(probes), partition_count)
-        draws = [
-            (removed.tolist(), is_mated & ~np.isin(person_indices, removed))
-            for removed in sample_non_mated_people(
-                enrolled, partition_count, trial_count, trial_seed
-            )
-        ]
+        partitions = sample_non_mated_people(enrolled, partition_count, trial_count, trial_seed)
+        draws = [(each.tolist(), is_mated & ~np.isin(person_indices, each)) for each in partitions]
         trials = []
         if fold.is_calibrated:
             gallery_qualities = dict(enumerate(map(compute_mean_quality, arrays.split.enrolled)))
@@ -226,9 +221,7 @@ class _SplitArrays:
     def __init__(self, split: GalleryProbeSplit) -> None:
         self.split = split
         self.probes = [probe for person_probes in split.probes for probe in person_probes]
-        self.person_indices = np.arange(len(split.probes)).repeat(
-            [len(person_probes) for person_probes in split.probes]
-        )
+        self.person_indices = np.arange(len(split.probes)).repeat([*map(len, split.probes)])
         is_enrolled = np.array([bool(samples) for samples in split.enrolled], bool)
         self.is_mated = is_enrolled[self.person_indices]
         self.gallery_has_face, self.probe_has_face = (
@@ -266,9 +259,8 @@ class _SplitArrays:
         ]
         for kind, mask, other_people, scores, sign in kinds:
             indices = np.flatnonzero(mask)
-            indices = indices[
-                np.argsort(sign * (scores - trials.threshold)[indices], kind="stable")
-            ]
+            margins = sign * (scores - trials.threshold)
+            indices = indices[np.argsort(margins[indices], kind="stable")]
             # Keep one case per identity pair, so that one similar pair cannot fill the list.
             pair_keys = person_indices[indices] * len(self.split.enrolled) + other_people[indices]
             first_occurrences = np.sort(np.unique(pair_keys, return_index=True)[1])
@@ -283,15 +275,13 @@ def _find_most_similar_pair(
     probe: Samples, enrolled: Samples
 ) -> tuple[LabeledSample, LabeledSample]:
     """Return the most similar probe and enrolled samples, which expose label errors."""
-    probe_embeddings, enrolled_embeddings = (
+    probe_rows, enrolled_rows = (
         {sample: sample.embeddings[0] for sample in samples if sample.embeddings is not None}
         for samples in (probe, enrolled)
     )
-    cosines = (
-        np.stack(list(probe_embeddings.values())) @ np.stack(list(enrolled_embeddings.values())).T
-    )
-    row, column = divmod(int(cosines.argmax()), len(enrolled_embeddings))
-    return list(probe_embeddings)[row], list(enrolled_embeddings)[column]
+    cosines = np.stack([*probe_rows.values()]) @ np.stack([*enrolled_rows.values()]).T
+    row, column = divmod(int(cosines.argmax()), len(enrolled_rows))
+    return list(probe_rows)[row], list(enrolled_rows)[column]
 
 
 def _get_non_mated_mask(trials: TrialResults) -> BoolArray:

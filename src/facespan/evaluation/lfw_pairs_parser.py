@@ -69,9 +69,7 @@ def parse_pairs(content: bytes, files: Sequence[LabeledFile]) -> PairList:
         numbers = [number for number in map(_parse_number, tokens) if number is not None]
         if not pairs and not header and len(numbers) == len(tokens) <= 2:
             header, header_line = numbers, line
-        elif (
-            pairs or numbers or file_index.starts_with_name(tokens)
-        ):  # otherwise a title or column header
+        elif pairs or numbers or file_index.starts_with_name(tokens):  # or else it is a heading
             try:
                 pairs.append(file_index.parse_pair(tokens))
             except DataError as error:

@@ -69,7 +69,6 @@ def create_training_folds(
     """Partition the people into training and test sets.
 
     By default each third of the people trains in turn, as in the protocol of Chen et al.
-
     `split_count` selects random partitions, as in the protocol of Huang et al. With `other_people`
     from a separate training set, all of `people` are tested.
     """
@@ -78,9 +77,8 @@ def create_training_folds(
         rng = np.random.default_rng(seed)
         default_count = round(len(names) / FOLD_COUNT) if other_people is None else None
         count = training_count or default_count
-        parts = [
-            [names[i] for i in rng.permutation(len(names))[:count]] for _ in range(split_count)
-        ]
+        orders = (rng.permutation(len(names)) for _ in range(split_count))
+        parts = [[names[i] for i in order[:count]] for order in orders]
     elif other_people is None:
         parts = [names[fold::FOLD_COUNT] for fold in range(FOLD_COUNT)]
     else:
@@ -104,10 +102,7 @@ def create_training_folds(
 def validate_training_counts(
     methods: Mapping[str, Any], folds: Sequence[TrainingFold], face_counts: Mapping[str, int]
 ) -> None:
-    """Check that every fold has enough training people for every method.
-
-    Before extraction, `face_counts` is an estimate.
-    """
+    """Check that every fold has enough training people for every method."""
     for label, method in methods.items():
         for min_person_count, min_face_count in _list_requirements(method):
             person_count = min(

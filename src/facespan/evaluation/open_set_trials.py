@@ -1,7 +1,7 @@
 """Open-set trials, each of which removes a different subset of people from the gallery."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from itertools import count, islice
+from itertools import chain, count, islice
 from typing import NamedTuple
 
 import numpy as np
@@ -34,10 +34,9 @@ def sample_non_mated_people(
     Everyone appears once before anyone appears twice.
     """
     rng = np.random.default_rng(seed)
-    rounds = (
-        np.array_split(rng.permutation(people), min(partition_count, len(people))) for _ in count()
-    )
-    return islice((partition for partitions in rounds for partition in partitions), trial_count)
+    section_count = min(partition_count, len(people))
+    rounds = (np.array_split(rng.permutation(people), section_count) for _ in count())
+    return islice(chain.from_iterable(rounds), trial_count)
 
 
 def run_trial(
@@ -81,8 +80,3 @@ def run_uncalibrated_trial(
         score[detected[block]] = scores.max(axis=1)
     threshold, matched = np.zeros(probe_count), np.zeros(probe_count, bool)
     return TrialResults(np.arange(probe_count), is_mated, nearest, score, threshold, matched)
-
-
-def concatenate_trials(trials: Sequence[TrialResults]) -> TrialResults:
-    """Pool the results of several trials."""
-    return TrialResults(*map(np.concatenate, zip(*trials, strict=True)))

@@ -42,16 +42,14 @@ def evaluate_pairs(
         raise DataError("at least 2 pairs of each kind must have a face in both files")
     folds = np.empty(len(pairs), np.int64)
     for mask in (detected & is_mated, is_non_mated, ~detected):  # stratified folds
-        folds[mask] = (
-            np.arange(mask.sum()) * min(pair_list.folds, min_pair_count) // max(mask.sum(), 1)
-        )
+        fold_count = min(pair_list.folds, min_pair_count)
+        folds[mask] = np.arange(mask.sum()) * fold_count // max(mask.sum(), 1)
     correct = detected & (_cross_validate_decisions(scores, is_mated, folds) == is_mated)
 
     person_indices = encode_labels([a.person for a, _ in pairs], len(pairs))
     # `verify` does not accept two low-quality faces, whatever their score.
-    accepted = (scores >= thresholds) & [
-        not (a.has_low_quality and b.has_low_quality) for a, b in pairs
-    ]
+    is_verifiable = [not (a.has_low_quality and b.has_low_quality) for a, b in pairs]
+    accepted = (scores >= thresholds) & is_verifiable
     verification = VerificationScores(
         *(LabeledScores(scores[x], person_indices[x]) for x in (is_mated, is_non_mated))
     )
@@ -101,9 +99,8 @@ def _score_pairs(
             a, b = map(templates.get, pairs[index])
             if a is not None and b is not None:
                 qualities = (compute_mean_quality([sample]) for sample in pairs[index])
-                scores[index], thresholds[index] = method.scoring_model.verify_pair(
-                    a, b, compute_shared_condition(*qualities)
-                )
+                shared = compute_shared_condition(*qualities)
+                scores[index], thresholds[index] = method.scoring_model.verify_pair(a, b, shared)
     return scores, thresholds
 
 

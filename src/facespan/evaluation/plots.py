@@ -126,13 +126,8 @@ def _plot_on_log_axis(
     """Plot with a logarithmic x axis. Return its left limit, at which a rate of 0 is drawn."""
     left_limit = min(float(x_rates[x_rates > 0].min(initial=1)), 0.1) / 2
     visible = slice(np.count_nonzero(x_rates) + 1)
-    axes.plot(
-        np.maximum(x_rates[visible], left_limit),
-        y_rates[visible],
-        color=color,
-        linestyle=linestyle,
-        drawstyle="steps-pre",
-    )
+    x, y = np.maximum(x_rates[visible], left_limit), y_rates[visible]
+    axes.plot(x, y, color=color, linestyle=linestyle, drawstyle="steps-pre")
     axes.set(xscale="log", xlim=(left_limit, 1))
     axes.xaxis.set_major_formatter(_PERCENT)
     axes.xaxis.set_minor_formatter(NullFormatter())

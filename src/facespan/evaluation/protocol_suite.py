@@ -22,9 +22,12 @@ class ProtocolSuite:
 
     samples: list[LabeledSample]
     split_samples: list[LabeledSample]
+    training_samples: list[LabeledSample]
     patterns: SplitPatterns
     pair_list: PairList | None
     groups: FileGroups
+    default_model: ScoringModel
+    has_images: bool
     stranger_rate: float
     draws: int | None
     seed: int
@@ -40,33 +43,24 @@ class ProtocolSuite:
         protocol = IdentificationProtocol(folds, self.stranger_rate, self.seed, self.groups)
         return protocol.evaluate_split(split, PARTITION_COUNTS[name], self.draws)
 
-
-@dataclass(frozen=True)
-class MethodTrainer:
-    """The training data and folds on which each compared method is fitted."""
-
-    suite: ProtocolSuite
-    folds: Sequence[TrainingFold]
-    samples: Sequence[LabeledSample]
-    default_model: ScoringModel
-    has_images: bool
-
     def evaluate_method(
-        self, label: str, method: object, protocols: Iterable[str]
+        self,
+        label: str,
+        method: object,
+        folds: Sequence[TrainingFold],
+        protocols: Iterable[str],
     ) -> tuple[dict[str, ProtocolResult], bool]:
-        """Fit `method`, and return its result by protocol and whether it is calibrated."""
-        suite, uses_images = self.suite, self.has_images and not isinstance(method, str)
-        identities = build_identities(self.samples, suite.patterns, uses_images)
+        """Fit `method` on `folds`; return its result by protocol and whether it is calibrated."""
+        uses_images = self.has_images and not isinstance(method, str)
+        identities = build_identities(self.training_samples, self.patterns, uses_images)
         try:
             fitted = [
-                replace(
-                    fit_method(method, fold, identities, self.default_model, suite.seed),
-                    uses_images=uses_images,
-                )
-                for fold in self.folds
+                fit_method(method, fold, identities, self.default_model, self.seed)
+                for fold in folds
             ]
-            results = {name: suite.run_protocol(name, fitted) for name in protocols}
+            fitted = [replace(each, uses_images=uses_images) for each in fitted]
+            results = {name: self.run_protocol(name, fitted) for name in protocols}
         except DataError as error:
-            count = min(len(fold.training_people) for fold in self.folds)
+            count = min(len(fold.training_people) for fold in folds)
             raise DataError(f"method {label!r} with {count} training people: {error}") from error
         return results, all(each.is_calibrated for each in fitted)

@@ -1,7 +1,6 @@
 """Closed-set ranking of all probes, in blocks to bound the memory."""
 
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
 
 import numpy as np
 
@@ -17,28 +16,17 @@ MAX_IMPOSTOR_SCORES = 1_000_000  # above this count, impostor scores are sampled
 _MAX_BLOCK_ELEMENTS = 1 << 21
 
 
-class Ranking(NamedTuple):
-    """Ranks and comparison scores.
-
-    `ranks` are one-based. If either side has no face, the rank is infinite and the `genuine` score
-    is minus infinity. `impostor` is sampled down to about `MAX_IMPOSTOR_SCORES`.
-    """
-
-    ranks: FloatArray
-    genuine: FloatArray
-    impostor: LabeledScores
-
-
 def rank_probes(
     scorer: Scorer,
     enrolled: Sequence[FloatArray | None],
     probes: Sequence[FloatArray | None],
     person_indices: IntArray,
     seed: int = 0,
-) -> Ranking:
-    """Score every probe against every enrolled person.
+) -> tuple[FloatArray, FloatArray, LabeledScores]:
+    """Return each probe's one-based rank and genuine score, and a sample of the impostor scores.
 
-    `person_indices` has the index in `enrolled` of each probe's person.
+    `person_indices` has the index in `enrolled` of each probe's person. If either side has no face,
+    the rank is infinite and the genuine score is minus infinity.
     """
     gallery = [rows for rows in enrolled if rows is not None]
     present = has_face(enrolled)
@@ -59,9 +47,7 @@ def rank_probes(
         is_impostor &= rng.random(scores.shape, np.float32) < sampling_rate
         values.append(scores[is_impostor])
         score_people.append(person_indices[indices].repeat(is_impostor.sum(axis=1)))
-    return Ranking(
-        ranks, genuine, LabeledScores(np.concatenate(values), np.concatenate(score_people))
-    )
+    return ranks, genuine, LabeledScores(np.concatenate(values), np.concatenate(score_people))
 
 
 def has_face(templates: Sequence[FloatArray | None]) -> BoolArray:

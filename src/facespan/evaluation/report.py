@@ -19,11 +19,10 @@ _SIGNATURE = b'<meta name="generator" content="facespan evaluate">'
 
 def validate_report_path(path: Path) -> None:
     """Check, before the evaluation runs, that `path` is new, empty or an earlier report."""
-    if path.exists():
-        if not path.is_file() or not _is_report(path):
-            raise UsageError(f"{path} exists and is not a report; choose another path")
-    else:
+    if not path.exists():
         _verify_writable(path)
+    elif not path.is_file() or not _is_report(path):
+        raise UsageError(f"{path} exists and is not a report; choose another path")
 
 
 def validate_plot_path(path: Path) -> None:

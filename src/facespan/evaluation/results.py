@@ -125,13 +125,7 @@ class ErrorCase:
     threshold: float
 
     def as_dict(self) -> dict[str, Any]:
-        """Convert the case for serialization.
-
-        Returns
-        -------
-        dict
-            The fields as JSON-serializable values.
-        """
+        """Return the fields as a dict of JSON-serializable values."""
         return {
             "kind": self.kind,
             "person": self.probe.person,
@@ -190,13 +184,7 @@ class ProtocolResult:
         return None if folds is None else float(folds.std(ddof=1)) / math.sqrt(len(folds))
 
     def as_dict(self) -> dict[str, Any]:
-        """Convert the result for serialization.
-
-        Returns
-        -------
-        dict
-            The fields as JSON-serializable values.
-        """
+        """Return the fields as a dict of JSON-serializable values."""
         names = "cmc", "roc", "open_set", "scores", "folds", "standard_error", "breakdown"
         return {
             "counts": self.counts,
@@ -259,20 +247,10 @@ class Evaluation:
     calibration: MeasuredCalibration | None = None
 
     def as_dict(self) -> dict[str, Any]:
-        """Convert the evaluation for serialization.
-
-        Returns
-        -------
-        dict
-            The fields as JSON-serializable values, without thumbnails.
-        """
-        return vars(self) | {
-            **{
-                name: _to_json_value(getattr(self, name))
-                for name in ("results", "comparison", "calibration")
-            },
-            "unreadable": [asdict(failure) for failure in self.unreadable],
-        }
+        """Return the fields as a dict of JSON-serializable values, without thumbnails."""
+        names = "results", "comparison", "calibration"
+        converted = {name: _to_json_value(getattr(self, name)) for name in names}
+        return vars(self) | converted | {"unreadable": [*map(asdict, self.unreadable)]}
 
 
 def _to_json_value(value: Any) -> Any:

@@ -33,7 +33,7 @@ from facespan.evaluation.method_training import (
     label_methods,
     validate_training_counts,
 )
-from facespan.evaluation.protocol_suite import MethodTrainer, ProtocolSuite
+from facespan.evaluation.protocol_suite import ProtocolSuite
 from facespan.evaluation.results import Evaluation
 from facespan.evaluation.splits import SplitPatterns
 from facespan.extraction.extractor import ProgressCallback, TemplateExtractor
@@ -105,12 +105,8 @@ def evaluate(
         Seeds the splits, the trials and the confidence intervals.
     report : PathLike | None
         The path of an HTML report to write. It requires the "report" extra.
-    models : PathLike | None
-        The directory of model files.
-    provider : str | None
-        The ONNX Runtime execution provider.
-    download : DownloadCallback | None
-        Receives the progress of model downloads.
+    models, provider, download
+        As in `FaceAnalyzer`.
     progress : ProgressCallback | None
         Receives the completed and total file counts.
     exclude : str or sequence of str, optional
@@ -185,50 +181,49 @@ def evaluate(
     loaded_engine, scoring_model, fitted_on = _load_engine_and_model(
         gallery, EngineSettings(engine, models, provider, download)
     )
+    default_model = create_default_scoring_model(loaded_engine)
     if plain:
-        scoring_model, fitted_on = create_default_scoring_model(loaded_engine), set()
+        scoring_model, fitted_on = default_model, set()
     method_label = scoring_model.method
     baseline_label = "none" if method_label == "none" else f"gallery ({method_label})"
     if labeled_methods.get(baseline_label, baseline_label) != baseline_label:
         raise UsageError(f"the method label {baseline_label!r} is reserved for the baseline")
-    extractor = TemplateExtractor(
-        FaceAnalyzer(
-            loaded_engine,
-            cropped,
-            include_crops=report is not None,
-            include_aligned_faces=has_images,
-        ),
-        face_selection="primary",
-        compute_digests=True,
+    analyzer = FaceAnalyzer(
+        loaded_engine, cropped, include_crops=report is not None, include_aligned_faces=has_images
     )
+    extractor = TemplateExtractor(analyzer, face_selection="primary", compute_digests=True)
     samples, unreadable = extract_samples(extractor, test_files, progress)
     no_face = tuple(sample.file for sample in samples if sample.embeddings is None)
     people = {sample.person for sample in samples}
-    suite = ProtocolSuite(
-        samples,
-        [sample for sample in samples if sample.label in split_files],
-        patterns,
-        pair_list,
-        file_groups,
-        stranger_rate,
-        draws,
-        seed,
-    )
 
-    notes, training_samples, comparison = [], None, {}
+    notes, training_samples, comparison = [], [], {}
     if train is not None:
         other_files = [label for label in training_files if label.person not in people]
-        training_samples, failures = extract_samples(extractor, other_files, progress)
+        other_samples, failures = extract_samples(extractor, other_files, progress)
         unreadable += failures
-        training_samples = _remove_copies(training_samples, samples)
+        test_digests = {sample.digest for sample in samples}
+        training_samples = [sample for sample in other_samples if sample.digest not in test_digests]
         if omitted_count := len(training_files) - len(training_samples) - len(failures):
             notes.append(
                 f"{omitted_count:,} training files were omitted, because they have the name of a"
                 " person under test or the content of a file under test."
             )
+    suite = ProtocolSuite(
+        samples,
+        [sample for sample in samples if sample.label in split_files],
+        training_samples or samples,
+        patterns,
+        pair_list,
+        file_groups,
+        default_model,
+        has_images,
+        stranger_rate,
+        draws,
+        seed,
+    )
     folds = []
     if labeled_methods:
-        folds = create_folds(count_faces(samples), count_faces(training_samples or ()))
+        folds = create_folds(count_faces(samples), count_faces(training_samples))
     baseline = [FittedMethod(scoring_model, fold.test_people) for fold in folds]
     results, skipped = {}, {}
     for name in protocol_names:
@@ -244,17 +239,12 @@ def evaluate(
 
     if labeled_methods:
         comparison[baseline_label] = results
-        trainer = MethodTrainer(
-            suite,
-            folds,
-            training_samples or samples,
-            create_default_scoring_model(loaded_engine),
-            has_images,
-        )
         uncalibrated_labels = []
         for label, method in labeled_methods.items():
             if label != baseline_label:
-                comparison[label], is_calibrated = trainer.evaluate_method(label, method, results)
+                comparison[label], is_calibrated = suite.evaluate_method(
+                    label, method, folds, results
+                )
                 uncalibrated_labels += [] if is_calibrated else [label]
                 notes += explain_high_fnir(label, method, folds, comparison[label], results)
         if uncalibrated_labels:
@@ -293,13 +283,6 @@ def evaluate(
     if plot is not None:
         report_writer.write_plot(Path(plot), evaluation)
     return evaluation
-
-
-def _remove_copies(
-    training_samples: Sequence[LabeledSample], test_samples: Sequence[LabeledSample]
-) -> list[LabeledSample]:
-    test_digests = {sample.digest for sample in test_samples}
-    return [sample for sample in training_samples if sample.digest not in test_digests]
 
 
 def _to_list(value: str | Sequence[str]) -> list[str]:

@@ -38,17 +38,16 @@ class SplitPatterns:
 
     def select_files(self, files: Sequence[LabeledFile]) -> list[LabeledFile]:
         """Select the files that have a role."""
-        for pattern in (*self.enroll, *self.probe):
+        patterns = *self.enroll, *self.probe
+        for pattern in patterns:
             if not PurePath(pattern).parts:
                 raise UsageError("enroll and probe patterns must not be empty")
             if not any(matches_any_pattern(label, [pattern]) for label in files):
                 example = PurePath(*files[0].subdirectories, PurePath(files[0].file).name)
                 raise DataError(f"no file matches {pattern!r}; they have names like {example}")
         if self.enroll and self.probe:
-            files = [
-                label for label in files if matches_any_pattern(label, [*self.enroll, *self.probe])
-            ]
-        if (self.enroll or self.probe) and len(set(map(self.is_enrollment_file, files))) == 1:
+            files = [each for each in files if matches_any_pattern(each, patterns)]
+        if patterns and len(set(map(self.is_enrollment_file, files))) == 1:
             missing_role = "probe" if self.is_enrollment_file(files[0]) else "enroll"
             raise DataError(f"the patterns leave no file to {missing_role}")
         return list(files)
@@ -62,40 +61,37 @@ class SplitPatterns:
             people.setdefault(sample.person, []).append(sample)
         rng = np.random.default_rng(seed)
         enrolled, probes = [], []
-        for person_samples in people.values():
+        for own_samples in people.values():
+            gallery: Samples
             if self.enroll or self.probe:
-                gallery_samples: Samples = [
-                    sample for sample in person_samples if self.is_enrollment_file(sample.label)
+                gallery = [
+                    sample for sample in own_samples if self.is_enrollment_file(sample.label)
                 ]
             else:
                 # Deduplicate, because a copy of an enrolled file is a trivial probe.
-                person_samples = list(
-                    {sample.digest or sample: sample for sample in person_samples}.values()
+                own_samples = list(
+                    {sample.digest or sample: sample for sample in own_samples}.values()
                 )
-                gallery_samples = (
-                    _select_best_session(person_samples)
-                    if protocol == "single"
-                    else _sample_half_of_sessions(person_samples, rng)
+                is_single = protocol == "single"
+                gallery = (
+                    _select_best_session(own_samples)
+                    if is_single
+                    else _sample_half_of_sessions(own_samples, rng)
                 )
-            files = {sample.file for sample in gallery_samples}
-            probe_samples = [sample for sample in person_samples if sample.file not in files]
-            enrolled.append(
-                _select_best_image(gallery_samples) if protocol == "single" else gallery_samples
-            )
-            probes.append(
-                _group_by_source(probe_samples, separate_images=False)
-                if protocol == "sets"
-                else _split_into_singletons(probe_samples)
-            )
+            files = {sample.file for sample in gallery}
+            others = [sample for sample in own_samples if sample.file not in files]
+            enrolled.append(_select_best_image(gallery) if protocol == "single" else gallery)
+            if protocol == "sets":
+                probes.append(_group_by_source(others, separate_images=False))
+            else:
+                probes.append([[sample] for sample in others])
         return GalleryProbeSplit(enrolled, probes)
 
     def is_enrollment_file(self, label: LabeledFile) -> bool:
         """Return whether the patterns assign `label` to the gallery. True without patterns."""
-        return (
-            matches_any_pattern(label, self.enroll)
-            if self.enroll
-            else not matches_any_pattern(label, self.probe)
-        )
+        if self.enroll:
+            return matches_any_pattern(label, self.enroll)
+        return not matches_any_pattern(label, self.probe)
 
 
 def matches_any_pattern(label: LabeledFile, patterns: Sequence[str]) -> bool:
@@ -114,14 +110,10 @@ def _group_by_source(samples: Samples, *, separate_images: bool) -> list[Samples
     return list(groups.values())
 
 
-def _split_into_singletons(samples: Samples) -> list[Samples]:
-    return [[sample] for sample in samples]
-
-
 def _group_by_session(samples: Samples) -> list[Samples]:
     """Group samples that must share a role, because images of one session are correlated."""
     groups = _group_by_source(samples, separate_images=True)
-    return groups if len(groups) > 1 else _split_into_singletons(samples)
+    return groups if len(groups) > 1 else [[sample] for sample in samples]
 
 
 def _sample_half_of_sessions(samples: Samples, rng: np.random.Generator) -> Samples:
@@ -131,10 +123,8 @@ def _sample_half_of_sessions(samples: Samples, rng: np.random.Generator) -> Samp
 
 
 def _select_best_session(samples: Samples) -> Samples:
-    return max(
-        _group_by_session(samples),
-        key=lambda group: max(sample.pose_illumination_score for sample in group),
-    )
+    groups = _group_by_session(samples)
+    return max(groups, key=lambda group: max(sample.pose_illumination_score for sample in group))
 
 
 def _select_best_image(samples: Samples) -> Samples:
@@ -143,6 +133,5 @@ def _select_best_image(samples: Samples) -> Samples:
     if best is None or best.embeddings is None:
         return samples
     images = None if best.images is None else best.images[:1]
-    return [
-        replace(best, embeddings=best.embeddings[:1], qualities=best.qualities[:1], images=images)
-    ]
+    embeddings, qualities = best.embeddings[:1], best.qualities[:1]
+    return [replace(best, embeddings=embeddings, qualities=qualities, images=images)]

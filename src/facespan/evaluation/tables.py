@@ -45,9 +45,8 @@ def build_breakdown_tables(evaluation: Evaluation, protocol: str) -> Iterator[Ta
             for name, group in groups.items()
             for method, results in comparison.items()
         ]
-        yield _build_table(
-            f"By {attribute}, in the {protocol} protocol", header[:column_count], rows
-        )
+        title = f"By {attribute}, in the {protocol} protocol"
+        yield _build_table(title, header[:column_count], rows)
 
 
 def format_estimate(estimate: Estimate | None) -> str:

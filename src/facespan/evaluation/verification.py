@@ -33,36 +33,27 @@ class VerificationScores:
         """Estimate the EER, and the TAR at each target FAR that has enough impostor scores."""
         genuine, impostor = self.genuine.values, self.impostor.values
         thresholds = select_thresholds(genuine, impostor)
-        tars, fars = (
-            resample_tail_rates(
-                thresholds.searchsorted(values, "right"),
-                person_indices,
-                len(thresholds),
-                seed,
-                prior=prior,
-            )
-            for (values, person_indices), prior in ((self.genuine, True), (self.impostor, False))
-        )
+
+        def resample_rates(scores: LabeledScores, *, prior: bool) -> FloatArray:
+            bins, max_bin = thresholds.searchsorted(scores.values, "right"), len(thresholds)
+            return resample_tail_rates(bins, scores.person_indices, max_bin, seed, prior=prior)
+
+        tars = resample_rates(self.genuine, prior=True)
+        fars = resample_rates(self.impostor, prior=False)
         crossings = [np.interp(0, 1 - tar - far, far) for tar, far in zip(tars, fars, strict=True)]
-        estimates = {
-            "eer": build_estimate(
-                metrics.compute_equal_error_rate(genuine, impostor), np.array(crossings)
-            )
-        }
+        eer = metrics.compute_equal_error_rate(genuine, impostor)
+        estimates = {"eer": build_estimate(eer, np.array(crossings))}
         for name, far in TARGET_FARS.items():
             if round(far * len(impostor), 6) >= _MIN_FALSE_MATCHES:
-                resampled_tars = np.where(fars <= far, tars, 0).max(axis=1)
-                estimates[name] = build_estimate(
-                    metrics.compute_tar_at_far(genuine, impostor, far), resampled_tars
-                )
+                tar = metrics.compute_tar_at_far(genuine, impostor, far)
+                estimates[name] = build_estimate(tar, np.where(fars <= far, tars, 0).max(axis=1))
         return estimates
 
     def compute_roc(self) -> metrics.RocCurve:
         """Return the ROC curve, subsampled to a few hundred points."""
         curve = metrics.compute_roc(self.genuine.values, self.impostor.values)
-        indices = curve.thresholds.searchsorted(
-            select_thresholds(self.genuine.values, self.impostor.values)
-        )
+        thresholds = select_thresholds(self.genuine.values, self.impostor.values)
+        indices = curve.thresholds.searchsorted(thresholds)
         return metrics.RocCurve(*(column[indices] for column in curve))
 
     def compute_histogram(self) -> Histogram:
@@ -79,11 +70,9 @@ def select_thresholds(genuine: FloatArray, impostor: FloatArray) -> FloatArray:
 
     They ascend, and end with infinity.
     """
-    genuine_quantiles = np.quantile(
-        genuine, np.linspace(0, 1, 2 * _THRESHOLD_COUNT), method="lower"
-    )
-    impostor_quantiles = np.quantile(
-        impostor, 1 - np.geomspace(1 / len(impostor), 1, _THRESHOLD_COUNT), method="higher"
-    )
+    uniform_fractions = np.linspace(0, 1, 2 * _THRESHOLD_COUNT)
+    tail_fractions = 1 - np.geomspace(1 / len(impostor), 1, _THRESHOLD_COUNT)
+    genuine_quantiles = np.quantile(genuine, uniform_fractions, method="lower")
+    impostor_quantiles = np.quantile(impostor, tail_fractions, method="higher")
     thresholds = np.unique(np.concatenate([genuine_quantiles, impostor_quantiles]))
     return np.append(thresholds[np.isfinite(thresholds)], np.inf)

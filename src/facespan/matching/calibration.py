@@ -56,16 +56,12 @@ class NonMatedScoreModel(NamedTuple):
         retained_a = np.maximum(1 - (1 - a.squared_norms) / residual_a, 0.1)
         retained_b = np.maximum(1 - (1 - b.squared_norms) / residual_b, 0.1)
         scale = np.sqrt(residual_a * residual_b * retained_a * retained_b) / norm_products
-        return cls(
-            (cohort_mean_a + cohort_mean_b - mean_non_mated_score) / norm_products,
-            scale,
-            (retained_a * retained_b) ** -AVERAGING_EXPONENT,
-        )
+        center = (cohort_mean_a + cohort_mean_b - mean_non_mated_score) / norm_products
+        return cls(center, scale, (retained_a * retained_b) ** -AVERAGING_EXPONENT)
 
     def compute_cosine(self, normalized_score: FloatArray | float) -> FloatArray:
-        cosine: FloatArray = self.center + self.scale * np.tanh(
-            self.scale_factor * normalized_score
-        )
+        correlation = np.tanh(self.scale_factor * normalized_score)
+        cosine: FloatArray = self.center + self.scale * correlation
         return cosine
 
     def normalize_cosine(self, cosine: FloatArray) -> FloatArray:
@@ -90,13 +86,10 @@ class TailParameters(NamedTuple):
         self, cosine: FloatArray, a: MeanEmbeddings, b: MeanEmbeddings, fmr: float
     ) -> FloatArray:
         """Return the maximum of the held-out threshold and the cosine threshold times the gain."""
-        validation_thresholds = self.centers + (1 - self.centers) * np.tanh(
-            self.scales * compute_tail_quantile(fmr)
-        )
-        comparison_types = classify_comparison(a.sizes, b.sizes)
-        threshold: FloatArray = np.maximum(
-            validation_thresholds[comparison_types], cosine * self.gains[comparison_types]
-        )
+        correlations = np.tanh(self.scales * compute_tail_quantile(fmr))
+        held_out = self.centers + (1 - self.centers) * correlations
+        types = classify_comparison(a.sizes, b.sizes)
+        threshold: FloatArray = np.maximum(held_out[types], cosine * self.gains[types])
         return threshold
 
 
@@ -117,9 +110,8 @@ class Calibration:
     @cached_property
     def scale(self) -> float:
         """The scale of normalized scores that places `threshold` at `REFERENCE_FMR`."""
-        return math.atanh((self.threshold - self.mean) / (1 - self.mean)) / compute_tail_quantile(
-            REFERENCE_FMR
-        )
+        correlation = (self.threshold - self.mean) / (1 - self.mean)
+        return math.atanh(correlation) / compute_tail_quantile(REFERENCE_FMR)
 
     def build_score_model(self, a: MeanEmbeddings, b: MeanEmbeddings) -> NonMatedScoreModel:
         """Build the non-mated score model without cohort normalization."""
@@ -144,15 +136,11 @@ class Calibration:
         removes noise but retains the camera and scene, which different people may share.
         """
         homogeneity = self.compute_homogeneity(a) * self.compute_homogeneity(b)
-        min_threshold: FloatArray = (
-            self.threshold + (1 - self.threshold) * SAME_SCENE_MARGIN * homogeneity
-        )
+        bound: FloatArray = self.threshold + (1 - self.threshold) * SAME_SCENE_MARGIN * homogeneity
+        if self.tails is None:
+            return bound
         # An adapted model may be fitted to the gallery, which biases the cohort's scores low.
-        return (
-            min_threshold
-            if self.tails is None
-            else np.maximum(min_threshold, self.compute_cosine_threshold(a, b, fmr))
-        )
+        return np.maximum(bound, self.compute_cosine_threshold(a, b, fmr))
 
     def allow_for_quality(
         self,

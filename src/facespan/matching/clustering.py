@@ -42,9 +42,8 @@ def cluster_templates(
         batches.append(compute_linkage_vectors(scoring_model, [*chain.from_iterable(batch)]))
         ends = np.cumsum([*map(len, batch)])
         for templates, rows in zip(batch, np.split(batches[-1][0], ends[:-1]), strict=True):
-            groups += [
-                offset + each for each in find_distinct_groups(scoring_model, templates, rows)
-            ]
+            local_groups = find_distinct_groups(scoring_model, templates, rows)
+            groups += [offset + indices for indices in local_groups]
             offset += len(templates)
     if not batches:
         return np.empty(0, int)

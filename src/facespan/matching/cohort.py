@@ -56,9 +56,8 @@ class Cohort:
         pair_count = count * (count - 1) / 2
         squared_norm_sum = np.vdot(references.vectors, references.vectors)
         total = float(self._vector_sum @ self._vector_sum - squared_norm_sum) / 2
-        self._mean_non_mated_score = (total + MEAN_PRIOR_PAIRS * prior.mean) / (
-            pair_count + MEAN_PRIOR_PAIRS
-        )
+        total += MEAN_PRIOR_PAIRS * prior.mean
+        self._mean_non_mated_score = total / (pair_count + MEAN_PRIOR_PAIRS)
 
         # Estimating each person's mean score consumes one degree of freedom.
         degrees_of_freedom = max(pair_count - count, 0)
@@ -68,9 +67,8 @@ class Cohort:
             scores = self._collect_non_mated_scores(scoring_model, references, cohort_templates)
             observed_scale = estimate_tail_scale(scores, degrees_of_freedom)
         self._effective_pair_count = degrees_of_freedom + SCALE_PRIOR_PAIRS
-        self.scale = (
-            degrees_of_freedom * observed_scale + SCALE_PRIOR_PAIRS * prior.scale
-        ) / self._effective_pair_count
+        scale_sum = degrees_of_freedom * observed_scale + SCALE_PRIOR_PAIRS * prior.scale
+        self.scale = scale_sum / self._effective_pair_count
         self._max_neighbor_score = DUPLICATE_IDENTITY_SCALES * max(self.scale, prior.scale)
         self._median_density: float | None = None
         if scoring_model.uses_density_offsets and count > NEIGHBOR_COUNT + 1:
@@ -87,11 +85,8 @@ class Cohort:
         """Return `remap_indices` if the modified gallery samples the same people, or else None."""
         result = self.remap_indices(indices)
         result._sampled_indices = _sample_indices(means.vectors, MAX_COHORT_SIZE)
-        return (
-            result
-            if np.array_equal(indices[result._sampled_indices], self._sampled_indices)
-            else None
-        )
+        is_unchanged = np.array_equal(indices[result._sampled_indices], self._sampled_indices)
+        return result if is_unchanged else None
 
     def build_score_model(
         self,
@@ -106,28 +101,14 @@ class Cohort:
         """
         in_cohort = self._columns[indices] >= 0
         other_count = self._size - in_cohort
-        probe_cohort_means = self._compute_shrunk_mean(
-            probes.vectors @ self._vector_sum - in_cohort * dot_products, other_count
-        )
-        reference_cohort_means = self._compute_shrunk_mean(
-            references.vectors @ self._vector_sum - in_cohort * references.squared_norms,
-            other_count,
-        )
-        return NonMatedScoreModel.from_means(
-            probes,
-            references,
-            self._mean_non_mated_score,
-            probe_cohort_means,
-            reference_cohort_means,
-        )
+        probe_totals = probes.vectors @ self._vector_sum - in_cohort * dot_products
+        totals = references.vectors @ self._vector_sum - in_cohort * references.squared_norms
+        return self._build_shrunk_model(probes, references, probe_totals, totals, other_count)
 
     def compute_normalized_threshold(self, fmr: float) -> float:
         """Return the normalized score that a fraction `fmr` of non-mated comparisons exceed."""
-        return (
-            self.scale
-            * compute_tail_quantile(fmr)
-            * compute_small_sample_factor(fmr, self._effective_pair_count)
-        )
+        correction = compute_small_sample_factor(fmr, self._effective_pair_count)
+        return self.scale * compute_tail_quantile(fmr) * correction
 
     def compute_density_offsets(
         self, probes: MeanEmbeddings, references: MeanEmbeddings, indices: IntArray
@@ -141,14 +122,9 @@ class Cohort:
             return np.zeros(indices.shape)
         # One pass serves both sides of the pairs.
         sides = MeanEmbeddings._make(map(np.array, zip(probes, references, strict=True)))
-        probe_densities, reference_densities = self._compute_densities(
-            sides, self._columns[indices]
-        )
-        excess = (
-            probe_densities
-            + reference_densities
-            - (2 * self._median_density + DENSITY_TOLERANCE * self.scale)
-        )
+        probe_densities, densities = self._compute_densities(sides, self._columns[indices])
+        allowance = 2 * self._median_density + DENSITY_TOLERANCE * self.scale
+        excess = probe_densities + densities - allowance
         offsets: FloatArray = np.maximum(DENSE_SLOPE * excess, SPARSE_SLOPE * excess)
         return offsets
 
@@ -161,21 +137,27 @@ class Cohort:
         np.copyto(similarities := similarities[..., 0, :], -np.inf, where=is_excluded)
         nearest = similarities.argpartition(-NEIGHBOR_COUNT)[..., -NEIGHBOR_COUNT:]
         neighbors = MeanEmbeddings._make(field[nearest] for field in self._references)
-        cosines = np.vecdot(means.vectors, neighbors.vectors) / np.sqrt(
-            means.squared_norms * neighbors.squared_norms
-        )
+        norm_products = np.sqrt(means.squared_norms * neighbors.squared_norms)
+        cosines = np.vecdot(means.vectors, neighbors.vectors) / norm_products
         score_model = NonMatedScoreModel.from_means(means, neighbors, mean, mean, mean)
         # One person under a second name must not raise the density.
         scores = np.minimum(score_model.normalize_cosine(cosines), self._max_neighbor_score)
         densities: FloatArray = scores.sum(axis=-1) / NEIGHBOR_COUNT
         return densities
 
-    def _compute_shrunk_mean(self, total: FloatArray, count: IntArray | int) -> FloatArray:
-        """Return ``total / count``, shrunk towards the mean non-mated score."""
-        mean: FloatArray = (total + OFFSET_PRIOR_PEOPLE * self._mean_non_mated_score) / (
-            count + OFFSET_PRIOR_PEOPLE
-        )
-        return mean
+    def _build_shrunk_model(
+        self,
+        a: MeanEmbeddings,
+        b: MeanEmbeddings,
+        totals_a: FloatArray,
+        totals_b: FloatArray,
+        count: IntArray | int,
+    ) -> NonMatedScoreModel:
+        """Build a model from each side's total score with `count` people, shrunk to the mean."""
+        prior_total = OFFSET_PRIOR_PEOPLE * self._mean_non_mated_score
+        weight = count + OFFSET_PRIOR_PEOPLE
+        mean_a, mean_b = (totals_a + prior_total) / weight, (totals_b + prior_total) / weight
+        return NonMatedScoreModel.from_means(a, b, self._mean_non_mated_score, mean_a, mean_b)
 
     def _collect_non_mated_scores(
         self,
@@ -191,34 +173,25 @@ class Cohort:
         ]
         person_indices = np.arange(len(templates)).repeat([len(rows) for rows in sampled])
         rows = np.arange(len(person_indices))
-        probes = scoring_model.compute_means(list(np.concatenate(sampled)[:, None])).select_rows(
-            rows
-        )
+        single_images = list(np.concatenate(sampled)[:, None])
+        probes = scoring_model.compute_means(single_images).select_rows(rows)
         dot_products = probes.vectors @ references.vectors.T
         gram_matrix = references.vectors @ references.vectors.T
         probe_totals = dot_products.sum(axis=1) - dot_products[rows, person_indices]
         reference_totals = gram_matrix.sum(axis=0) - gram_matrix.diagonal()
         normalized_scores = np.empty_like(dot_products)
         for block in iterate_blocks(len(rows), len(templates), _BLOCK_PAIR_COUNT):
-            probe_cohort_means = self._compute_shrunk_mean(
-                probe_totals[block, None] - dot_products[block], len(templates) - 2
-            )
-            reference_cohort_means = self._compute_shrunk_mean(
-                reference_totals - gram_matrix[person_indices[block]], len(templates) - 2
-            )
-            score_model = NonMatedScoreModel.from_means(
+            score_model = self._build_shrunk_model(
                 probes.select_rows(rows[block]).as_column(),
                 references,
-                self._mean_non_mated_score,
-                probe_cohort_means,
-                reference_cohort_means,
+                probe_totals[block, None] - dot_products[block],
+                reference_totals - gram_matrix[person_indices[block]],
+                len(templates) - 2,
             )
-            normalized_scores[block] = score_model.normalize_cosine(
-                dot_products[block] / np.sqrt(references.squared_norms)
-            )
-        non_mated_scores: FloatArray = normalized_scores[
-            person_indices[:, None] != np.arange(len(templates))
-        ]
+            cosines = dot_products[block] / np.sqrt(references.squared_norms)
+            normalized_scores[block] = score_model.normalize_cosine(cosines)
+        is_non_mated = person_indices[:, None] != np.arange(len(templates))
+        non_mated_scores: FloatArray = normalized_scores[is_non_mated]
         return non_mated_scores
 
 
@@ -239,25 +212,18 @@ def _drop_duplicate_identities(
     """Filter `indices` to the first entry of any identity enrolled under several names."""
     if len(indices) < 3:
         return indices
-    references = means.select_rows(indices)
+    prior, references = scoring_model.identification_prior, means.select_rows(indices)
     normalized_scores = np.zeros((len(indices), len(indices)))
     for block in iterate_blocks(len(indices), len(indices), _BLOCK_PAIR_COUNT):
         # Only the lower triangle is used, so the columns end with the last row of the block.
         rows = means.select_rows(indices[block])
         columns = MeanEmbeddings._make(field[: block.stop] for field in references)
         norm_products = np.sqrt(np.outer(rows.squared_norms, columns.squared_norms))
-        score_model = scoring_model.identification_prior.build_score_model(
-            rows.as_column(), columns
-        )
-        normalized_scores[block, : block.stop] = score_model.normalize_cosine(
-            rows.vectors @ columns.vectors.T / norm_products
-        )
+        score_model = prior.build_score_model(rows.as_column(), columns)
+        cosines = rows.vectors @ columns.vectors.T / norm_products
+        normalized_scores[block, : block.stop] = score_model.normalize_cosine(cosines)
     lower_triangle = np.tri(len(indices), k=-1, dtype=bool)
-    lower_quantile, median = compute_quantiles(
-        normalized_scores[lower_triangle], np.array([0.16, 0.5])
-    )
-    limit = max(median, 0) + DUPLICATE_IDENTITY_SCALES * max(
-        median - lower_quantile, scoring_model.identification_prior.scale
-    )
+    lower, median = compute_quantiles(normalized_scores[lower_triangle], np.array([0.16, 0.5]))
+    limit = max(median, 0) + DUPLICATE_IDENTITY_SCALES * max(median - lower, prior.scale)
     distinct: IntArray = indices[~(lower_triangle & (normalized_scores > limit)).any(axis=1)]
     return distinct

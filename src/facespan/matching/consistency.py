@@ -54,11 +54,12 @@ class _TemplateMeans(NamedTuple):
         """Return the templates at `indices`."""
         return _TemplateMeans(self.means.select_rows(indices), self.qualities[indices])
 
-    def pool_rows(self) -> "_TemplateMeans":
-        """Return one template that averages all, with equal weight for an image and a track."""
-        vector = self.means.vectors.mean(axis=0, keepdims=True)
-        means = MeanEmbeddings.from_vectors(vector, self.means.sizes.sum(keepdims=True))
-        return _TemplateMeans(means, self.qualities.mean(keepdims=True))
+    def pool_rows(self, mask: BoolArray) -> "_TemplateMeans":
+        """Average the templates in `mask` into one, with equal weight for an image and a track."""
+        selected, qualities = self.select_rows(np.flatnonzero(mask))
+        vector = selected.vectors.mean(axis=0, keepdims=True)
+        means = MeanEmbeddings.from_vectors(vector, selected.sizes.sum(keepdims=True))
+        return _TemplateMeans(means, qualities.mean(keepdims=True))
 
 
 def _compute_matches(
@@ -70,9 +71,7 @@ def _compute_matches(
     cosines = cosines / np.sqrt(column.squared_norms * b.means.squared_norms)
     shared = compute_shared_condition(a.qualities[:, None], b.qualities)
     thresholds = calibration.compute_cosine_threshold(column, b.means, fmr)
-    return np.asarray(
-        cosines >= calibration.allow_for_quality(thresholds, column, b.means, shared, fmr)
-    )
+    return cosines >= calibration.allow_for_quality(thresholds, column, b.means, shared, fmr)
 
 
 def find_inliers(
@@ -96,9 +95,14 @@ def find_inliers(
     if not enrolled:
         is_reference[_select_seed(calibration, templates)] = True
     untested_count = int((~is_reference).sum())
-    _expand_references(calibration, templates, is_reference)
+    for _ in range(_MAX_EXPANSION_ROUNDS):
+        mean = templates.pool_rows(is_reference)
+        is_match = _compute_matches(calibration, templates, mean, EXPANSION_FMR)[:, 0]
+        if not (is_match & ~is_reference).any():
+            break
+        is_reference |= is_match
 
-    mean = templates.select_rows(np.flatnonzero(is_reference)).pool_rows()
+    mean = templates.pool_rows(is_reference)
     failure_count = 0
     while True:
         fmr = CONSISTENCY_FMR * min(2 * max(untested_count - failure_count, 1) / untested_count, 1)
@@ -111,30 +115,10 @@ def find_inliers(
 
 def _select_seed(calibration: Calibration, templates: _TemplateMeans) -> int:
     """Return the index of the first template that matches the most others."""
-    strong_counts = _count_matches(calibration, templates, templates, REFERENCE_FMR)
-    weak_counts = _count_matches(calibration, templates, templates, CONSISTENCY_FMR)
-    return int((strong_counts + weak_counts).argmax())
-
-
-def _expand_references(
-    calibration: Calibration, templates: _TemplateMeans, is_reference: BoolArray
-) -> None:
-    """Set `is_reference` for the templates that strongly match the mean of the references."""
-    for _ in range(_MAX_EXPANSION_ROUNDS):
-        mean = templates.select_rows(np.flatnonzero(is_reference)).pool_rows()
-        is_match = _compute_matches(calibration, templates, mean, EXPANSION_FMR)[:, 0]
-        if not (is_match & ~is_reference).any():
-            return
-        is_reference |= is_match
-
-
-def _count_matches(
-    calibration: Calibration, a: _TemplateMeans, b: _TemplateMeans, fmr: float
-) -> IntArray:
-    """Return the number of templates of `b` that each template of `a` matches."""
-    indices = np.arange(len(a.qualities))
-    blocks = iterate_blocks(len(indices), len(b.qualities), _BLOCK_ELEMENT_COUNT)
-    matches = (
-        _compute_matches(calibration, a.select_rows(indices[block]), b, fmr) for block in blocks
-    )
-    return np.concatenate([block.sum(axis=1) for block in matches])
+    indices = np.arange(len(templates.qualities))
+    match_counts = np.zeros(len(indices), int)
+    for block in iterate_blocks(len(indices), len(indices), _BLOCK_ELEMENT_COUNT):
+        rows = templates.select_rows(indices[block])
+        for fmr in (REFERENCE_FMR, CONSISTENCY_FMR):
+            match_counts[block] += _compute_matches(calibration, rows, templates, fmr).sum(axis=1)
+    return int(match_counts.argmax())

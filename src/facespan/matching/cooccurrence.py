@@ -17,9 +17,9 @@ def differs_from_any(
 ) -> bool:
     """Test whether `template` must be another person than one of `others` of the same file."""
     simultaneous = [*filter(template.overlaps_in_time, others)]
-    return (
-        bool(simultaneous) and not _find_repetitions(scoring_model, [template], simultaneous).all()
-    )
+    if not simultaneous:
+        return False
+    return not _find_repetitions(scoring_model, [template], simultaneous).all()
 
 
 def find_distinct_groups(

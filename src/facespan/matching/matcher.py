@@ -60,15 +60,13 @@ class MatchDecision:
 class _CandidateScores(NamedTuple):
     """A batch of probes scored against their candidates. Arrays are (probes, candidates)."""
 
-    probes: MeanEmbeddings
-    """With one element per probe."""
+    probes: MeanEmbeddings  # one element per probe
     references: MeanEmbeddings
     indices: IntArray
     dot_products: FloatArray
     scores: FloatArray
     order: IntArray
-    threshold_offsets: FloatArray
-    """The allowance for the misalignment search, with one element per probe."""
+    threshold_offsets: FloatArray  # the allowance for the misalignment search, one per probe
 
 
 def validate_stranger_rate(stranger_rate: float) -> None:
@@ -91,11 +89,9 @@ def validate_top_k(top_k: int | None) -> None:
 
 def get_candidate_count(scoring_model: ScoringModel) -> int:
     """Return the number of candidates per probe that get the fused score."""
-    return (
-        CANDIDATE_COUNT
-        if scoring_model.constraint is None and scoring_model.subspace_weight <= 0.5
-        else EXTENDED_CANDIDATE_COUNT
-    )
+    if scoring_model.constraint is None and scoring_model.subspace_weight <= 0.5:
+        return CANDIDATE_COUNT
+    return EXTENDED_CANDIDATE_COUNT
 
 
 class Matcher:
@@ -139,9 +135,7 @@ class Matcher:
         result = copy.copy(added)
         result._ids = np.concatenate([self._ids[retained], added._ids])
         result._gallery_size = len(result._ids)
-        result._templates = [
-            self._templates[index] for index in retained.tolist()
-        ] + added._templates
+        result._templates = [self._templates[i] for i in retained.tolist()] + added._templates
         result._means = MeanEmbeddings(*map(np.concatenate, zip(*parts, strict=True)))
         if self._cohort:
             indices = np.append(retained, np.full(len(added._ids), -1))
@@ -160,9 +154,8 @@ class Matcher:
         """
         result = Matcher(self.scoring_model, candidates, qualities)
         result._gallery_size = gallery_size
-        result._cohort = self._get_cohort().remap_indices(
-            np.array([self._index_by_id.get(p, -1) for p in candidates], int)
-        )
+        indices = np.array([self._index_by_id.get(person, -1) for person in candidates], int)
+        result._cohort = self._get_cohort().remap_indices(indices)
         return result
 
     def match_probes(
@@ -268,9 +261,8 @@ class Matcher:
         dot_products = np.vecdot(probes.vectors, references.vectors)
         scores = cosines = dot_products / np.sqrt(probes.squared_norms * references.squared_norms)
         if scoring_model.needs_subspaces(probes, references):
-            scores = scoring_model.fuse_scores(
-                cosines, self._compute_subspace_similarities(templates, indices), probes, references
-            )
+            similarities = self._compute_subspace_similarities(templates, indices)
+            scores = scoring_model.fuse_scores(cosines, similarities, probes, references)
         scores = scores.round(SCORE_DECIMALS)
         order = np.lexsort((self._ids[indices], -scores))
         return _CandidateScores(means, references, indices, dot_products, scores, order, offsets)
@@ -280,34 +272,22 @@ class Matcher:
     ) -> list[MatchDecision]:
         # A single probe gets scalars, whose arithmetic is ten times faster than that of arrays.
         rows = np.arange(len(qualities)) if len(qualities) > 1 else cast(IntArray, np.intp(0))
-        best, calibration = (
-            (rows, candidates.order[rows, 0]),
-            self.scoring_model.identification_prior,
-        )
+        best = rows, candidates.order[rows, 0]
         probes = candidates.probes.select_rows(rows)
         references = candidates.references.select_rows(best)
         indices, scores = candidates.indices[best], candidates.scores[best]
         ids = self._ids[indices].reshape(-1).tolist()
 
-        score_model = cohort.build_score_model(
-            probes, references, indices, candidates.dot_products[best]
-        )
-        normalized_thresholds = cohort.compute_normalized_threshold(
-            fmr
-        ) + cohort.compute_density_offsets(probes, references, indices)
-        cosine_thresholds = np.maximum(
-            score_model.compute_cosine(normalized_thresholds),
-            calibration.compute_min_threshold(probes, references, fmr),
-        )
-        shared = compute_shared_condition(
-            qualities[rows], np.array([self._qualities.get(person, 1.0) for person in ids])[rows]
-        )
-        cosine_thresholds = calibration.allow_for_quality(
-            cosine_thresholds, probes, references, shared, fmr
-        )
-        thresholds = self.scoring_model.compute_threshold(
-            cosine_thresholds, probes, references, fmr
-        )
+        pair, prior = (probes, references), self.scoring_model.identification_prior
+        score_model = cohort.build_score_model(*pair, indices, candidates.dot_products[best])
+        density_offsets = cohort.compute_density_offsets(*pair, indices)
+        normalized = cohort.compute_normalized_threshold(fmr) + density_offsets
+        cosines = score_model.compute_cosine(normalized)
+        cosines = np.maximum(cosines, prior.compute_min_threshold(*pair, fmr))
+        reference_qualities = np.array([self._qualities.get(person, 1.0) for person in ids])
+        shared = compute_shared_condition(qualities[rows], reference_qualities[rows])
+        cosines = prior.allow_for_quality(cosines, *pair, shared, fmr)
+        thresholds = self.scoring_model.compute_threshold(cosines, *pair, fmr)
         thresholds = (thresholds + candidates.threshold_offsets[rows]).round(SCORE_DECIMALS)
 
         matched = scores >= thresholds
@@ -327,11 +307,9 @@ class Matcher:
             bases = self.scoring_model.compute_bases([self._templates[index] for index in uncached])
             padded = np.pad(bases, [(0, 0), (0, SUBSPACE_RANK - bases.shape[1]), (0, 0)])
             self._bases.update(zip(uncached, padded, strict=True))
-        reference_bases = np.array([self._bases[index] for index in requested], np.float64)
-        return compute_paired_similarity(
-            self.scoring_model.compute_bases(templates),
-            reference_bases.reshape(*indices.shape, SUBSPACE_RANK, -1),
-        )
+        references = np.array([self._bases[index] for index in requested], np.float64)
+        references = references.reshape(*indices.shape, SUBSPACE_RANK, -1)
+        return compute_paired_similarity(self.scoring_model.compute_bases(templates), references)
 
 
 def _select_candidates(probes: MeanEmbeddings, gallery: MeanEmbeddings, count: int) -> IntArray:

@@ -149,17 +149,15 @@ class ScoringModel:
     def compute_bases(self, templates: Sequence[FloatArray]) -> FloatArray:
         """Return orthonormal bases of shape (n, at most `SUBSPACE_RANK`, k), padded with zeros."""
         if self.constraint is not None:
-            bases = apply_constraint(
-                compute_set_bases(templates, SUBSPACE_RANK).astype(np.float64), self.constraint
-            )
-            return bases.astype(np.float32)
-        if (_count_rows(templates) == 1).all():  # one embedding is its own basis
-            return self._transform_rows(_concatenate_rows(templates))[:, None].astype(
-                np.float32, copy=False
-            )
+            bases = compute_set_bases(templates, SUBSPACE_RANK).astype(np.float64)
+            return apply_constraint(bases, self.constraint).astype(np.float32)
+        sizes = _count_rows(templates)
+        if (sizes == 1).all():  # one embedding is its own basis
+            rows = self._transform_rows(_concatenate_rows(templates))
+            return rows[:, None].astype(np.float32, copy=False)
         if self.mapping is not None:
-            ends = np.cumsum([len(rows) for rows in templates])
-            templates = np.split(self._transform_rows(_concatenate_rows(templates)), ends[:-1])
+            rows = self._transform_rows(_concatenate_rows(templates))
+            templates = np.split(rows, np.cumsum(sizes)[:-1])
         return compute_set_bases(templates, SUBSPACE_RANK).astype(np.float32, copy=False)
 
     def needs_subspaces(self, a: MeanEmbeddings, b: MeanEmbeddings) -> bool:
@@ -177,9 +175,8 @@ class ScoringModel:
         # their exact cosine, so that the score does not depend on the rest of the batch.
         signed_cosines = cosines if self.constraint is None else np.copysign(angle_cosines, cosines)
         angle_cosines = np.where(a.sizes * b.sizes == 1, signed_cosines, angle_cosines)
-        return fuse_scores(
-            [cosines, angle_cosines], [1 - self.subspace_weight, self.subspace_weight]
-        )
+        weights = 1 - self.subspace_weight, self.subspace_weight
+        return fuse_scores([cosines, angle_cosines], weights)
 
     def compute_threshold(
         self, cosine: FloatArray, a: MeanEmbeddings, b: MeanEmbeddings, fmr: float = REFERENCE_FMR
@@ -190,9 +187,8 @@ class ScoringModel:
         if not self.needs_subspaces(a, b):
             return cosine
         # Each extra subspace dimension adds its variance to the non-mated similarity.
-        extra_dimensions = (
-            np.minimum(a.sizes, SUBSPACE_RANK) + np.minimum(b.sizes, SUBSPACE_RANK) - 2
-        )
+        ranks = np.minimum(a.sizes, SUBSPACE_RANK) + np.minimum(b.sizes, SUBSPACE_RANK)
+        extra_dimensions = ranks - 2
         similarities = cosine**2 + extra_dimensions * self.calibration.scale**2 * (1 - cosine**2)
         return self.fuse_scores(cosine, similarities.clip(0), a, b)
 

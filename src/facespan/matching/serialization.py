@@ -16,10 +16,7 @@ from facespan.methods.linalg import LinearMap
 
 FORMAT_VERSION = 1
 MAX_UNCOMPRESSED_BYTES = 1 << 28  # of a serialized model
-_CORRUPTION_ERRORS = (
-    *(ValueError, TypeError, EOFError, OSError, MemoryError, RuntimeError),
-    zlib.error,
-)
+_CORRUPTION_ERRORS = ValueError, TypeError, EOFError, OSError, MemoryError, RuntimeError, zlib.error
 
 
 def serialize_scoring_model(model: ScoringModel) -> bytes:
@@ -45,10 +42,8 @@ def deserialize_scoring_model(data: bytes) -> ScoringModel:
 
     try:
         with np.lib.npyio.NpzFile(io.BytesIO(data)) as file:
-            if (
-                file.zip
-                and sum(entry.file_size for entry in file.zip.infolist()) > MAX_UNCOMPRESSED_BYTES
-            ):
+            entries = file.zip.infolist() if file.zip else []
+            if sum(entry.file_size for entry in entries) > MAX_UNCOMPRESSED_BYTES:
                 raise ValueError(f"uncompressed size exceeds {MAX_UNCOMPRESSED_BYTES >> 20} MiB")
             return _build_model({name: np.asarray(file[name]) for name in file})
     except KeyError as error:
@@ -77,9 +72,8 @@ def _build_model(arrays: dict[str, Any]) -> ScoringModel:
             size in (length, None) for length, size in zip(array.shape, shape, strict=True)
         )
         is_populated = array.size or name == "constraint"
-        if not (
-            has_shape and is_populated and array.dtype.kind in "fi" and np.isfinite(array).all()
-        ):
+        is_numeric = array.dtype.kind in "fi" and np.isfinite(array).all()
+        if not (has_shape and is_populated and is_numeric):
             raise ValueError(
                 f"{name} must be finite and numeric with shape {shape},"
                 f" got {array.dtype} with shape {array.shape}"
@@ -105,9 +99,8 @@ def _build_model(arrays: dict[str, Any]) -> ScoringModel:
                 mapping = KernelMap(read_array("landmarks", len(center), None), gamma, *mapping)
     constraint = tails = None
     if "constraint" in arrays:
-        constraint = read_array(
-            "constraint", None, get_input_dimensions(mapping) if mapping else None
-        )
+        dimensions = get_input_dimensions(mapping) if mapping else None
+        constraint = read_array("constraint", None, dimensions)
     if "tails" in arrays:
         tails = TailParameters(*read_array("tails", 3, 4))
         if min(tails.gains.min(), tails.scales.min()) <= 0:

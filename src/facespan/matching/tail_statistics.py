@@ -24,9 +24,8 @@ def estimate_tail_scale(normalized_scores: FloatArray, pair_count: float) -> flo
     """
     tail_fraction = min(max(TAIL_PAIR_COUNT / pair_count, 5e-4), 0.1)
     fractions = tail_fraction * np.array([0.25, 0.5, 1])
-    return float(compute_quantiles(normalized_scores, 1 - fractions).sum()) / sum(
-        map(compute_tail_quantile, fractions)
-    )
+    quantiles = compute_quantiles(normalized_scores, 1 - fractions)
+    return float(quantiles.sum()) / sum(map(compute_tail_quantile, fractions))
 
 
 def compute_quantiles(values: FloatArray, fractions: FloatArray) -> FloatArray:

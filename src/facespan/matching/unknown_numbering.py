@@ -58,14 +58,10 @@ class UnknownNumbering:
     """
 
     def __init__(
-        self,
-        scoring_model: ScoringModel,
-        first_number: int = 1,
-        capacity: int = MAX_CACHED_PEOPLE,
+        self, scoring_model: ScoringModel, first_number: int = 1, capacity: int = MAX_CACHED_PEOPLE
     ) -> None:
-        calibration = scoring_model.calibration
         self._scoring_model, self._next_number = scoring_model, first_number
-        self._thresholds = IdentityThresholds.from_calibration(calibration)
+        self._thresholds = IdentityThresholds.from_calibration(scoring_model.calibration)
         self._means = np.zeros((0, 0), np.float32)  # the last column is the defect
         self._numbers, self._sizes = np.zeros(capacity, int), np.zeros(capacity, int)
         self._last_uses, self._use_count = np.zeros(capacity, int), 0

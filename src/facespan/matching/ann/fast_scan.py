@@ -20,38 +20,14 @@ _HIGH_NIBBLE_ROWS = _LOW_NIBBLE_ROWS + 16
 
 
 def pack_codes(codes: ByteArray) -> ByteArray:
-    """Convert 4-bit product quantization codes to the fast-scan layout.
-
-    Parameters
-    ----------
-    codes : ByteArray
-        Shape (n, m), with values below 16. n is a multiple of 32 and m is even.
-
-    Returns
-    -------
-    ByteArray
-        Shape (n * m / 2,).
-    """
+    """Flatten (n, m) 4-bit codes to the fast-scan layout. n is a multiple of 32 and m is even."""
     groups = codes.reshape(-1, _GROUP_SIZE, codes.shape[1])
     packed = groups[:, _LOW_NIBBLE_ROWS] | groups[:, _HIGH_NIBBLE_ROWS] << 4
     return packed.transpose(0, 2, 1).ravel().astype(np.uint8, copy=False)
 
 
 def unpack_codes(packed: ByteArray, subquantizer_count: int) -> ByteArray:
-    """Invert `pack_codes`.
-
-    Parameters
-    ----------
-    packed : ByteArray
-        Shape (n * m / 2,).
-    subquantizer_count : int
-        The number of codes per vector, m.
-
-    Returns
-    -------
-    ByteArray
-        A new array of shape (n, m).
-    """
+    """Invert `pack_codes`, giving a new array of shape (n, `subquantizer_count`)."""
     pairs = packed.reshape(-1, subquantizer_count, 16).transpose(0, 2, 1)
     groups = np.empty((len(pairs), _GROUP_SIZE, subquantizer_count), np.uint8)
     groups[:, _LOW_NIBBLE_ROWS], groups[:, _HIGH_NIBBLE_ROWS] = pairs & 15, pairs >> 4
@@ -61,36 +37,22 @@ def unpack_codes(packed: ByteArray, subquantizer_count: int) -> ByteArray:
 class FastScanIndex:
     """An inner-product index whose packed codes are written in place. It requires FAISS.
 
-    Parameters
-    ----------
-    centroids : FloatArray
-        The codebook that all subquantizers share, of shape (16, k) and type float32.
-    subquantizer_count : int
-        The number of codes per vector, m. Queries have m * k dimensions.
+    `centroids` is the float32 codebook of shape (16, k) that all subquantizers share. A query has
+    ``subquantizer_count * k`` dimensions.
     """
 
     def __init__(self, centroids: FloatArray, subquantizer_count: int) -> None:
         import faiss  # optional, and slow to import
 
         self._bytes_per_vector = subquantizer_count // 2
-        self._index = faiss.IndexPQFastScan(
-            subquantizer_count * centroids.shape[1],
-            subquantizer_count,
-            4,
-            faiss.METRIC_INNER_PRODUCT,
-        )
+        dimensions, metric = subquantizer_count * centroids.shape[1], faiss.METRIC_INNER_PRODUCT
+        self._index = faiss.IndexPQFastScan(dimensions, subquantizer_count, 4, metric)
         codebooks = np.tile(centroids.ravel(), subquantizer_count)
         faiss.copy_array_to_vector(codebooks, self._index.pq.centroids)
         self._index.is_trained = True
 
     def resize_storage(self, vector_count: int) -> None:
-        """Grow the storage, which invalidates earlier results of `get_packed_codes`.
-
-        Parameters
-        ----------
-        vector_count : int
-            The new number of vectors, a multiple of 32. The caller must write the added codes.
-        """
+        """Grow to a multiple of 32 vectors. Write the new codes in a new `get_packed_codes`."""
         self._index.codes.resize(vector_count * self._bytes_per_vector)
         self._index.ntotal = self._index.ntotal2 = vector_count  # type: ignore[attr-defined]
 
@@ -103,19 +65,6 @@ class FastScanIndex:
         return view
 
     def search_top_k(self, query: FloatArray, count: int) -> tuple[FloatArray, IntArray]:
-        """Find the vectors with the highest approximate inner product.
-
-        Parameters
-        ----------
-        query : FloatArray
-            Shape (m * k,).
-        count : int
-            The number of results.
-
-        Returns
-        -------
-        tuple[FloatArray, IntArray]
-            The inner products in descending order, and the vector indices.
-        """
+        """Return the `count` highest approximate inner products, descending, and their indices."""
         [scores], [indices] = self._index.search(query[None], count)
         return scores, indices

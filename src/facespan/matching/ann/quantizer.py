@@ -26,48 +26,24 @@ COARSE_DISTORTION = 0.245  # fraction of the variance that the coarse code loses
 COARSE_NOISE = math.sqrt(COARSE_DISTORTION / (1 - COARSE_DISTORTION))
 FINE_NOISE = math.sqrt(COARSE_DISTORTION * 0.1175)
 
-_LEVELS = math.sqrt(COARSE_DISTORTION) * np.array(
-    [-1.51, -0.4528, 0.4528, 1.51], np.float32
-)  # Lloyd-Max
+# The Lloyd-Max quantizer of a normal distribution.
+_LEVELS = math.sqrt(COARSE_DISTORTION) * np.array([-1.51, -0.4528, 0.4528, 1.51], np.float32)
 _SHIFTS = np.array([0, 2, 4, 6], np.uint8)
 FINE_VALUES = _LEVELS[np.arange(256)[:, None] >> _SHIFTS & 3]
 """Lookup table from a fine-code byte to its four residual values."""
 
 
 class Quantizer(NamedTuple):
-    """Encodes mean embeddings into blocks of `BLOCK_SIZE` slots.
+    """Encodes mean embeddings into blocks of `BLOCK_SIZE` slots."""
 
-    Attributes
-    ----------
-    center : FloatArray
-        The sample mean, shape (d,).
-    rotation : FloatArray
-        Orthonormal rows, shape (d, width). A width above d increases precision.
-    scale : float
-        The standard deviation of a rotated coordinate.
-    centroids : FloatArray
-        Shape (16, 3). The first is the origin, so an empty slot gets the mean non-mated score.
-    """
-
-    center: FloatArray
-    rotation: FloatArray
-    scale: float
-    centroids: FloatArray
+    center: FloatArray  # the sample mean, of shape (d,)
+    rotation: FloatArray  # orthonormal rows of shape (d, width); a larger width is more precise
+    scale: float  # the standard deviation of a rotated coordinate
+    centroids: FloatArray  # (16, 3); the first is 0, so an empty slot scores the non-mated mean
 
     @classmethod
     def fit(cls, sample: FloatArray) -> Quantizer:
-        """Fit a quantizer, retaining only the mean and total variance of the sample.
-
-        Parameters
-        ----------
-        sample : FloatArray
-            Unit vectors, shape (n, d).
-
-        Returns
-        -------
-        Quantizer
-            The fitted quantizer.
-        """
+        """Fit to unit vectors of shape (n, d), retaining only their mean and total variance."""
         dimensions, rng = sample.shape[1], np.random.default_rng(0)
         width = 12 * math.ceil(max(dimensions, 128) / 12)
         rotation = np.linalg.qr(rng.standard_normal((width, width)))[0][:dimensions]
@@ -76,9 +52,7 @@ class Quantizer(NamedTuple):
         centroids = np.vstack([np.zeros(3, np.float32), subvectors[:15]])
         for _ in range(30):  # Lloyd's algorithm
             assignments = _assign_centroids(subvectors, centroids)
-            centroids[1:] = [
-                subvectors[assignments == index].mean(axis=0) for index in range(1, 16)
-            ]
+            centroids[1:] = [subvectors[assignments == i].mean(axis=0) for i in range(1, 16)]
         return cls(sample.mean(axis=0), rotation.astype(np.float32), scale, centroids)
 
     @property
@@ -96,41 +70,15 @@ class Quantizer(NamedTuple):
 
     @classmethod
     def from_bytes(cls, data: bytes) -> Quantizer:
-        """Deserialize a quantizer.
-
-        Parameters
-        ----------
-        data : bytes
-            The output of `to_bytes`.
-
-        Returns
-        -------
-        Quantizer
-            The stored quantizer.
-        """
+        """Invert `to_bytes`."""
         with np.load(io.BytesIO(data)) as file:
             return cls(file["centre"], file["frame"], float(file["scale"]), file["points"])
 
     def split_block(self, block: bytes | bytearray) -> tuple[ByteArray, ByteArray, ByteArray]:
-        """Split a block into its sections without copying.
-
-        Parameters
-        ----------
-        block : bytes | bytearray
-            The output of `update_block`.
-
-        Returns
-        -------
-        tuple[ByteArray, ByteArray, ByteArray]
-            The packed coarse codes, the fine codes and the template sizes, which saturate at
-            255.
-        """
+        """Return views of the packed coarse codes, the fine codes and the sizes, at most 255."""
         content, end = np.frombuffer(block, np.uint8), BLOCK_SIZE * self.width // 6
-        return (
-            content[:end],
-            content[end:-BLOCK_SIZE].reshape(BLOCK_SIZE, -1),
-            content[-BLOCK_SIZE:],
-        )
+        fine = content[end:-BLOCK_SIZE].reshape(BLOCK_SIZE, -1)
+        return content[:end], fine, content[-BLOCK_SIZE:]
 
     def update_block(
         self,
@@ -139,22 +87,7 @@ class Quantizer(NamedTuple):
         slots: IntArray,
         means: MeanEmbeddings | None,
     ) -> bytes:
-        """Clear some slots of a block, then encode people into others.
-
-        Parameters
-        ----------
-        block : bytes | None
-            The existing block, or None for an empty one.
-        cleared_slots, slots : IntArray
-            The slots to clear and to write.
-        means : MeanEmbeddings | None
-            One row per entry of `slots`, or None to write nothing.
-
-        Returns
-        -------
-        bytes
-            The updated block.
-        """
+        """Clear `cleared_slots`, then encode `means` into `slots`. A `block` of None is empty."""
         buffer = bytearray(block or BLOCK_SIZE * (self.width // 6 + self.width // 4 + 1))
         packed, fine, sizes = self.split_block(buffer)
         coarse = unpack_codes(packed, self.width // 3)
@@ -175,18 +108,7 @@ class Quantizer(NamedTuple):
 
 
 def count_block_entries(block: bytes | None) -> int:
-    """Count the occupied slots of a block.
-
-    Parameters
-    ----------
-    block : bytes | None
-        The output of `Quantizer.update_block`, or None.
-
-    Returns
-    -------
-    int
-        The count, which is 0 for None.
-    """
+    """Count the occupied slots of a result of `Quantizer.update_block`; 0 for None."""
     return BLOCK_SIZE - block.count(0, -BLOCK_SIZE) if block else 0
 
 

@@ -28,12 +28,7 @@ _RANKING_COARSE_FACTOR = 8  # lower ranks are closer together than rank 1 and ra
 class CandidateList(NamedTuple):
     """The people selected for exact scoring.
 
-    Attributes
-    ----------
-    person_ids : list[int]
-        Their ids.
-    is_complete : bool
-        Whether every omitted person scores below rank 1 by more than the quantization noise.
+    With `is_complete`, every omitted person is below rank 1 by more than the quantization noise.
     """
 
     person_ids: list[int]
@@ -41,24 +36,13 @@ class CandidateList(NamedTuple):
 
 
 class AnnSearcher:
-    """An in-memory index of a gallery's codes. It requires FAISS and is not thread-safe.
-
-    Parameters
-    ----------
-    quantizer : Quantizer
-        The quantizer that encoded the blocks.
-    scoring_model : ScoringModel
-        Determines the candidate count and the score margin.
-    """
+    """An in-memory index of a gallery's codes. It requires FAISS and is not thread-safe."""
 
     def __init__(self, quantizer: Quantizer, scoring_model: ScoringModel) -> None:
         self._candidate_count = get_candidate_count(scoring_model)
         self._cosine_predicts_score = self._candidate_count == CANDIDATE_COUNT
-        self._subspace_gain = (
-            scoring_model.subspace_weight / (1 - scoring_model.subspace_weight)
-            if self._cosine_predicts_score
-            else 0
-        )
+        weight = scoring_model.subspace_weight
+        self._subspace_gain = weight / (1 - weight) if self._cosine_predicts_score else 0
         # Twice the matcher's margin, as a safety factor.
         self._score_margin = 2 * MIN_SCORE_MARGIN * scoring_model.calibration.scale
         self._quantizer, width = quantizer, quantizer.width
@@ -72,15 +56,7 @@ class AnnSearcher:
     def update_blocks(
         self, block_numbers: Collection[int], blocks: Iterable[tuple[int, bytes]]
     ) -> None:
-        """Load new or modified blocks.
-
-        Parameters
-        ----------
-        block_numbers : Collection[int]
-            The blocks to replace. Those absent from `blocks` become empty.
-        blocks : Iterable[tuple[int, bytes]]
-            Pairs of block number and content.
-        """
+        """Replace `block_numbers` by the (number, content) `blocks`. The others become empty."""
         self._allocate_blocks(block_numbers)
         coarse = self._index.get_packed_codes().reshape(len(self._row_by_block), -1)
         fine, sizes = (
@@ -98,21 +74,9 @@ class AnnSearcher:
     def search_candidates(
         self, probe: FloatArray, template_size: int, effort: int = 1
     ) -> CandidateList:
-        """Select the people who can affect the decision for a probe.
+        """Select the people who can affect the decision for the unit-norm mean embedding `probe`.
 
-        Parameters
-        ----------
-        probe : FloatArray
-            The unit-norm mean embedding, shape (d,).
-        template_size : int
-            The number of embeddings in the probe.
-        effort : int
-            Multiplies the candidate counts, for a retry after an incomplete result.
-
-        Returns
-        -------
-        CandidateList
-            The candidates.
+        `effort` multiplies the candidate counts, for a retry after an incomplete result.
         """
         min_count = max(MIN_COARSE_CANDIDATES, 16 * self._candidate_count)
         count = effort * max(min_count, self.person_count // COARSE_REDUCTION_FACTOR)
@@ -122,10 +86,8 @@ class AnnSearcher:
         rotated = probe @ rotation
         coarse, slots = self._index.search_top_k(rotated, count)
         reduced_count = 4 * self._candidate_count
-        if (
-            effort == 1
-            and (coarse[0] - coarse[reduced_count]) / (1 - COARSE_DISTORTION) > 4 * COARSE_NOISE
-        ):
+        lead = (coarse[0] - coarse[reduced_count]) / (1 - COARSE_DISTORTION)
+        if effort == 1 and lead > 4 * COARSE_NOISE:
             # Rank 1 leads by more than the quantization noise, so lower ranks cannot win.
             coarse, slots = coarse[:reduced_count], slots[:reduced_count]
         fine = self._refine_estimates(rotated, coarse, slots)
@@ -143,37 +105,18 @@ class AnnSearcher:
         )
         # With several embeddings on either side, a lower rank can win on the subspace score.
         if self._subspace_gain:
-            min_estimate -= self._subspace_gain * max(
-                (1 - float(probe @ center)) / scale - estimates[0], 0
-            )
-            for rank, reference_size in enumerate(
-                self._sizes[slots[: 2 * self._candidate_count]].tolist()
-            ):
+            headroom = (1 - float(probe @ center)) / scale - estimates[0]
+            min_estimate -= self._subspace_gain * max(headroom, 0)
+            reference_sizes = self._sizes[slots[: 2 * self._candidate_count]].tolist()
+            for rank, reference_size in enumerate(reference_sizes):
                 if template_size * reference_size > 1 and estimates[rank] > min_estimate:
                     selected_count = max(selected_count, rank + 1)
-        coarse_is_complete = (
-            estimates[0] - float(coarse[-1]) / (1 - COARSE_DISTORTION) > 3 * COARSE_NOISE
-        )
-        return CandidateList(
-            self._get_person_ids(slots[:selected_count]),
-            coarse_is_complete and 0 < close_count <= selected_count,
-        )
+        coarse_gap = estimates[0] - float(coarse[-1]) / (1 - COARSE_DISTORTION)
+        is_complete = coarse_gap > 3 * COARSE_NOISE and 0 < close_count <= selected_count
+        return CandidateList(self._get_person_ids(slots[:selected_count]), is_complete)
 
     def search_shortlist(self, probe: FloatArray, top_k: int) -> list[int]:
-        """Select the people to score exactly for a ranking.
-
-        Parameters
-        ----------
-        probe : FloatArray
-            The unit-norm mean embedding, shape (d,).
-        top_k : int
-            The length of the ranking.
-
-        Returns
-        -------
-        list[int]
-            Person ids, which probably include the `top_k` nearest.
-        """
+        """Return person ids that probably include the `top_k` nearest to a unit-norm `probe`."""
         exact_count = 3 * top_k + max(MAX_EXACT_CANDIDATES, 2 * self._candidate_count)
         count = _RANKING_COARSE_FACTOR * max(
             MIN_COARSE_CANDIDATES, 4 * exact_count, self.person_count // COARSE_REDUCTION_FACTOR
