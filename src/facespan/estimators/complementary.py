@@ -138,17 +138,12 @@ class ComplementaryMatcher(ConstrainedMutualSubspace):
         self.weights_ = weights
         self.n_held_out_ = 0
         if self.weights is None:
-            self._fit_weights(
-                _generate_validation_splits(sets, labels, constraint_sets, constraint_labels)
-            )
+            splits = _generate_validation_splits(sets, labels, constraint_sets, constraint_labels)
+            self._fit_weights(splits)
         return self
 
     def part_scores(self, X: ImageSets) -> tuple[FloatArray, FloatArray]:
-        """Compute the CMSM and LDA similarities before fusion.
-
-        Parameters
-        ----------
-        X : sequence of array-like of shape (n_samples_i, n_features)
+        """Compute the two similarities that `decision_function` fuses, for the same `X`.
 
         Returns
         -------
@@ -156,25 +151,13 @@ class ComplementaryMatcher(ConstrainedMutualSubspace):
         """
         sets = self._validate_probes(X)
         frame_count = 1 if self.frames == "first" else None
-        distances = compute_set_distances(
-            [self.lda_.transform(samples[:frame_count]) for samples in sets], self.means_
-        )
-        return self._compute_class_scores(sets), convert_distance_to_similarity(
-            distances, self.sigma_
-        )
+        features = [self.lda_.transform(samples[:frame_count]) for samples in sets]
+        distances = compute_set_distances(features, self.means_)
+        lda_scores = convert_distance_to_similarity(distances, self.sigma_)
+        return self._compute_class_scores(sets), lda_scores
 
     def decision_function(self, X: ImageSets) -> FloatArray:
-        """Compute the fused similarity of each set to each class.
-
-        Parameters
-        ----------
-        X : sequence of array-like of shape (n_samples_i, n_features)
-
-        Returns
-        -------
-        ndarray of shape (n_sets, n_classes)
-            Columns follow `classes_`.
-        """
+        """Return the fused similarities. `X` and the result are as in `MutualSubspace`."""
         return fuse_scores(self.part_scores(X), self.weights_)
 
     def _fit_matchers(

@@ -60,17 +60,7 @@ class AnisotropicSmoothing(TransformerMixin, BaseEstimator):  # type: ignore[mis
         self.rounds = rounds
 
     def fit(self, X: Images, y: ArrayLike | None = None) -> Self:
-        """Return the transformer unchanged, for compatibility with pipelines.
-
-        Parameters
-        ----------
-        X, y
-            Ignored.
-
-        Returns
-        -------
-        self
-        """
+        """Ignore `X` and `y` and return the transformer, for compatibility with pipelines."""
         return self
 
     def transform(self, X: Images) -> FloatArray | list[FloatArray]:

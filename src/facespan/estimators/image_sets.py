@@ -18,16 +18,7 @@ ImageSets = Sequence[FloatArray] | FloatArray
 
 
 def is_set_sequence(X: Any) -> bool:
-    """Distinguish a sequence of image sets from a matrix with one sample per row.
-
-    Parameters
-    ----------
-    X : array-like
-
-    Returns
-    -------
-    bool
-    """
+    """Distinguish a sequence of image sets from a matrix with one sample per row."""
     if getattr(X, "ndim", None) == 2 or not isinstance(X, Iterable):
         return False
     if iter(X) is X:  # inspecting an iterator would consume it
@@ -41,25 +32,9 @@ def is_set_sequence(X: Any) -> bool:
 def validate_sets(
     sets: ImageSets, feature_count: int | None = None, item_name: str = "set"
 ) -> list[FloatArray]:
-    """Convert image sets to finite floating-point matrices.
+    """Return image sets as finite matrices: float32 if every set is, and otherwise float64.
 
-    Parameters
-    ----------
-    sets : sequence of array-like of shape (n_samples_i, n_features)
-    feature_count : int, optional
-        Expected ``n_features``. Defaults to that of the first set.
-    item_name : str, default="set"
-        Name of one set, for the error messages.
-
-    Returns
-    -------
-    list of ndarray of shape (n_samples_i, n_features)
-        float32 if every set is float32, otherwise float64.
-
-    Raises
-    ------
-    UsageError
-        If there is no set, or a set is empty, ragged, non-finite or of another shape.
+    `feature_count` defaults to that of the first set. A `UsageError` calls one set `item_name`.
     """
     arrays = []
     for index, image_set in enumerate(sets):
@@ -87,25 +62,7 @@ def validate_sets(
 
 
 def expand_to_samples(values: ArrayLike, sets: Sequence[FloatArray], name: str) -> NDArray[Any]:
-    """Repeat the value of each set for all its samples.
-
-    Parameters
-    ----------
-    values : array-like of shape (n_sets,) or (n_samples,)
-        Returned unchanged if there is already one value per sample.
-    sets : sequence of ndarray of shape (n_samples_i, n_features)
-    name : str
-        Name of the argument, for the error message.
-
-    Returns
-    -------
-    ndarray of shape (n_samples,)
-
-    Raises
-    ------
-    UsageError
-        If `values` has another shape.
-    """
+    """Repeat the value of each set for all its samples, unless there is already one per sample."""
     array, sizes = np.asarray(values), [len(samples) for samples in sets]
     if array.shape not in ((len(sets),), (sum(sizes),)):
         raise UsageError(
@@ -118,18 +75,7 @@ def expand_to_samples(values: ArrayLike, sets: Sequence[FloatArray], name: str) 
 def transform_sets(
     transform: Callable[[FloatArray], FloatArray], sets: Sequence[FloatArray]
 ) -> list[FloatArray]:
-    """Transform the samples of all sets in one call.
-
-    Parameters
-    ----------
-    transform : callable
-        Maps a sample matrix to a matrix with the same number of rows.
-    sets : sequence of ndarray of shape (n_samples_i, n_features)
-
-    Returns
-    -------
-    list of ndarray of shape (n_samples_i, n_outputs)
-    """
+    """Apply `transform`, which preserves the row count, to the samples of all sets in one call."""
     boundaries = np.cumsum([len(samples) for samples in sets])[:-1]
     return np.split(np.asarray(transform(np.concatenate(sets))), boundaries)
 

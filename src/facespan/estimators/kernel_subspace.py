@@ -83,22 +83,7 @@ class KernelMutualSubspace(SetClassifier):
         self.gamma = gamma
 
     def fit(self, X: ImageSets, y: ArrayLike) -> Self:
-        """Enroll image sets.
-
-        Parameters
-        ----------
-        X : sequence of array-like of shape (n_samples_i, n_features)
-        y : array-like of shape (n_sets,)
-
-        Returns
-        -------
-        self
-
-        Raises
-        ------
-        ValueError
-            If an argument or a constructor parameter is invalid.
-        """
+        """Enroll image sets. The parameters, result and exceptions are as in `MutualSubspace`."""
         sets = self._fit_classes(X, y)
         self._fit_kernel(sets)
         self.constraint_ = None
@@ -107,9 +92,8 @@ class KernelMutualSubspace(SetClassifier):
 
     def _fit_kernel(self, sets: list[FloatArray]) -> None:
         if self.kernel == "rbf":
-            if self.gamma is not None and (
-                isinstance(self.gamma, str) or not 0 < self.gamma < np.inf
-            ):
+            gamma = self.gamma
+            if gamma is not None and (isinstance(gamma, str) or not 0 < gamma < np.inf):
                 raise UsageError(f"gamma must be a finite number > 0 or None, got {self.gamma!r}")
             mean_squared_distance = 2 * np.concatenate(sets).var(axis=0, dtype=np.float64).sum()
             self.gamma_ = float(self.gamma or self._gamma_scale / (mean_squared_distance or 1))
@@ -131,14 +115,10 @@ class KernelMutualSubspace(SetClassifier):
         vector_count = self.bases_.bases.coefficients.shape[0]
         if self.constraint_ is not None:
             vector_count += self.constraint_.removed.shape[1]
-        return np.concatenate(
-            [
-                compute_kernel_similarity(
-                    self._compute_bases(sets[block]), self.bases_, self.kernel_
-                )
-                for block in iterate_blocks(len(sets), probe_rank * vector_count)
-            ]
-        )
+        blocks = iterate_blocks(len(sets), probe_rank * vector_count)
+        probes = (self._compute_bases(sets[block]) for block in blocks)
+        scores = [compute_kernel_similarity(each, self.bases_, self.kernel_) for each in probes]
+        return np.concatenate(scores)
 
 
 class KernelConstrainedMutualSubspace(KernelMutualSubspace):
@@ -198,28 +178,14 @@ class KernelConstrainedMutualSubspace(KernelMutualSubspace):
     def fit(self, X: ImageSets, y: ArrayLike, constraint_sets: ImageSets | None = None) -> Self:
         """Fit the constraint subspace and enroll image sets.
 
-        Parameters
-        ----------
-        X, y, constraint_sets
-            See `ConstrainedMutualSubspace.fit`.
-
-        Returns
-        -------
-        self
-
-        Raises
-        ------
-        ValueError
-            If an argument is invalid, or the constraint reduces an enrolled set to rank 0.
+        The parameters, the result and the exceptions are as in `ConstrainedMutualSubspace.fit`.
         """
         if self.max_constraint_sets < 1:
             raise UsageError(f"max_constraint_sets must be >= 1, got {self.max_constraint_sets}")
         sets = self._fit_classes(X, y)
-        other_sets = (
-            []
-            if constraint_sets is None
-            else validate_sets(constraint_sets, self.n_features_in_, "constraint set")
-        )
+        other_sets = []
+        if constraint_sets is not None:
+            other_sets = validate_sets(constraint_sets, self.n_features_in_, "constraint set")
         self._fit_kernel(sets + other_sets)
         candidates = other_sets or sets
         indices = np.random.default_rng(0).permutation(len(candidates))[: self.max_constraint_sets]
@@ -232,9 +198,6 @@ class KernelConstrainedMutualSubspace(KernelMutualSubspace):
         self.eigenvalues_ = self.constraint_.eigenvalues
         self.n_removed_ = len(self.constraint_.removed)
         self.bases_ = self._compute_bases(sets)
-        require_nonempty_bases(
-            self.bases_.bases.count_vectors() > 0,
-            self.bases_.normalizers.any(axis=(1, 2)),
-            self.n_removed_,
-        )
+        is_nonempty = self.bases_.normalizers.any(axis=(1, 2))
+        require_nonempty_bases(self.bases_.bases.count_vectors() > 0, is_nonempty, self.n_removed_)
         return self

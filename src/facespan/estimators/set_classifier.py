@@ -96,20 +96,7 @@ class SetClassifier(ClassifierMixin, BaseEstimator, metaclass=ABCMeta):  # type:
 def require_nonempty_bases(
     is_nonempty_before: ArrayLike, is_nonempty_after: ArrayLike, removed_count: int
 ) -> None:
-    """Check that a constraint leaves every enrolled set with a subspace.
-
-    Parameters
-    ----------
-    is_nonempty_before, is_nonempty_after : ndarray of bool of shape (n_sets,)
-        Whether each basis has a vector, without and with the constraint.
-    removed_count : int
-        Number of directions that the constraint removes.
-
-    Raises
-    ------
-    UsageError
-        If the constraint reduces a set to rank 0.
-    """
+    """Raise `UsageError` if removing the directions of a constraint reduces a set to rank 0."""
     if not np.array_equal(is_nonempty_before, is_nonempty_after):
         raise UsageError(
             f"removing {removed_count} directions reduces an enrolled set to rank 0; "

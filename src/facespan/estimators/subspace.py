@@ -144,9 +144,8 @@ class ConstrainedMutualSubspace(MutualSubspace):
         super().fit(X, y)
         constraint_bases = self.bases_
         if constraint_sets is not None:
-            constraint_bases = compute_set_bases(
-                validate_sets(constraint_sets, self.n_features_in_, "constraint set"), self.rank
-            )
+            other_sets = validate_sets(constraint_sets, self.n_features_in_, "constraint set")
+            constraint_bases = compute_set_bases(other_sets, self.rank)
         self.eigenvalues_, removed = fit_constraint(
             constraint_bases, self.n_removed, enrolled=constraint_sets is None
         )

@@ -27,19 +27,7 @@ ComponentCount = int | float | Literal["auto"] | None
 
 
 def require_component_count(n_components: ComponentCount, eigenfaces: LinearMap) -> None:
-    """Check that PCA kept as many components as an integer `n_components` requests.
-
-    Parameters
-    ----------
-    n_components : int, float, "auto" or None
-    eigenfaces : LinearMap
-        The fitted PCA.
-
-    Raises
-    ------
-    UsageError
-        If the rank of the centered samples is less than `n_components`.
-    """
+    """Raise `UsageError` if PCA kept fewer components than an integer `n_components` requests."""
     rank = eigenfaces.matrix.shape[1]
     if isinstance(n_components, int | np.integer) and n_components > rank:
         raise UsageError(
@@ -239,19 +227,7 @@ class ReferencedWhitening(_ReferencedTransformer):
     def fit(self, X: ImageSets, y: ArrayLike, reference: ArrayLike | None = None) -> Self:
         """Fit the projection.
 
-        Parameters
-        ----------
-        X, y, reference
-            See `RepresentativeFeatureChain.fit`.
-
-        Returns
-        -------
-        self
-
-        Raises
-        ------
-        ValueError
-            If an argument is invalid, or no class has two different samples.
+        The parameters, the result and the exceptions are as in `RepresentativeFeatureChain.fit`.
         """
         stages = fit_whitening(
             *self._validate_training_data(X, y, reference), **self._resolve_parameters()

@@ -45,19 +45,9 @@ class KernelMap(NamedTuple):
     matrix: FloatArray
 
     def transform(self, samples: FloatArray) -> FloatArray:
-        """Project samples, in blocks of bounded memory.
-
-        Parameters
-        ----------
-        samples : ndarray of shape (n_samples, n_features)
-
-        Returns
-        -------
-        ndarray of shape (n_samples, n_components)
-        """
-        projected = np.empty(
-            (len(samples), self.matrix.shape[1]), np.result_type(samples, self.matrix)
-        )
+        """Project `samples` (n_samples, n_features) to (n_samples, n_components), in blocks."""
+        dtype = np.result_type(samples, self.matrix)
+        projected = np.empty((len(samples), self.matrix.shape[1]), dtype)
         for block in iterate_blocks(len(samples), len(self.landmarks)):
             kernel = np.exp(-self.gamma * compute_squared_distances(samples[block], self.landmarks))
             projected[block] = (kernel - self.center) @ self.matrix
@@ -163,10 +153,8 @@ def fit_gda(
         )
     if not np.isfinite(samples).all():
         raise DataError("samples contains NaN or infinity")
-    landmark_indices = np.sort(
-        np.random.default_rng(seed).permutation(len(samples))[:max_landmarks]
-    )
-    landmarks = samples[landmark_indices].astype(np.float64)
+    landmark_indices = np.random.default_rng(seed).permutation(len(samples))[:max_landmarks]
+    landmarks = samples[np.sort(landmark_indices)].astype(np.float64)
     if not (landmarks != landmarks[:1]).any():
         raise DataError("samples must contain at least two rows that differ")
     squared_distances = compute_squared_distances(landmarks, landmarks)
@@ -174,10 +162,8 @@ def fit_gda(
     eigenvalues, eigenvectors = np.linalg.eigh(np.exp(-gamma * squared_distances))
     retained = eigenvalues > 1e-7 * eigenvalues[-1]
     kernel_basis = eigenvectors[:, retained] / np.sqrt(eigenvalues[retained])
-    features = KernelMap(landmarks, gamma, np.zeros(len(kernel_basis)), kernel_basis).transform(
-        samples
-    )
-    lda = fit_lda(features, labels, shrinkage=shrinkage)
+    feature_map = KernelMap(landmarks, gamma, np.zeros(len(kernel_basis)), kernel_basis)
+    lda = fit_lda(feature_map.transform(samples), labels, shrinkage=shrinkage)
     center = (eigenvectors[:, retained] * np.sqrt(eigenvalues[retained])) @ lda.center
     dtype = np.result_type(samples, np.float32)
     matrix = (kernel_basis @ lda.matrix).astype(dtype)
@@ -200,7 +186,6 @@ def compute_set_distances(sets: Sequence[FloatArray], means: FloatArray) -> Floa
     distances = np.empty((len(sets), len(means)), means.dtype)
     for block in iterate_blocks(len(sets), sizes.max(initial=1) * len(means)):
         frame_distances = np.sqrt(compute_squared_distances(np.concatenate(sets[block]), means))
-        distances[block] = compute_group_means(
-            frame_distances, np.arange(len(sizes[block])).repeat(sizes[block])
-        )
+        set_indices = np.arange(len(sizes[block])).repeat(sizes[block])
+        distances[block] = compute_group_means(frame_distances, set_indices)
     return distances

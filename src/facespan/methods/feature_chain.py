@@ -47,12 +47,7 @@ class ReferencedSamples(NamedTuple):
     references: FloatArray
 
     def compute_scatter(self) -> FloatArray:
-        """Compute the referenced scatter ``C_w = D_w D_w' / n_samples`` (equation 1).
-
-        Returns
-        -------
-        ndarray of shape (n_components, n_components)
-        """
+        """Return ``C_w = D_w D_w' / n_samples`` (equation 1), with a row for each component."""
         differences = self.samples - self.references[self.class_indices]
         scatter: FloatArray = differences.T @ differences / len(differences)
         return scatter
@@ -85,12 +80,7 @@ class ReferencedProjection(NamedTuple):
     reference_feature: int | None = None
 
     def to_linear_map(self) -> LinearMap:
-        """Compose the stages.
-
-        Returns
-        -------
-        LinearMap
-        """
+        """Return the composition of the stages, as one `LinearMap`."""
         return self.eigenfaces.compose_with(self.rotation * self.weights)
 
 
@@ -189,10 +179,7 @@ def fit_referenced_space(
 ) -> tuple[LinearMap, ReferencedSamples]:
     """Fit PCA and project the samples and class references.
 
-    Parameters
-    ----------
-    samples, labels, reference, n_components
-        See `fit_feature_chain`.
+    The parameters are as in `fit_feature_chain`.
 
     Returns
     -------
@@ -274,17 +261,14 @@ def fit_pair_weights(
     sample_indices, impostor_indices = _sample_pairs(
         len(referenced.samples), len(referenced.references), max_pairs
     )
-    samples, class_indices = (
-        (referenced.samples[sample_indices] / scale).astype(np.float32, "F"),
-        referenced.class_indices[sample_indices],
-    )
+    samples = (referenced.samples[sample_indices] / scale).astype(np.float32, "F")
+    class_indices = referenced.class_indices[sample_indices]
     references = (referenced.references / scale).astype(np.float32)
     genuine = np.square(samples - references[class_indices]).T.copy()
 
     def compute_impostor_distances(feature: int) -> FloatArray:
-        differences: FloatArray = (
-            samples[:, feature] - references[impostor_indices, feature][:, None]
-        )
+        impostors = references[impostor_indices, feature]
+        differences: FloatArray = samples[:, feature] - impostors[:, None]
         return np.square(differences, out=differences)
 
     impostor_anchor = compute_impostor_distances(anchor) + np.float32(MIN_SQUARED_DISTANCE)

@@ -44,9 +44,8 @@ def fuse_scores(scores: Sequence[FloatArray], weights: Sequence[float] | FloatAr
     -------
     ndarray of shape (n_probes, n_classes)
     """
-    return np.asarray(
-        sum(float(weight) * matrix for weight, matrix in zip(weights, scores, strict=True))
-    )
+    terms = (float(weight) * matrix for weight, matrix in zip(weights, scores, strict=True))
+    return np.asarray(sum(terms))
 
 
 def fit_fusion(scores: Sequence[FloatArray], y_true: IntArray) -> FloatArray:
@@ -146,9 +145,7 @@ def _compute_impostor_margins(scores: Sequence[FloatArray], y_true: IntArray) ->
     if not all(np.isfinite(matrix).all() for matrix in scores):
         raise DataError("scores contains NaN or infinity")
     probe_indices = np.arange(len(y_true))[:, None]
-    standardized = np.max(
-        [(matrix - matrix.mean()) / (matrix.std() or 1) for matrix in scores], axis=0
-    )
+    standardized = np.max([(x - x.mean()) / (x.std() or 1) for x in scores], axis=0)
     standardized[probe_indices[:, 0], y_true] = -np.inf
     impostor_count = min(IMPOSTOR_COUNT * len(scores), standardized.shape[1] - 1)
     impostor_indices = np.argpartition(standardized, -impostor_count, axis=1)[:, -impostor_count:]
@@ -171,12 +168,7 @@ def _minimize_softmax_loss(margins: FloatArray) -> FloatArray:
         gradient = np.tensordot(probabilities, margins) / len(margins) + L2_PENALTY * weights
         return float(loss), gradient
 
-    matcher_count = margins.shape[2]
+    initial, bounds = np.zeros(margins.shape[2]), [(0, None)] * margins.shape[2]
     return minimize(
-        compute_loss_and_gradient,
-        np.zeros(matcher_count),
-        method="L-BFGS-B",
-        jac=True,
-        bounds=[(0, None)] * matcher_count,
-        tol=1e-12,
+        compute_loss_and_gradient, initial, method="L-BFGS-B", jac=True, bounds=bounds, tol=1e-12
     ).x

@@ -75,21 +75,7 @@ def apply_anisotropic_smoothing(
 def compute_pixel_features(images: NDArray[Any], *, size: int = 36) -> FloatArray:
     """Resize and standardize grayscale images without illumination normalization.
 
-    Parameters
-    ----------
-    images : ndarray of shape (n_images, height, width)
-    size : int
-        Side length of the output, in pixels.
-
-    Returns
-    -------
-    ndarray of shape (n_images, size * size)
-        Zero-mean, unit-norm float32 vectors.
-
-    Raises
-    ------
-    DataError, UsageError
-        As for `apply_anisotropic_smoothing`.
+    The parameters, the result and the exceptions are as in `apply_anisotropic_smoothing`.
     """
     _validate_images(images, size)
     resized = np.empty((len(images), size, size), np.float32)
@@ -100,10 +86,8 @@ def compute_pixel_features(images: NDArray[Any], *, size: int = 36) -> FloatArra
 def _validate_images(images: NDArray[Any], size: int) -> None:
     if images.ndim != 3 or 0 in images.shape[1:]:
         raise DataError(f"grayscale images must have shape (n, height, width), got {images.shape}")
-    dtype_kind = images.dtype.kind
-    if dtype_kind != "u" and not (
-        dtype_kind in "if" and ((images >= 0) & np.isfinite(images)).all()
-    ):
+    kind = images.dtype.kind
+    if kind != "u" and not (kind in "if" and ((images >= 0) & np.isfinite(images)).all()):
         raise DataError("grayscale images must contain finite, non-negative numbers")
     if size < 1:
         raise UsageError(f"size must be >= 1, got {size}")
@@ -114,11 +98,9 @@ def _compute_quotient_images(images: NDArray[Any], sigma: float) -> FloatArray:
     image_count, height, width = images.shape
     padded = np.empty((image_count, height + 2, width + 2), np.float32)
     offset_images = np.add(images, 1, dtype=np.float32, order="C")  # +1 avoids division by zero
-    kernel_size = 2 * int(4 * sigma + 0.5) + 1
+    kernel_size = (2 * int(4 * sigma + 0.5) + 1,) * 2
     for image, quotient in zip(offset_images, padded[:, 1:-1, 1:-1], strict=True):
-        blur = cv2.GaussianBlur(
-            image, (kernel_size, kernel_size), sigma, borderType=cv2.BORDER_REPLICATE
-        )
+        blur = cv2.GaussianBlur(image, kernel_size, sigma, borderType=cv2.BORDER_REPLICATE)
         cv2.divide(image, blur, dst=quotient)
     return padded
 

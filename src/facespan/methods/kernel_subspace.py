@@ -45,12 +45,7 @@ class KernelBases(NamedTuple):
     rank: int
 
     def count_vectors(self) -> IntArray:
-        """Count the nonzero basis vectors of each set.
-
-        Returns
-        -------
-        ndarray of shape (n_sets,)
-        """
+        """Return the number of nonzero basis vectors of each set, with shape (n_sets,)."""
         row_sums = abs(self.coefficients).sum(axis=1)
         return np.asarray(np.count_nonzero(row_sums.reshape(-1, self.rank), axis=1))
 
@@ -92,16 +87,7 @@ class ConstrainedKernelBases(NamedTuple):
 
 
 def compute_linear_kernel(first: FloatArray, second: FloatArray) -> FloatArray:
-    """Compute ``k(a, b) = a . b`` for all pairs of samples.
-
-    Parameters
-    ----------
-    first, second : ndarray of shape (n_samples_i, n_features)
-
-    Returns
-    -------
-    ndarray of shape (n_samples_1, n_samples_2)
-    """
+    """Return ``k(a, b) = a . b``, with the parameters and the shape of `compute_rbf_kernel`."""
     return np.asarray(first @ second.T)
 
 
@@ -163,23 +149,10 @@ def fit_kernel_constraint(
     *,
     enrolled: bool = False,
 ) -> KernelConstraint:
-    """Find the leading eigenvectors of the sum of the projectors onto `bases`.
+    """Return the leading eigenvectors of the sum of the projectors onto `bases`.
 
-    Parameters
-    ----------
-    bases : KernelBases
-    kernel : callable
-    n_removed, enrolled
-        See `facespan.methods.subspace.fit_constraint`.
-
-    Returns
-    -------
-    KernelConstraint
-
-    Raises
-    ------
-    UsageError
-        If `n_removed` is negative or exceeds rank(S).
+    `bases` come from `compute_kernel_bases` with the same `kernel`. `n_removed`, `enrolled` and the
+    exceptions are as in `facespan.methods.subspace.fit_constraint`.
     """
     # The Gram matrix of all basis vectors has the same nonzero eigenvalues as S.
     eigenvalues, eigenvectors = np.linalg.eigh(_compute_inner_products(bases, bases, kernel))

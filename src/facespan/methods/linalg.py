@@ -28,30 +28,11 @@ class LinearMap(NamedTuple):
     matrix: FloatArray
 
     def transform(self, vectors: FloatArray) -> FloatArray:
-        """Center and project vectors.
-
-        Parameters
-        ----------
-        vectors : ndarray of shape (n_samples, n_features)
-
-        Returns
-        -------
-        ndarray of shape (n_samples, n_components)
-        """
+        """Project `vectors` of shape (n_samples, n_features) to (n_samples, n_components)."""
         return (vectors - self.center) @ self.matrix
 
     def compose_with(self, matrix: FloatArray) -> "LinearMap":
-        """Append a linear projection to this map.
-
-        Parameters
-        ----------
-        matrix : ndarray of shape (n_components, n_outputs)
-
-        Returns
-        -------
-        LinearMap
-            The composition, in this map's dtype.
-        """
+        """Return this map followed by `matrix` (n_components, n_outputs), in this map's dtype."""
         return LinearMap(self.center, (self.matrix @ matrix).astype(self.matrix.dtype))
 
 
@@ -123,14 +104,12 @@ def compute_principal_axes(
     if max_axes and 4 * max_axes < len(gram):
         from scipy.linalg import eigh  # twice as fast for few axes; imported only for fitting
 
-        eigenvalues, eigenvectors = eigh(
-            gram, subset_by_index=(len(gram) - max_axes, len(gram) - 1)
-        )
+        subset = len(gram) - max_axes, len(gram) - 1
+        eigenvalues, eigenvectors = eigh(gram, subset_by_index=subset)
     else:
         eigenvalues, eigenvectors = np.linalg.eigh(gram)
-    retained = np.flatnonzero(eigenvalues > EIGENVALUE_TOLERANCE * eigenvalues.max(initial=0))[
-        ::-1
-    ][:max_axes]
+    is_significant = eigenvalues > EIGENVALUE_TOLERANCE * eigenvalues.max(initial=0)
+    retained = np.flatnonzero(is_significant)[::-1][:max_axes]
     axes = eigenvectors[:, retained].T
     return eigenvalues[retained], normalize_rows(axes @ vectors) if is_wide else axes
 
@@ -215,9 +194,8 @@ def compute_group_means(vectors: FloatArray, class_indices: IntArray) -> FloatAr
     ndarray of shape (n_classes, n_features)
     """
     class_sizes = np.bincount(class_indices)
-    sums = np.add.reduceat(
-        vectors[np.argsort(class_indices, kind="stable")], np.cumsum(class_sizes) - class_sizes
-    )
+    order = np.argsort(class_indices, kind="stable")
+    sums = np.add.reduceat(vectors[order], np.cumsum(class_sizes) - class_sizes)
     means: FloatArray = sums / class_sizes[:, None].astype(vectors.dtype)
     return means
 

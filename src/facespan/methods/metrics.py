@@ -78,12 +78,7 @@ def compute_true_ranks(scores: FloatArray, y_true: IntArray) -> IntArray:
 
 
 def compute_cmc(scores: FloatArray, y_true: IntArray) -> FloatArray:
-    """Compute the cumulative match characteristic (CMC).
-
-    Parameters
-    ----------
-    scores, y_true
-        See `compute_true_ranks`.
+    """Compute the cumulative match characteristic (CMC), for the arguments of `compute_true_ranks`.
 
     Returns
     -------
@@ -95,23 +90,9 @@ def compute_cmc(scores: FloatArray, y_true: IntArray) -> FloatArray:
 
 
 def compute_rank_k_accuracy(scores: FloatArray, y_true: IntArray, k: int = 1) -> float:
-    """Compute the fraction of mated probes whose true class has rank `k` or better.
+    """Return the fraction of mated probes whose true class has rank `k` or better.
 
-    Parameters
-    ----------
-    scores, y_true
-        See `compute_true_ranks`.
-    k : int
-        Maximum rank.
-
-    Returns
-    -------
-    float
-
-    Raises
-    ------
-    UsageError
-        If `k` is less than 1.
+    `scores` and `y_true` are as in `compute_true_ranks`. A `k` below 1 raises `UsageError`.
     """
     if k < 1:
         raise UsageError(f"k must be >= 1, got {k}")
@@ -119,12 +100,7 @@ def compute_rank_k_accuracy(scores: FloatArray, y_true: IntArray, k: int = 1) ->
 
 
 def split_scores(scores: FloatArray, y_true: IntArray) -> tuple[FloatArray, FloatArray]:
-    """Split a score matrix into genuine and impostor scores.
-
-    Parameters
-    ----------
-    scores, y_true
-        See `compute_true_ranks`.
+    """Split scores into genuine and impostor ones, for the arguments of `compute_true_ranks`.
 
     Returns
     -------
@@ -163,39 +139,15 @@ def compute_roc(genuine: FloatArray, impostor: FloatArray) -> RocCurve:
 
 
 def compute_equal_error_rate(genuine: FloatArray, impostor: FloatArray) -> float:
-    """Compute the rate at which FAR equals FRR, interpolating between thresholds.
-
-    Parameters
-    ----------
-    genuine, impostor
-        See `compute_roc`.
-
-    Returns
-    -------
-    float
-    """
+    """Return the interpolated rate at which FAR equals FRR, for the arguments of `compute_roc`."""
     _, far, frr = compute_roc(genuine, impostor)
     return float(np.interp(0, frr - far, far))
 
 
 def compute_tar_at_far(genuine: FloatArray, impostor: FloatArray, far: float) -> float:
-    """Compute the highest true accept rate within a false accept rate.
+    """Return the highest true accept rate at a false accept rate of at most `far`.
 
-    Parameters
-    ----------
-    genuine, impostor
-        See `compute_roc`.
-    far : float
-        Maximum false accept rate.
-
-    Returns
-    -------
-    float
-
-    Raises
-    ------
-    UsageError
-        If `far` is not in [0, 1].
+    `genuine` and `impostor` are as in `compute_roc`. A `far` outside [0, 1] raises `UsageError`.
     """
     if not 0 <= far <= 1:
         raise UsageError(f"far must be in [0, 1], got {far}")

@@ -73,24 +73,7 @@ def compute_set_bases(sets: Sequence[FloatArray] | FloatArray, rank: int = 9) ->
 
 
 def validate_set_sizes(sets: Sequence[FloatArray] | FloatArray, rank: int) -> IntArray:
-    """Check that bases can be computed, and return the size of each set.
-
-    Parameters
-    ----------
-    sets, rank
-        See `compute_set_bases`, which also lists the errors.
-
-    Returns
-    -------
-    ndarray of shape (n_sets,)
-
-    Raises
-    ------
-    UsageError
-        If `rank` is not a positive integer.
-    DataError
-        If `sets` or one of its sets is empty.
-    """
+    """Return the size of each set. The parameters and exceptions are as in `compute_set_bases`."""
     if not isinstance(rank, int | np.integer) or rank < 1:
         raise UsageError(f"rank must be an integer >= 1, got {rank!r}")
     sizes = np.array([len(vectors) for vectors in sets])
@@ -122,17 +105,14 @@ def compute_subspace_similarity(probes: FloatArray, references: FloatArray) -> F
             reference_indices = reference_group[column_block]
             reference_vectors = _gather_basis_vectors(references, reference_indices, reference_rank)
             for probe_rank, probe_group in probe_groups:
-                for row_block in iterate_blocks(
-                    len(probe_group), probe_rank * max(len(reference_vectors), feature_count)
-                ):
+                row_size = probe_rank * max(len(reference_vectors), feature_count)
+                for row_block in iterate_blocks(len(probe_group), row_size):
                     probe_indices = probe_group[row_block]
-                    cosines = (
-                        _gather_basis_vectors(probes, probe_indices, probe_rank)
-                        @ reference_vectors.T
-                    ).reshape(len(probe_indices), probe_rank, -1, reference_rank)
-                    scores[np.ix_(probe_indices, reference_indices)] = (
-                        compute_squared_spectral_norms(cosines.swapaxes(1, 2))
-                    )
+                    probe_vectors = _gather_basis_vectors(probes, probe_indices, probe_rank)
+                    shape = len(probe_indices), probe_rank, -1, reference_rank
+                    cosines = (probe_vectors @ reference_vectors.T).reshape(shape).swapaxes(1, 2)
+                    cells = np.ix_(probe_indices, reference_indices)
+                    scores[cells] = compute_squared_spectral_norms(cosines)
     return scores.clip(0, 1, out=scores)
 
 
@@ -165,9 +145,8 @@ def compute_canonical_angles(first: FloatArray, second: FloatArray) -> FloatArra
     ndarray of shape (n_angles,)
         Radians in ascending order, one per dimension of the smaller subspace.
     """
-    smaller_basis, larger_basis = sorted(
-        (basis[basis.any(axis=1)] for basis in (first, second)), key=len
-    )
+    bases = (basis[basis.any(axis=1)] for basis in (first, second))
+    smaller_basis, larger_basis = sorted(bases, key=len)
     product = smaller_basis @ larger_basis.T
     cosines = np.linalg.svd(product, compute_uv=False)
     # arccos alone loses half the significant digits of a small angle.
@@ -218,27 +197,18 @@ def resolve_removed_count(
     *,
     enrolled: bool,
 ) -> int:
-    """Convert the `n_removed` parameter to a number of directions.
+    """Return the number of directions that `n_removed` denotes.
+
+    `n_removed`, `enrolled` and the exceptions are as in `fit_constraint`.
 
     Parameters
     ----------
-    n_removed, enrolled
-        See `fit_constraint`, which also lists the errors.
     eigenvalues : ndarray of shape (rank(S),)
         Nonzero eigenvalues of S, in descending order.
     ranks : ndarray of shape (n_sets,)
         Dimension of each constraint set's subspace.
     feature_count : int
         Number of features of a sample.
-
-    Returns
-    -------
-    int
-
-    Raises
-    ------
-    UsageError
-        If `n_removed` is out of range.
     """
     span_rank = len(eigenvalues)
     if n_removed is None:
@@ -300,13 +270,9 @@ def compute_basis_coefficients(
     ndarray of shape (n_sets, min(rank, n_samples), n_samples)
     """
     eigenvalues, eigenvectors = np.linalg.eigh(grams)
-    eigenvalues, eigenvectors = (
-        eigenvalues[:, ::-1][:, :rank],
-        eigenvectors[:, :, ::-1][:, :, :rank],
-    )
-    is_significant = eigenvalues > np.maximum(
-        EIGENVALUE_TOLERANCE * eigenvalues[:, :1], min_eigenvalue
-    )
+    eigenvalues, eigenvectors = eigenvalues[:, ::-1][:, :rank], eigenvectors[..., ::-1][..., :rank]
+    tolerances = np.maximum(EIGENVALUE_TOLERANCE * eigenvalues[:, :1], min_eigenvalue)
+    is_significant = eigenvalues > tolerances
     scales = is_significant / np.sqrt(np.where(is_significant, eigenvalues, 1))
     coefficients: FloatArray = (eigenvectors * scales[:, None]).mT
     return coefficients
@@ -361,7 +327,5 @@ def _group_indices_by_size(sizes: IntArray) -> Iterator[tuple[int, IntArray]]:
 def _gather_basis_vectors(bases: FloatArray, indices: IntArray, rank: int) -> FloatArray:
     """Stack the first `rank` rows of the selected bases, slicing if `indices` is contiguous."""
     is_contiguous = indices[-1] - indices[0] + 1 == len(indices)
-    selected = (
-        bases[indices[0] : indices[-1] + 1, :rank] if is_contiguous else bases[indices, :rank]
-    )
-    return selected.reshape(-1, bases.shape[2])
+    selection = slice(indices[0], indices[-1] + 1) if is_contiguous else indices
+    return bases[selection, :rank].reshape(-1, bases.shape[2])
