@@ -88,10 +88,10 @@ def create_missing_extra_error(extra: str) -> FacespanError:
     )
 
 
-def prefix_error(error: FacespanError, file: str | None) -> FacespanError:
-    """Return `error` with the name of the input `file`, if it has one, before the message."""
-    if file is None:
+def prefix_error(error: FacespanError, input_name: str | None) -> FacespanError:
+    """Return `error` with `input_name`, unless it is None, before the message."""
+    if input_name is None:
         return error
-    prefixed = type(error)(f"{file:.1000}: {error}", reason_code=error.reason_code)
+    prefixed = type(error)(f"{input_name:.1000}: {error}", reason_code=error.reason_code)
     prefixed.__cause__ = error
     return prefixed

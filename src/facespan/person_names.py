@@ -53,6 +53,5 @@ def validate_new_name(name: str) -> None:
         raise UsageError(f"the name {name!a} has no visible character")
     if key == RESERVED_NAME:
         raise UsageError(
-            f"the name {name!r} is reserved for unmatched faces",
-            reason_code="reserved_name",
+            f"the name {name!r} is reserved for unmatched faces", reason_code="reserved_name"
         )

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 if TYPE_CHECKING:
@@ -205,41 +205,13 @@ class Sighting:
     captured_at: str | None = field(default=None, compare=False)
 
     def as_dict(self) -> dict[str, Any]:
-        """Convert to a row of the command's and the service's output.
-
-        Returns
-        -------
-        dict
-            The attributes in `SIGHTING_FIELDS`: all except `index`, `file_id` and `close_call`.
-        """
+        """Return the output row: every attribute except `index`, `file_id` and `close_call`."""
         row = {name: getattr(self, name) for name in SIGHTING_FIELDS}
         return row | {"candidates": [dict(vars(each)) for each in self.candidates] or None}
 
 
-SIGHTING_FIELDS = (
-    "file",
-    "status",
-    "name",
-    "nearest",
-    "score",
-    "threshold",
-    "box",
-    "start",
-    "end",
-    "time",
-    "track",
-    "final",
-    "error",
-    "person_id",
-    "face_id",
-    "source",
-    "quality",
-    "cluster",
-    "page",
-    "timestamp",
-    "face_number",
-    "candidates",
-    "captured_at",
+SIGHTING_FIELDS = tuple(
+    each.name for each in fields(Sighting) if each.name not in ("index", "file_id", "close_call")
 )
 """The JSON keys and CSV columns of a sighting, in output order."""
 
@@ -342,21 +314,7 @@ class EnrollmentFailure:
     def from_error(
         cls, file: str | None, error: FacespanError, index: int = 0
     ) -> EnrollmentFailure:
-        """Create the record of an input that raised an error.
-
-        Parameters
-        ----------
-        file : str or None
-            The path of the input.
-        error : FacespanError
-            Supplies `reason` and `reason_code`.
-        index : int, default 0
-            The position of the input.
-
-        Returns
-        -------
-        EnrollmentFailure
-        """
+        """Return the record of the input `file`, at position `index`, that raised `error`."""
         return cls(file, str(error), index, error.reason_code)
 
 

@@ -19,27 +19,14 @@ DEFAULT_QUALITY = 0.9
 class FaceQuality:
     """The quality measures of one face.
 
-    Parameters
-    ----------
-    size : int
-        The shorter side of the box, in pixels.
-    sharpness : float
-        The ratio of high-frequency to mid-frequency energy, so that low contrast does not count as
-        blur.
-    pose_illumination_score : float
-        1 for a frontal, evenly lit face; decreases toward 0 with yaw and uneven or low
-        illumination.
-    confidence : float
-        The detector's confidence.
-    overall : float
-        The quality that matching uses and results report: 1 for an ordinary photo, and 0 for a
-        face that cannot be told from other faces in the same condition.
+    `overall` is the quality that matching uses and results report: 1 for an ordinary photo, and 0
+    for a face that cannot be told from other faces in the same condition.
     """
 
-    size: int
-    sharpness: float
-    pose_illumination_score: float
-    confidence: float
+    size: int  # the shorter side of the box, in pixels
+    sharpness: float  # high-frequency over mid-frequency energy, so independent of contrast
+    pose_illumination_score: float  # 1 if frontal and evenly lit; toward 0 with yaw or poor light
+    confidence: float  # of the detector
     overall: float = DEFAULT_QUALITY
 
     @property
@@ -54,46 +41,22 @@ class FaceQuality:
 
 
 class FaceCrop(NamedTuple):
-    """An upright color crop of a face, with a margin of half the face size.
-
-    Parameters
-    ----------
-    jpeg : bytes
-        The encoded crop.
-    box : Box
-        The face in crop coordinates.
-    """
+    """An upright color crop of a face, with a margin of half the face size."""
 
     jpeg: bytes
-    box: Box
+    box: Box  # the face, in crop coordinates
 
 
 @dataclass(frozen=True, eq=False)
 class FaceObservation:
-    """One embedded face in one image or video frame.
-
-    Parameters
-    ----------
-    box : Box
-        The face in image coordinates.
-    embedding : FloatArray
-        The unit-length embedding, of shape (dimension,).
-    quality : FaceQuality
-        The quality measures.
-    time : float, optional
-        The timestamp of a video frame, in seconds.
-    crop : FaceCrop, optional
-        The crop, if requested.
-    aligned_face : RGBImage, optional
-        The embedder's input, if requested.
-    """
+    """One embedded face in one image or video frame."""
 
     box: Box
-    embedding: FloatArray
+    embedding: FloatArray  # of unit length
     quality: FaceQuality
-    time: float | None = None
-    crop: FaceCrop | None = None
-    aligned_face: RGBImage | None = None
+    time: float | None = None  # of a video frame, in seconds
+    crop: FaceCrop | None = None  # if requested
+    aligned_face: RGBImage | None = None  # the embedder's input, if requested
 
     @property
     def seek_time(self) -> float | None:
@@ -108,44 +71,22 @@ class FaceObservation:
 class FaceTemplate:
     """The observations of one person: a face in an image, or a track in a video.
 
-    Parameters
-    ----------
-    observations : tuple[FaceObservation, ...]
-        In descending order of selection score.
-    salience : float
-        The face area weighted by centrality and, for a track, by duration.
-    start, end : float, optional
-        The time span of a track, in seconds.
-    track : int, optional
-        The track number, starting at 1.
-    final : bool, default True
-        False for the provisional template of a live track.
-    trajectory : tuple[tuple[float, Box], ...], optional
-        The (time, box) entries of a track, if requested.
-    page : int, optional
-        The page of a multi-page image, starting at 1.
-    wall_time : float, optional
-        The Unix time of `start`, for a live source.
-    snapshot : ndarray of shape (height, width, 3), optional
-        The frame of the first observation, if requested.
-    competitors : tuple[FaceTemplate, ...], optional
-        For a live track, which is matched on its own: the tracks that compete with it for a name.
-    is_drawn : bool, default False
-        Whether it stands for a label at which no face was detected.
+    A live track is matched on its own, so it has `competitors`: the tracks that compete with it for
+    a name. Times are in seconds, and tracks and pages are numbered from 1.
     """
 
-    observations: tuple[FaceObservation, ...]
-    salience: float
+    observations: tuple[FaceObservation, ...]  # in descending order of selection score
+    salience: float  # the face area weighted by centrality and, for a track, by duration
     start: float | None = None
     end: float | None = None
     track: int | None = None
-    final: bool = True
-    trajectory: tuple[tuple[float, Box], ...] = ()
-    page: int | None = None
-    wall_time: float | None = None
-    snapshot: RGBImage | None = None
+    final: bool = True  # False for the provisional template of a live track
+    trajectory: tuple[tuple[float, Box], ...] = ()  # the (time, box) entries, if requested
+    page: int | None = None  # of a multi-page image
+    wall_time: float | None = None  # the Unix time of `start`, for a live source
+    snapshot: RGBImage | None = None  # the frame of the first observation, if requested
     competitors: tuple[FaceTemplate, ...] = ()
-    is_drawn: bool = False
+    is_drawn: bool = False  # whether it stands for a label at which no face was detected
 
     @property
     def embeddings(self) -> FloatArray:
@@ -158,18 +99,7 @@ class FaceTemplate:
         return average_quality(self.observations)
 
     def overlaps_in_time(self, other: FaceTemplate) -> bool:
-        """Test whether two templates of one file are visible at the same time.
-
-        Parameters
-        ----------
-        other : FaceTemplate
-            Another face of the image, or another track of the video.
-
-        Returns
-        -------
-        bool
-            True for two faces of an image or of one page.
-        """
+        """Test whether two templates of one file are simultaneous, as all faces of a page are."""
         return self.page == other.page and all(
             first.end is None or first.end > (second.start or 0) + 1e-6
             for first, second in ((self, other), (other, self))
@@ -177,18 +107,7 @@ class FaceTemplate:
 
 
 def average_quality(observations: Sequence[FaceObservation]) -> float:
-    """Compute the quality of a template.
-
-    Parameters
-    ----------
-    observations : sequence of FaceObservation
-        At least one observation.
-
-    Returns
-    -------
-    float
-        The mean quality. Scores are linear in the embeddings, and so is a shared condition.
-    """
+    """Return the quality of a template: a mean, because scores are linear in the embeddings."""
     return average_quality_values([each.quality.overall for each in observations])
 
 

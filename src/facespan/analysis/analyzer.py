@@ -20,7 +20,7 @@ from facespan.array_types import RGBImage
 from facespan.concurrency import parallel_map
 from facespan.engines.engine import Engine
 from facespan.engines.settings import EngineSettings, PathLike
-from facespan.errors import LimitError, MediaError, UsageError
+from facespan.errors import LimitError, MediaError, UsageError, prefix_error
 from facespan.inference.model_files import DownloadCallback
 from facespan.media.image.decoding import (
     ImageInput,
@@ -234,17 +234,15 @@ class FaceAnalyzer:
         for index, result in enumerate(parallel_map(analyze_source, sources)):
             if isinstance(result, MediaError):
                 if on_error is None:
-                    message = f"images[{index}]: {result}"
-                    raise type(result)(message, reason_code=result.reason_code) from result
+                    raise prefix_error(result, f"images[{index}]")
                 on_error(index, result)
             results.append([] if isinstance(result, MediaError) else result)
         return results
 
     def list_pages(self, content: ImageInput) -> list[ReducedPageDecoder]:
         """List decoders for the pages of an image, at the resolution that `search_page` needs."""
-        return list_reduced_pages(
-            content, partial(select_reduction, min_face_size=self.min_face_size)
-        )
+        get_reduction = partial(select_reduction, min_face_size=self.min_face_size)
+        return list_reduced_pages(content, get_reduction)
 
     @translate_memory_errors()
     def search_page(self, page: ReducedImage) -> list[FaceDetection]:
@@ -284,20 +282,7 @@ class FaceAnalyzer:
     def embed_faces(
         self, faces: Sequence[tuple[RGBImage, FaceDetection]], timestamp: float | None = None
     ) -> list[FaceObservation]:
-        """Compute the embedding and the quality of detected faces, for the later pipeline stages.
-
-        Parameters
-        ----------
-        faces : sequence of (RGBImage, FaceDetection)
-            Each detection with the image that contains it.
-        timestamp : float, optional
-            The time of a video frame, in seconds.
-
-        Returns
-        -------
-        list of FaceObservation
-            One observation for each entry of `faces`, in the same order.
-        """
+        """Embed and assess each (image, detection). `timestamp` is a video frame's, in seconds."""
         return self._align_and_embed(faces, timestamp)[1]
 
     def _detect_in_page(self, page: ReducedImage) -> list[FaceDetection]:
@@ -316,20 +301,15 @@ class FaceAnalyzer:
         if not faces:
             return [], []
         aligned_faces = [self.engine.embedder.align_face(image, face) for image, face in faces]
-        embeddings = self.engine.compute_embeddings(aligned_faces)
-        return aligned_faces, [
-            FaceObservation(
-                face.box,
-                embedding,
-                assess_quality(image, face, aligned),
-                timestamp,
-                crop_face(image, face) if self.include_crops else None,
-                aligned if self.include_aligned_faces else None,
+        embeddings, observations = self.engine.compute_embeddings(aligned_faces), []
+        for (image, face), aligned, embedding in zip(faces, aligned_faces, embeddings, strict=True):
+            quality = assess_quality(image, face, aligned)
+            crop = crop_face(image, face) if self.include_crops else None
+            pixels = aligned if self.include_aligned_faces else None
+            observations.append(
+                FaceObservation(face.box, embedding, quality, timestamp, crop, pixels)
             )
-            for (image, face), aligned, embedding in zip(
-                faces, aligned_faces, embeddings, strict=True
-            )
-        ]
+        return aligned_faces, observations
 
 
 def _get_reported_box(page: ReducedImage, face: FaceDetection) -> Box:

@@ -19,15 +19,12 @@ def crop_face(image: RGBImage, face: FaceDetection) -> FaceCrop:
     """
     box, quarter_turns = face.box, count_quarter_turns(compute_roll(face.landmarks))
     face_size = max(box.width, box.height)
-    left, top = max(box.x - face_size // 2, 0), max(box.y - face_size // 2, 0)
-    pixels = image[
-        top : box.y + box.height + face_size // 2, left : box.x + box.width + face_size // 2
-    ]
+    margin = face_size // 2
+    left, top = max(box.x - margin, 0), max(box.y - margin, 0)
+    pixels = image[top : box.y + box.height + margin, left : box.x + box.width + margin]
     scale = min(MAX_CROP_FACE_SIZE / face_size, 1.0)
     crop_size = max(round(pixels.shape[1] * scale), 1), max(round(pixels.shape[0] * scale), 1)
-    crop_box = (
-        round(value * scale) for value in (box.x - left, box.y - top, box.width, box.height)
-    )
+    crop_box = Box(*(round(value * scale) for value in (box.x - left, box.y - top, *box[2:])))
     resized = cv2.resize(pixels, crop_size, interpolation=cv2.INTER_AREA)
     upright = rotate_image(np.asarray(resized, np.uint8), quarter_turns)
-    return FaceCrop(encode_jpeg(upright), rotate_box(Box(*crop_box), resized.shape, quarter_turns))
+    return FaceCrop(encode_jpeg(upright), rotate_box(crop_box, resized.shape, quarter_turns))

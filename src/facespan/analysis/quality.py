@@ -38,20 +38,17 @@ def assess_quality(
     fine_blur, coarse_blur = _BLUR_MATRICES @ patch @ _BLUR_MATRICES.mT
     sharpness = cv2.norm(patch, fine_blur) / (cv2.norm(fine_blur, coarse_blur) + 1)
     mean_level = cv2.mean(coarse_blur)[0]
-    asymmetry = cv2.norm(coarse_blur, cv2.flip(coarse_blur, 1), cv2.NORM_L1) / (
-        2 * mean_level * coarse_blur.size + 1
-    )
+    mirror_distance = cv2.norm(coarse_blur, cv2.flip(coarse_blur, 1), cv2.NORM_L1)
+    asymmetry = mirror_distance / (2 * mean_level * coarse_blur.size + 1)
     brightness = min(mean_level / 80, 1.0)
 
     left_eye, right_eye, nose = (complex(*point) for point in face.landmarks[:3].tolist())
     eye_vector, nose_offset = right_eye - left_eye, nose - (left_eye + right_eye) / 2
     yaw_proxy = abs((nose_offset * eye_vector.conjugate()).real) / (abs(eye_vector) ** 2 + 1)
     pose_illumination_score = (1 - asymmetry) * brightness / (1 + 2 * yaw_proxy)
-    severities = compute_severities(measure_defects(image, face, aligned))
-    quality = _combine_severities(severities)
-    return FaceQuality(
-        min(width, height), sharpness, pose_illumination_score, face.confidence, quality
-    )
+    quality = _combine_severities(compute_severities(measure_defects(image, face, aligned)))
+    size = min(width, height)
+    return FaceQuality(size, sharpness, pose_illumination_score, face.confidence, quality)
 
 
 def _combine_severities(severities: Iterable[float]) -> float:

@@ -38,9 +38,8 @@ def select_face_pixels(
     indices = [index for index, (_, face) in enumerate(pairs) if min(face.box[2:]) < min_size]
     if indices:
         regions = [_add_margin(faces[index].box, image.size) for index in indices]
-        for index, region, pixels in zip(
-            indices, regions, image.read_regions(regions), strict=True
-        ):
+        decoded = image.read_regions(regions)
+        for index, region, pixels in zip(indices, regions, decoded, strict=True):
             face = faces[index]
             box = face.box._replace(x=face.box.x - region.x, y=face.box.y - region.y)
             pairs[index] = pixels, replace(face, box=box, landmarks=face.landmarks - region[:2])

@@ -102,9 +102,8 @@ class HaarCascadeDetector:
             squares = self._search_image(image, max(min_size, _MIN_FACE_SIZE), quarter_turns)
             if len(squares):
                 upright = rotate_image(image, quarter_turns)
-                results.append(
-                    self._confirm_faces(upright, squares, _MIN_ROTATED_VOTES, quarter_turns)
-                )
+                faces = self._confirm_faces(upright, squares, _MIN_ROTATED_VOTES, quarter_turns)
+                results.append(faces)
         return max(results, key=lambda faces: [face.confidence for face in faces], default=[])
 
     def _confirm_faces(
@@ -117,9 +116,8 @@ class HaarCascadeDetector:
             is_outside = min(box.width, box.height) < side / 2
             if is_outside or any(box.overlap(face.box) > _MAX_IOU for face in faces):
                 continue
-            landmarks, eye_votes = self._refine_landmarks(
-                image, _PRIOR_LANDMARKS * side + (left, top)
-            )
+            prior_landmarks = _PRIOR_LANDMARKS * side + (left, top)
+            landmarks, eye_votes = self._refine_landmarks(image, prior_landmarks)
             total_votes = votes + sum(eye_votes)
             if total_votes >= min_votes:
                 faces.append(FaceDetection(box, landmarks, float(total_votes / (total_votes + 3))))
@@ -129,10 +127,7 @@ class HaarCascadeDetector:
         self, image: RGBImage, min_face_size: float, quarter_turns: int = 0
     ) -> FloatArray:
         height, width = image.shape[:2]
-        scale = min(
-            _WINDOW_SIZE / min_face_size,
-            math.sqrt(_MAX_SEARCH_PIXELS / (height * width)),
-        )
+        scale = min(_WINDOW_SIZE / min_face_size, math.sqrt(_MAX_SEARCH_PIXELS / (height * width)))
         if min(height, width) * scale < _WINDOW_SIZE:
             return np.empty((0, 4))
         gray = cv2.cvtColor(image, cv2.COLOR_RGB2GRAY)
@@ -156,12 +151,9 @@ class HaarCascadeDetector:
         self, image: RGBImage, prior_landmarks: FloatArray
     ) -> tuple[FloatArray, list[int]]:
         """Fit the prior landmarks to the detected eyes; also return the vote count of each eye."""
-        canonical_landmarks = _PRIOR_LANDMARKS * _EYE_SEARCH_FACE_SIZE
-        patch = _warp_to_gray(
-            image,
-            estimate_similarity_transform(prior_landmarks, canonical_landmarks),
-            (_EYE_SEARCH_FACE_SIZE, _EYE_SEARCH_FACE_SIZE),
-        )
+        canonical = _PRIOR_LANDMARKS * _EYE_SEARCH_FACE_SIZE
+        to_patch = estimate_similarity_transform(prior_landmarks, canonical)
+        patch = _warp_to_gray(image, to_patch, (_EYE_SEARCH_FACE_SIZE, _EYE_SEARCH_FACE_SIZE))
         eyes, votes = [], []
         for half in (patch, patch[:, ::-1]):  # mirroring treats both eyes identically
             detections = self._cascades.eye.detectMultiScale(
@@ -170,16 +162,12 @@ class HaarCascadeDetector:
             boxes = np.reshape(detections, (-1, 4))
             centers = boxes[:, :2] + boxes[:, 2:] / 2 + _EYE_OFFSET
             # The prior position counts as one vote, which stabilizes an eye with few detections.
-            eyes.append(np.vstack([centers, canonical_landmarks[0]]).mean(axis=0))
+            eyes.append(np.vstack([centers, canonical[0]]).mean(axis=0))
             votes.append(len(boxes))
         eyes[1][0] = _EYE_SEARCH_FACE_SIZE - eyes[1][0]
-        patch_landmarks = _transform_points(
-            canonical_landmarks,
-            estimate_similarity_transform(canonical_landmarks[:2], np.array(eyes)),
-        )
-        landmarks = _transform_points(
-            patch_landmarks, estimate_similarity_transform(canonical_landmarks, prior_landmarks)
-        )
+        to_eyes = estimate_similarity_transform(canonical[:2], np.array(eyes))
+        to_image = estimate_similarity_transform(canonical, prior_landmarks)
+        landmarks = _transform_points(_transform_points(canonical, to_eyes), to_image)
         return landmarks.astype(np.float32), votes
 
 
@@ -221,9 +209,8 @@ def _rotate_face(
     # A landmark is a one-pixel box, so `rotate_box` applies to it.
     pixels = (rotate_box(Box(x, y, 1, 1), image_shape, quarter_turns) for x, y in face.landmarks)
     landmarks = np.array([pixel[:2] for pixel in pixels], np.float32)
-    return FaceDetection(
-        rotate_box(face.box, image_shape, quarter_turns), landmarks, face.confidence
-    )
+    box = rotate_box(face.box, image_shape, quarter_turns)
+    return FaceDetection(box, landmarks, face.confidence)
 
 
 def _clip_box(left: float, top: float, side: float, image: RGBImage) -> Box:

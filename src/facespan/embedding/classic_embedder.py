@@ -54,17 +54,13 @@ class ClassicEmbedder:
         gray_crops = np.stack([cv2.cvtColor(crop, cv2.COLOR_RGB2GRAY) for crop in crops])
         # The offset limits noise in the logarithm of dark pixels.
         intensities = gray_crops + np.float32(4)
-        ast_weights = np.interp(
-            _compute_illumination_spread(intensities), _ILLUMINATION_SPREAD_RANGE, _AST_WEIGHT_RANGE
-        )[:, None].astype(np.float32)
+        spreads = _compute_illumination_spread(intensities)
+        weights = np.interp(spreads, _ILLUMINATION_SPREAD_RANGE, _AST_WEIGHT_RANGE)
+        weights = weights[:, None].astype(np.float32)
         ast_features = apply_anisotropic_smoothing(gray_crops, size=AST_SIDE)
-        histograms = normalize_rows(
-            np.stack([_compute_gradient_histograms(log_image) for log_image in np.log(intensities)])
-        )
-        features: FloatArray = np.hstack(
-            [np.sqrt(ast_weights) * ast_features, np.sqrt(1 - ast_weights) * histograms]
-        )
-        return normalize_rows(features)
+        histograms = np.stack([_compute_gradient_histograms(each) for each in np.log(intensities)])
+        parts = np.sqrt(weights) * ast_features, np.sqrt(1 - weights) * normalize_rows(histograms)
+        return normalize_rows(np.hstack(parts))
 
 
 def _compute_pooling_weights(pixel_count: int, cell_count: int) -> FloatArray:
@@ -75,43 +71,34 @@ def _compute_pooling_weights(pixel_count: int, cell_count: int) -> FloatArray:
     return weights.astype(np.float32)
 
 
-_ROW_POOLING, _COLUMN_POOLING = (
-    _compute_pooling_weights(_HEIGHT, _CELL_ROWS),
-    _compute_pooling_weights(_WIDTH, _CELL_COLUMNS).T,
-)
-_INNER_ROW_POOLING, _INNER_COLUMN_POOLING = (
-    _compute_pooling_weights(_HEIGHT, 8)[2:7],
-    _compute_pooling_weights(_WIDTH, 7)[1:6].T,
-)
+_ROW_POOLING = _compute_pooling_weights(_HEIGHT, _CELL_ROWS)
+_COLUMN_POOLING = _compute_pooling_weights(_WIDTH, _CELL_COLUMNS).T
+_INNER_ROW_POOLING = _compute_pooling_weights(_HEIGHT, 8)[2:7]
+_INNER_COLUMN_POOLING = _compute_pooling_weights(_WIDTH, 7)[1:6].T
 _PIXEL_OFFSETS = np.arange(_HEIGHT * _WIDTH) * (_BIN_COUNT + 2)
 _MIRRORED_BINS = (_BIN_COUNT // 2 - np.arange(_BIN_COUNT)) % _BIN_COUNT
 
 
 def _compute_illumination_spread(intensities: FloatArray) -> FloatArray:
     """Compute the standard deviation of log intensity over large inner patches of each face."""
-    spread: FloatArray = np.log(_INNER_ROW_POOLING @ intensities @ _INNER_COLUMN_POOLING).std(
-        axis=(1, 2)
-    )
+    patch_means = _INNER_ROW_POOLING @ intensities @ _INNER_COLUMN_POOLING
+    spread: FloatArray = np.log(patch_means).std(axis=(1, 2))
     return spread
 
 
 def _compute_gradient_histograms(log_image: FloatArray) -> FloatArray:
     """Compute per-cell gradient orientation histograms, summed over the two halves of the face."""
     blurred = cv2.GaussianBlur(log_image, (0, 0), 0.7)
-    gradient_x, gradient_y = (
-        cv2.Sobel(blurred, -1, 1, 0, ksize=1),
-        cv2.Sobel(blurred, -1, 0, 1, ksize=1),
-    )
+    gradient_x = cv2.Sobel(blurred, -1, 1, 0, ksize=1)
+    gradient_y = cv2.Sobel(blurred, -1, 0, 1, ksize=1)
     magnitude, angle = cv2.cartToPolar(gradient_x, gradient_y)
     # Local contrast normalization gives weak shading as much weight as strong edges.
     votes = (magnitude / (cv2.blur(magnitude, (5, 5)) + 0.2 * magnitude.mean() + 1e-4)).ravel()
 
     bin_positions = angle.ravel() * np.float32(_BIN_COUNT / (2 * np.pi))
     lower_bins = np.floor(bin_positions)
-    upper_votes, lower_indices = (
-        votes * (bin_positions - lower_bins),
-        lower_bins.astype(np.intp) + _PIXEL_OFFSETS,
-    )
+    upper_votes = votes * (bin_positions - lower_bins)
+    lower_indices = lower_bins.astype(np.intp) + _PIXEL_OFFSETS
     # Two extra bins avoid a modulo operation per pixel.
     planes = np.zeros(len(votes) * (_BIN_COUNT + 2), np.float32)
     planes[lower_indices], planes[1:][lower_indices] = votes - upper_votes, upper_votes

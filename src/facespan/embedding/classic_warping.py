@@ -44,17 +44,12 @@ class ClassicWarper:
     def apply_warp(self, embeddings: FloatArray, index: int) -> FloatArray:
         """Resample both parts, preserving the norm of each. See `EmbeddingWarper`."""
         scale, row_shift, column_shift = np.unravel_index(index, _GRID_SHAPE)
-        parts = ast, cells = self._split_parts(embeddings)
-        warped_parts = (
-            self._ast_rows[scale, row_shift] @ ast @ self._ast_columns[scale, 0, column_shift],
-            self._cell_rows[scale, row_shift] @ cells @ self._cell_columns[scale],
+        ast, cells = self._split_parts(embeddings)
+        warped_ast = (
+            self._ast_rows[scale, row_shift] @ ast @ self._ast_columns[scale, 0, column_shift]
         )
-        return np.hstack(
-            [
-                _rescale_rows(warped, _compute_norms(part.reshape(len(part), -1)))
-                for part, warped in zip(parts, warped_parts, strict=True)
-            ]
-        )
+        warped_cells = self._cell_rows[scale, row_shift] @ cells @ self._cell_columns[scale]
+        return np.hstack([_restore_norms(warped_ast, ast), _restore_norms(warped_cells, cells)])
 
     def _split_parts(self, embeddings: FloatArray) -> tuple[FloatArray, FloatArray]:
         """Return AST images (n, side, side) and histograms (n, bins, rows, columns)."""
@@ -79,9 +74,9 @@ def _correlate_grids(grids: FloatArray, references: FloatArray) -> FloatArray:
     return np.asarray(rows @ references.T / _compute_norms(rows))
 
 
-def _rescale_rows(grids: FloatArray, norms: FloatArray) -> FloatArray:
-    """Flatten each grid to a row, with the given `norms`."""
-    rows = grids.reshape(len(grids), -1)
+def _restore_norms(grids: FloatArray, originals: FloatArray) -> FloatArray:
+    """Flatten each grid to a row, with the norm of its original."""
+    rows, norms = grids.reshape(len(grids), -1), _compute_norms(originals.reshape(len(grids), -1))
     return np.asarray(rows * (norms / _compute_norms(rows)))
 
 

@@ -27,12 +27,8 @@ def embed_degraded_faces(
     from facespan.inference.optimization.calibration_faces import render_calibration_face
 
     faces = [_degrade_face(render_calibration_face(seed, 112, 112)) for seed in range(_FACE_COUNT)]
-    return np.stack(
-        [
-            compute_embeddings([np.asarray(cv2.resize(face, size), np.uint8) for face in condition])
-            for condition in zip(*faces, strict=True)
-        ]
-    )
+    resized = ([np.asarray(cv2.resize(x, size), np.uint8) for x in face] for face in faces)
+    return np.stack([compute_embeddings(condition) for condition in zip(*resized, strict=True)])
 
 
 def _degrade_face(face: RGBImage) -> list[RGBImage]:

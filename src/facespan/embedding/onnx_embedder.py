@@ -45,11 +45,8 @@ class OnnxEmbedder:
         self._model, self._options_key = model, options_key
 
     def align_face(self, image: RGBImage, face: FaceDetection) -> RGBImage:
-        return warp_image(
-            image,
-            estimate_similarity_transform(face.landmarks, self._target_landmarks),
-            self._crop_size,
-        )
+        transform = estimate_similarity_transform(face.landmarks, self._target_landmarks)
+        return warp_image(image, transform, self._crop_size)
 
     def compute_embeddings(self, crops: Sequence[RGBImage]) -> FloatArray:
         max_count, outputs = self._fixed_batch_size or _MAX_BATCH_SIZE, []
@@ -61,9 +58,8 @@ class OnnxEmbedder:
                 batch[index] = crop
             outputs.append(self._network(batch).reshape(batch_size, -1))
         embeddings = np.concatenate(outputs)[: len(crops)]
-        normalized: FloatArray = embeddings / np.maximum(
-            np.linalg.norm(embeddings, axis=1, keepdims=True), 1e-12
-        )
+        norms = np.linalg.norm(embeddings, axis=1, keepdims=True)
+        normalized: FloatArray = embeddings / np.maximum(norms, 1e-12)
         return normalized
 
     def estimate_non_mated_mean(self) -> float:

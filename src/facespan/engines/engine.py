@@ -85,36 +85,9 @@ class Engine:
     def detect_faces(
         self, image: RGBImage, region: Box | None = None, roll: float | None = None
     ) -> list[FaceDetection]:
-        """Detect the faces in an image.
-
-        Parameters
-        ----------
-        image : ndarray of shape (height, width, 3)
-            RGB image, uint8.
-        region : Box, optional
-            Box of a face in a recent video frame. Restricts the search to faces near that box and
-            of a similar size, which is much faster.
-        roll : float, optional
-            Roll of the face in `region`, in radians. By default every roll is searched.
-
-        Returns
-        -------
-        list of FaceDetection
-            One detection per face, in image coordinates.
-        """
+        """Return the faces of an RGB `image`. The arguments are as in `Detector.detect_faces`."""
         return self.detector.detect_faces(image, region, roll)
 
     def compute_embeddings(self, crops: Sequence[RGBImage]) -> FloatArray:
-        """Compute the embeddings of aligned faces.
-
-        Parameters
-        ----------
-        crops : sequence of ndarray
-            Outputs of `align_face`. May be empty.
-
-        Returns
-        -------
-        ndarray of shape (len(crops), dimensions)
-            L2-normalized float32 embeddings.
-        """
+        """Return a unit-length float32 row for each of `crops`, from `Embedder.align_face`."""
         return self.embedder.compute_embeddings(crops)

@@ -78,23 +78,18 @@ def _parse_component(
 ) -> ComponentConfig:
     """Validate the ``kind`` of a table, then the other keys against the schema of that kind."""
     kind_schema = {"kind": create_choice_rule(*kinds)}
-    validate_table(
-        {key: table[key] for key in kind_schema if key in table}, kind_schema, f"{section}."
-    )
+    kind_table = {key: table[key] for key in kind_schema if key in table}
+    validate_table(kind_table, kind_schema, f"{section}.")
     kind_name = table["kind"].lower()
     kind = kinds[kind_name]
     validate_table(table, kind_schema | kind.schema, f"{section}.")
     model_file = preprocessing = None
-    if kind.includes_schema(MODEL_FILE_SCHEMA):
+    if MODEL_FILE_SCHEMA.keys() <= kind.schema.keys():
         model_file = _parse_model_file(table, section, directory)
-    if kind.includes_schema(PREPROCESSING_SCHEMA):
-        preprocessing = _parse_preprocessing(table)
+    if PREPROCESSING_SCHEMA.keys() <= kind.schema.keys():
+        mean, std = (tuple(map(float, broadcast_to_channels(table[k]))) for k in ("mean", "std"))
+        preprocessing = Preprocessing(table["channels"].lower(), mean, std, table.get("output", ""))
     return ComponentConfig(kind_name, model_file, preprocessing)
-
-
-def _parse_preprocessing(table: dict[str, Any]) -> Preprocessing:
-    mean, std = (tuple(map(float, broadcast_to_channels(table[key]))) for key in ("mean", "std"))
-    return Preprocessing(table["channels"].lower(), mean, std, table.get("output", ""))
 
 
 def _parse_model_file(table: dict[str, Any], section: str, directory: Path) -> ModelFile:

@@ -1,6 +1,7 @@
 """Validation rules for the tables of an engine file."""
 
 import re
+from functools import partial
 from typing import Any
 
 from facespan.toml_files import TABLE_RULE, KeyRule, Predicate, match_pattern
@@ -30,19 +31,21 @@ def _match_channel_range(low: float, high: float) -> Predicate:
 
 
 _is_text_line = match_pattern(r"(?=\S)[^\x00-\x1f\x7f-\x9f]+")
+_create_optional_rule = partial(KeyRule, required=False)
+_COSINE = "a cosine, a number between -1 and 1"
 ENGINE_SCHEMA = {
-    "name": KeyRule("a line of text", _is_text_line, required=False),
+    "name": _create_optional_rule("a line of text", _is_text_line),
     "detector": TABLE_RULE,
     "descriptor": TABLE_RULE,
 }
 MODEL_FILE_SCHEMA = {
     "file": KeyRule("a file name", _is_text_line),
-    "sha256": KeyRule("64 hexadecimal digits", match_pattern("[0-9a-f]{64}"), required=False),
-    "repo": KeyRule(
-        'a hub repository, "owner/name"', match_pattern(r"[\w.-]+/[\w.-]+"), required=False
+    "sha256": _create_optional_rule("64 hexadecimal digits", match_pattern("[0-9a-f]{64}")),
+    "repo": _create_optional_rule(
+        'a hub repository, "owner/name"', match_pattern(r"[\w.-]+/[\w.-]+")
     ),
-    "revision": KeyRule(
-        "a commit's 40 hexadecimal digits", match_pattern("[0-9a-f]{40}"), required=False
+    "revision": _create_optional_rule(
+        "a commit's 40 hexadecimal digits", match_pattern("[0-9a-f]{40}")
     ),
 }
 PREPROCESSING_SCHEMA = {
@@ -51,16 +54,12 @@ PREPROCESSING_SCHEMA = {
     "std": KeyRule(
         "one number or three, for 0-255 pixels and so at least 1", _match_channel_range(1, 1e6)
     ),
-    "output": KeyRule("the name of one of the network's outputs", _is_text_line, required=False),
+    "output": _create_optional_rule("the name of one of the network's outputs", _is_text_line),
 }
 SCORE_SCHEMA = {
-    "threshold": KeyRule("a cosine, a number between -1 and 1", _match_range(-0.9999, 0.9999)),
-    "identification_threshold": KeyRule(
-        "a cosine, a number between -1 and 1", _match_range(-0.9999, 0.9999), required=False
-    ),
-    "impostor_mean": KeyRule(
-        "a cosine, a number between -1 and 1", _match_range(-1, 1), required=False
-    ),
-    "condition_weight": KeyRule("a number from 0 to 1", _match_range(0, 1), required=False),
-    "set_weight": KeyRule("a number from 0 to 1", _match_range(0, 1), required=False),
+    "threshold": KeyRule(_COSINE, _match_range(-0.9999, 0.9999)),
+    "identification_threshold": _create_optional_rule(_COSINE, _match_range(-0.9999, 0.9999)),
+    "impostor_mean": _create_optional_rule(_COSINE, _match_range(-1, 1)),
+    "condition_weight": _create_optional_rule("a number from 0 to 1", _match_range(0, 1)),
+    "set_weight": _create_optional_rule("a number from 0 to 1", _match_range(0, 1)),
 }

@@ -31,33 +31,11 @@ def load_engine(
     progress: DownloadCallback | None = None,
     precision: str | None = None,
 ) -> Engine:
-    """Load an engine, downloading its model files if necessary.
+    """Load a built-in engine or an engine file, or raise `EngineError`.
 
-    Parameters
-    ----------
-    reference : str or path-like
-        ``"sface"``, ``"classic"`` or the path of an engine file. The suffix ``+int8`` quantizes any
-        embedding network, whatever `precision` is, and changes the engine's identity.
-    models : str or path-like, optional
-        Directory of model files, by default ``FACESPAN_MODELS``. Disables downloads.
-    provider : str, optional
-        ONNX Runtime execution provider. The default is the CPU.
-    progress : callable, optional
-        Called during a download with the file name, the bytes received and the total bytes.
-    precision : {"auto", "float32", "int8"}, optional
-        The arithmetic of SFace on the CPU, by default ``FACESPAN_PRECISION`` or else ``"auto"``,
-        which is int8 on CPUs with AVX2 or ARM's dot product instructions.
-
-    Returns
-    -------
-    Engine
-        The loaded engine.
-
-    Raises
-    ------
-    EngineError
-        If the engine file, a model file or the provider is missing or invalid, or the precision is
-        unknown.
+    The suffix ``+int8`` of `reference` quantizes any embedding network, and changes the identity.
+    `models` defaults to ``FACESPAN_MODELS``; without either, missing model files are downloaded.
+    `precision` is the arithmetic of SFace on the CPU; see `resolve_precision`.
     """
     prefers_int8 = resolve_precision(precision) == "int8" and is_cpu_provider(provider)
     suffix = _INT8_SUFFIX if os.fspath(reference).endswith(_INT8_SUFFIX) else ""
@@ -100,9 +78,8 @@ def _reduce_engine(engine: Engine) -> tuple[Any, ...]:
 
 def _reload_engine(values: dict[str, Any]) -> Engine:
     reference = values["reference"]
-    engine = load_engine(
-        reference, **{key: values[key] for key in ("models", "provider", "precision")}
-    )
+    options = {key: values[key] for key in ("models", "provider", "precision")}
+    engine = load_engine(reference, **options)
     if engine.identity != values["identity"]:
         raise EngineError(f"{reference} has other files or settings than in the calling process")
     return replace(engine, **values)
@@ -123,14 +100,9 @@ def _complete_calibration(config: EngineConfig, embedder: Embedder) -> tuple[flo
 
 def _compute_identity(detector: ComponentSpec, embedder: ComponentSpec, suffix: str) -> str:
     """Hash everything that determines the embeddings. Galleries store this: never change it."""
-    lines = [
-        *(
-            f"{spec.kind} {spec.model.sha256}" if spec.model else spec.kind
-            for spec in (detector, embedder)
-        ),
-        embedder.preprocessing.to_canonical_string().strip() if embedder.preprocessing else "",
-        suffix,
-    ]
+    lines = [f"{x.kind} {x.model.sha256}" if x.model else x.kind for x in (detector, embedder)]
+    preprocessing = embedder.preprocessing
+    lines += [preprocessing.to_canonical_string().strip() if preprocessing else "", suffix]
     return hashlib.sha256("\n".join(lines).encode()).hexdigest()
 
 

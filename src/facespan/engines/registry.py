@@ -40,10 +40,6 @@ class ComponentKind(Generic[Component]):
     schema: Schema
     factory: Callable[[ComponentSpec], Component]
 
-    def includes_schema(self, schema: Schema) -> bool:
-        """Return whether this kind accepts every key of `schema`."""
-        return schema.keys() <= self.schema.keys()
-
 
 @dataclass(frozen=True)
 class EmbedderKind(ComponentKind[Embedder]):
@@ -72,9 +68,8 @@ def _create_onnx_embedder(spec: ComponentSpec) -> Embedder:
     from facespan.inference.session import find_provider
 
     assert spec.model and spec.preprocessing  # required by the schema
-    return OnnxEmbedder(
-        spec.model, spec.preprocessing, spec.int8, find_provider(spec.provider, int8=spec.int8)
-    )
+    provider = find_provider(spec.provider, int8=spec.int8)
+    return OnnxEmbedder(spec.model, spec.preprocessing, spec.int8, provider)
 
 
 def _create_classic_embedder(spec: ComponentSpec) -> Embedder:

@@ -101,7 +101,7 @@ class ConflictFinder:
         nearest_names = matcher_cache.find_nearest_names(self._engine, probes)
         person_ids = {name: store.get_person_id(name) for name in {*nearest_names} if name}
         references = store.samples.load_embeddings(person_ids.values())
-        similar_templates = []
+        similar = []
         for (name, template), probe, other_name in zip(checked, probes, nearest_names, strict=True):
             if other_name == name:
                 self._nearest_to_own.add(template)
@@ -111,26 +111,19 @@ class ConflictFinder:
                 if (reference @ probe.T).max() >= self._thresholds.duplicate:
                     self._stored_conflicts[template] = _create_duplicate_error(other_name)
                 elif cosine >= self._thresholds.conflict:
-                    similar_templates.append((name, template))
-        matches = matcher_cache.match_probes(
-            self._engine,
-            [template.embeddings for _, template in similar_templates],
-            CONFLICT_STRANGER_RATE,
-            [template.quality for _, template in similar_templates],
-        )
-        for (name, template), (decision, other_name) in zip(
-            similar_templates, matches, strict=True
-        ):
+                    similar.append((name, template))
+        probes = [template.embeddings for _, template in similar]
+        qualities = [template.quality for _, template in similar]
+        rate = CONFLICT_STRANGER_RATE
+        matches = matcher_cache.match_probes(self._engine, probes, rate, qualities)
+        for (name, template), (decision, other_name) in zip(similar, matches, strict=True):
             if other_name and other_name != name and self._is_confident(decision, name):
                 self._stored_conflicts[template] = _create_match_error(other_name)
 
     def _is_confident(self, decision: MatchDecision, name: str) -> bool:
         """Return whether rank 1 matches. A tie counts, unless it may be a tie with `name`."""
-        score, threshold = decision.score, decision.threshold
-        reaches_threshold = score is not None and threshold is not None and score >= threshold
-        return decision.matched or (
-            reaches_threshold and self._resources.store.find_person_id(name) is None
-        )
+        store = self._resources.store
+        return decision.matched or (decision.is_tie and store.find_person_id(name) is None)
 
     def _get_added_matcher(self) -> Matcher:
         if not self._added_matcher:
@@ -148,12 +141,10 @@ def _compute_unit_mean(embeddings: FloatArray) -> FloatArray:
 
 
 def _create_duplicate_error(other_name: str) -> DataError:
-    return DataError(
-        f"a near-duplicate of a sample of {other_name}", reason_code="duplicate_sample"
-    )
+    message = f"a near-duplicate of a sample of {other_name}"
+    return DataError(message, reason_code="duplicate_sample")
 
 
 def _create_match_error(other_name: str) -> DataError:
-    return DataError(
-        f"the face matches {other_name}, who is already enrolled", reason_code=MATCH_REASON_CODE
-    )
+    message = f"the face matches {other_name}, who is already enrolled"
+    return DataError(message, reason_code=MATCH_REASON_CODE)

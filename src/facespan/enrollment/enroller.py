@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
+from itertools import compress
 
 import numpy as np
 
@@ -68,12 +69,9 @@ class EnrollmentRequest:
         selection: SelectedFace | None = None,
     ) -> None:
         """Add the observations that pass the quality check, or a failure if none does."""
-        accepted = [
-            observation
-            for observation in template.observations
-            if self.force or not check_quality(observation.quality)
-        ]
-        if not accepted and (error := check_quality(template.observations[0].quality)):
+        observations = template.observations
+        accepted = [each for each in observations if self.force or not check_quality(each.quality)]
+        if not accepted and (error := check_quality(observations[0].quality)):
             self.add_failure(file, input_index, error)
         else:
             self.pending.append(_PendingTemplate(file, input_index, digest, accepted, selection))
@@ -107,12 +105,8 @@ class Enroller:
 
     def commit_requests(self, requests: Sequence[EnrollmentRequest]) -> list[EnrollmentResult]:
         """Check and store `requests` in one transaction."""
-        templates = [template for request in requests for template in request.pending]
-        if not templates:
-            return [
-                EnrollmentResult(request.name, refused=tuple(request.failures))
-                for request in requests
-            ]
+        if not any(request.pending for request in requests):
+            return [EnrollmentResult(each.name, refused=tuple(each.failures)) for each in requests]
         with self.resources.store.write_transaction():
             checked = [
                 (name, template)
@@ -187,11 +181,7 @@ class Enroller:
         for message, count in Counter(filter(None, messages)).most_common(1):
             # If most inputs match one person, the other inputs must not create a second person.
             if is_new_person and 2 * count >= len(templates):
-                matching = [
-                    template
-                    for template, text in zip(templates, messages, strict=True)
-                    if text == message
-                ]
+                matching = [*compress(templates, (text == message for text in messages))]
                 inliers = find_inliers(self._calibration, matching, request.pending)
                 error = DataError(message, reason_code=MATCH_REASON_CODE)
                 request.reject_pending(error if is_inlier else None for is_inlier in inliers)
@@ -201,11 +191,8 @@ class Enroller:
     ) -> None:
         """Reject the templates that fail the identity consistency check."""
         references = [
-            EmbeddingSet(
-                sample.embedding[None],
-                DEFAULT_QUALITY if sample.quality is None else sample.quality,
-            )
-            for sample in enrolled
+            EmbeddingSet(x.embedding[None], DEFAULT_QUALITY if x.quality is None else x.quality)
+            for x in enrolled
         ]
         message = f"the face does not match the other samples of {request.name}"
         error = DataError(message, reason_code="inconsistent_identity")

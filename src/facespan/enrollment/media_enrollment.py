@@ -106,9 +106,8 @@ def _build_request(
         except (DataError, MediaError, UsageError) as error:  # a gallery error fails the call
             request.add_failure(file, input_index, error)
         else:
-            request.add_template(
-                template, file, input_index, result.digest, _describe_selection(result, template)
-            )
+            selection = _describe_selection(result, template)
+            request.add_template(template, file, input_index, result.digest, selection)
     return request
 
 
@@ -120,9 +119,6 @@ def _describe_selection(result: ExtractionResult, template: FaceTemplate) -> Sel
         for number, candidate in enumerate(result.templates, 1)
         if any(each is observation for each in candidate.observations)
     )
-    number, face_count = result.primary_position or (
-        template.track or next(numbers),
-        len(result.templates),
-    )
+    position = result.primary_position or (template.track or next(numbers), len(result.templates))
     source = result.source
-    return SelectedFace(source.file, source.index, number, face_count, observation.box)
+    return SelectedFace(source.file, source.index, *position, observation.box)

@@ -21,7 +21,7 @@ from facespan.concurrency import (
     merge_streams,
     parallel_map_batches,
 )
-from facespan.errors import MediaError
+from facespan.errors import MediaError, prefix_error
 from facespan.extraction.partitioning import partition_sources
 from facespan.extraction.worker_pool import WorkerPool
 from facespan.media.image.decoding import ReducedPageDecoder
@@ -117,17 +117,12 @@ class TemplateExtractor:
                     images[source] = pages.pop()()
             except MediaError as error:
                 results[source] = ExtractionResult(source, error=error)
-            if (
-                source is loaded[-1]
-                or sum(image.pixels.size for image in images.values()) > _MAX_BATCH_PIXEL_BYTES
-            ):
+            pixel_bytes = sum(image.pixels.size for image in images.values())
+            if source is loaded[-1] or pixel_bytes > _MAX_BATCH_PIXEL_BYTES:
                 results |= self._extract_images(images)
                 images.clear()
         pairs = zip(loaded, sources, strict=True)
-        return [
-            replace(self._attach_digest(results[loaded_source]), source=source)
-            for loaded_source, source in pairs
-        ]
+        return [replace(self._attach_digest(results[key]), source=source) for key, source in pairs]
 
     def extract_all(
         self,
@@ -232,28 +227,20 @@ class TemplateExtractor:
     def _extract_images(
         self, images: Mapping[Source, ReducedImage]
     ) -> dict[Source, ExtractionResult]:
-        results, faces_by_source, positions = {}, {}, {}
+        results, selections = {}, {}
         for source, image in images.items():
             try:
-                faces_by_source[source], positions[source] = self._select_faces(
-                    self.analyzer.search_page(image), image
-                )
+                selections[source] = self._select_faces(self.analyzer.search_page(image), image)
             except MediaError as error:
                 results[source] = ExtractionResult(source, error=error)
-        pages = [
-            (images[source], [face for face, _ in selected])
-            for source, selected in faces_by_source.items()
-        ]
+        pages = [(images[source], faces) for source, (faces, _, _) in selections.items()]
         try:
             observations = iter(self.analyzer.embed_pages(pages, self.face_selection == "primary"))
         except MediaError as error:
             return {source: ExtractionResult(source, error=error) for source in images} | results
-        for source, selected in faces_by_source.items():
-            results[source] = ExtractionResult(
-                source,
-                tuple(FaceTemplate((next(observations),), salience) for _, salience in selected),
-                primary_position=positions[source],
-            )
+        for source, (_, saliences, position) in selections.items():
+            templates = tuple(FaceTemplate((next(observations),), each) for each in saliences)
+            results[source] = ExtractionResult(source, templates, primary_position=position)
         return results
 
     def _extract_pages(
@@ -271,26 +258,27 @@ class TemplateExtractor:
                 result = ExtractionResult(source, error=failure)
             templates += [replace(template, page=number) for template in result.templates]
             if result.error and not error:
-                message = f"page {number}: {result.error}"
-                error = type(result.error)(message, reason_code=result.error.reason_code)
+                error = cast(MediaError, prefix_error(result.error, f"page {number}"))
         return ExtractionResult(source, tuple(templates), error)
 
     def _select_faces(
         self, faces: list[FaceDetection], image: ReducedImage
-    ) -> tuple[list[tuple[FaceDetection, float]], tuple[int, int] | None]:
-        """Return the faces to embed with their saliences, and the `primary_position`."""
+    ) -> tuple[list[FaceDetection], list[float], tuple[int, int] | None]:
+        """Return the faces to embed, their saliences and the `primary_position`."""
         saliences = [compute_salience(face.box, *image.size) for face in faces]
-        pairs = list(zip(faces, saliences, strict=True))
-        index = None if self.face_selection == "all" else find_dominant_index(saliences)
-        return (pairs, None) if index is None else ([pairs[index]], (index + 1, len(pairs)))
+        if self.face_selection == "all" or (index := find_dominant_index(saliences)) is None:
+            return faces, saliences, None
+        return [faces[index]], [saliences[index]], (index + 1, len(faces))
 
     def _extract_video(
         self, source: Source, video_progress: VideoProgressCallback | None, stop: Event
     ) -> ExtractionResult:
-        tracks, error = [], None
+        # All templates of a file are held in memory, and a file can be decoded again.
+        config = replace(self.tracker_config, record_snapshots=False)
+        frames, tracks, error = self._read_frames(source, video_progress, stop), [], None
         try:
             with translate_memory_errors():
-                for track in self._track_faces(self._read_frames(source, video_progress, stop)):
+                for track in tracking.track_faces(self.analyzer, frames, config):
                     tracks.append(track)  # incrementally, to retain them after a decoding error
         except MediaError as failure:
             error = failure
@@ -318,11 +306,6 @@ class TemplateExtractor:
             if video_progress and duration:
                 video_progress(min(frame.time / duration, 1.0))
             yield frame
-
-    def _track_faces(self, frames: Iterator[Frame]) -> Iterator[FaceTemplate]:
-        # All templates of a file are held in memory, and a file can be decoded again.
-        config = replace(self.tracker_config, record_snapshots=False)
-        return tracking.track_faces(self.analyzer, frames, config)
 
 
 def _run_remote_task(pickled_extractor: bytes, sources: list[Source]) -> list[ExtractionResult]:

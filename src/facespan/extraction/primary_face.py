@@ -28,15 +28,12 @@ def select_primary_face(
     kind = "face" if templates[0].track is None else "track"
     if number is not None:
         if not 1 <= number <= len(templates):
-            raise DataError(
-                f"no {kind} {number}: the {kind} count is {len(templates)}",
-                reason_code="face_number_out_of_range",
-            )
+            message = f"no {kind} {number}: the {kind} count is {len(templates)}"
+            raise DataError(message, reason_code="face_number_out_of_range")
         return templates[number - 1]
     can_recur = kind == "track" or templates[0].page is not None
     candidates = merge_tracks_by_identity(engine, templates) if can_recur else templates
     if (index := find_dominant_index([template.salience for template in candidates])) is None:
-        raise DataError(
-            f"{len(templates)} {kind}s and no primary face", reason_code="no_primary_face"
-        )
+        message = f"{len(templates)} {kind}s and no primary face"
+        raise DataError(message, reason_code="no_primary_face")
     return candidates[index]

@@ -68,9 +68,8 @@ class RayExecutor:
             # with the completion of the task.
             yield from prefetch_in_order(tasks, collect_partition, get_depth)
         except ray.exceptions.RayError as error:
-            raise FacespanError(
-                f"the Ray cluster failed: {getattr(error, 'cause', error)}"
-            ) from None
+            cause = getattr(error, "cause", error)
+            raise FacespanError(f"the Ray cluster failed: {cause}") from None
 
     def _connect_to_cluster(self) -> Any:
         os.environ["RAY_USAGE_STATS_ENABLED"] = "0"

@@ -54,20 +54,14 @@ def resolve_model_files(
 
     `models_directory` is searched first, and disables downloads.
     """
-    models_directory = None if models_directory is None else Path(models_directory).expanduser()
     resolved = {
-        file.section: model
-        for file in files
-        if (model := _find_local_model(file, models_directory))
+        x.section: model for x in files if (model := _find_local_model(x, models_directory))
     }
     missing = [file for file in files if file.section not in resolved]
     if missing and models_directory:
-        cause = "lacks a model file" if models_directory.is_dir() else "is not a directory"
-        raise EngineError(
-            _format_missing_files_message(
-                f"the models directory {models_directory} {cause}", missing
-            )
-        )
+        defect = "lacks a model file" if models_directory.is_dir() else "is not a directory"
+        cause = f"the models directory {models_directory} {defect}"
+        raise EngineError(_format_missing_files_message(cause, missing))
     for index, file in enumerate(missing):
         try:
             resolved[file.section] = _download_model(file, progress)
@@ -130,12 +124,11 @@ def _format_root_cause(error: BaseException) -> str:
 
 
 def _format_missing_files_message(cause: str, files: Sequence[ModelFile]) -> str:
-    urls = [f"  https://huggingface.co/{f.repo}/resolve/{f.revision}/{f.file}" for f in files]
-    return "\n".join(
-        [
-            f"{cause}; this engine needs",
-            *urls,
-            "save them in one directory, and pass it with --models or FACESPAN_MODELS;",
-            "or use --engine classic, which needs no files but is much less accurate",
-        ]
+    urls = "".join(
+        f"  https://huggingface.co/{f.repo}/resolve/{f.revision}/{f.file}\n" for f in files
+    )
+    return (
+        f"{cause}; this engine needs\n{urls}"
+        "save them in one directory, and pass it with --models or FACESPAN_MODELS;\n"
+        "or use --engine classic, which needs no files but is much less accurate"
     )

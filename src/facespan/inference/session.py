@@ -52,9 +52,8 @@ class Network:
         self._provider = provider
         self._lock = nullcontext() if provider in _CONCURRENT_PROVIDERS else _DEVICE_LOCK
         try:
-            graph = _load_graph(
-                cache_key, optimize_graph, provider, f"Optimizing {model.path.name}"
-            )
+            description = f"Optimizing {model.path.name}"
+            graph = _load_graph(cache_key, optimize_graph, provider, description)
             with self._lock:
                 self._session = open_session(graph.content, provider, graph.create_options())
         except Exception as error:  # neither onnx nor ONNX Runtime has a base class for its errors
@@ -79,11 +78,9 @@ class Network:
 def find_provider(name: str | None, *, int8: bool = False) -> str:
     """Return the full name of an execution provider, such as ``"cuda"``; None selects the CPU."""
     available: list[str] = onnxruntime.get_available_providers()
+    requested = (name or CPU_PROVIDER).lower()
     for provider in available:
-        if (name or CPU_PROVIDER).lower() in (
-            provider.lower(),
-            provider.lower().removesuffix("executionprovider"),
-        ):
+        if requested in (provider.lower(), provider.lower().removesuffix("executionprovider")):
             if int8 and provider in _CUDA_PROVIDERS:
                 raise EngineError(
                     f"{provider} has no QLinearConv kernel, so +int8 would run on the CPU;"

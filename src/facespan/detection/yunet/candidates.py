@@ -74,9 +74,8 @@ class Candidate:
         if overlap_width <= 0:  # most pairs, if there are many faces
             return False
         overlap_height = (self.height + other.height) / 2 - abs(offset.imag)
-        intersection = min(overlap_width, self.width, other.width) * min(
-            overlap_height, self.height, other.height
-        )
+        intersection = min(overlap_width, self.width, other.width)
+        intersection *= min(overlap_height, self.height, other.height)
         min_area = min(self.width * self.height, other.width * other.height)
         return intersection > _MAX_OVERLAP * min_area
 

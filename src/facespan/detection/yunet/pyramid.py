@@ -70,9 +70,8 @@ class ImagePyramid:
     def build_sideways_level(self) -> RGBImage:
         """Return the largest level, downscaled so that a second search of it is fast."""
         largest = self.levels[0]
-        scale = np.clip(
-            math.sqrt(_SIDEWAYS_LEVEL_PIXELS * 3 / largest.size), *_SIDEWAYS_SCALE_RANGE
-        )
+        scale = math.sqrt(_SIDEWAYS_LEVEL_PIXELS * 3 / largest.size)
+        scale = np.clip(scale, *_SIDEWAYS_SCALE_RANGE)
         return _resize_image(largest, max(scale * max(largest.shape[:2]), MIN_LEVEL_SIDE))
 
     def build_tiles(self, centers: Iterable[complex]) -> Iterator[tuple[RGBImage, float, complex]]:

@@ -45,8 +45,7 @@ class _ModelSignature:
     output: str
     element_type: int
     channels_first: bool
-    shape: list[int]
-    """Shape of the uint8 input: (batch, height, width, 3)."""
+    shape: list[int]  # of the uint8 input: (batch, height, width, 3)
 
     @classmethod
     def from_graph(cls, graph: Graph, output: str) -> "_ModelSignature":
@@ -59,9 +58,8 @@ class _ModelSignature:
         channels_first = sizes[1] == 3
         height, width = (size or 112 for size in (sizes[2:] if channels_first else sizes[1:3]))
         shape = [sizes[0] or 1, height, width, 3]
-        return cls(
-            graph.input.name, output or graph.outputs[0], tensor.elem_type, channels_first, shape
-        )
+        output = output or graph.outputs[0]
+        return cls(graph.input.name, output, tensor.elem_type, channels_first, shape)
 
 
 def optimize_embedder_graph(
@@ -75,33 +73,26 @@ def optimize_embedder_graph(
     """
     graph = Graph.from_file(path, MIN_QUANTIZATION_OPSET if int8 else 0)
     signature = _ModelSignature.from_graph(graph, preprocessing.output)
-    validation_batches = [
-        np.stack([render_calibration_face(seed, *signature.shape[1:3])] * signature.shape[0])
-        for seed in _VALIDATION_SEEDS
-    ]
-    expected = _run_reference_model(path, signature, preprocessing, validation_batches)
+    faces = (render_calibration_face(seed, *signature.shape[1:3]) for seed in _VALIDATION_SEEDS)
+    batches = [np.stack([face] * signature.shape[0]) for face in faces]
+    expected = _run_reference_model(path, signature, preprocessing, batches)
 
     def serialize_and_validate(min_cosine: float) -> bytes:
-        outputs = _run_graph(graph, signature.shape, validation_batches)
+        outputs = _run_graph(graph, signature.shape, batches)
         actual = _normalize_outputs(outputs)
         if not (cosine := (actual * expected).sum(axis=1).min()) >= min_cosine:
             raise ValueError(f"cosine to the original is {cosine:.3f}, below {min_cosine:.3f}")
         # int8 weights fit the CPU's cache, so a batch would only evict the activations.
-        if not int8 and (
-            model := _try_dynamic_batch(graph, signature, validation_batches, outputs)
-        ):
+        if not int8 and (model := _try_dynamic_batch(graph, signature, batches, outputs)):
             return model
         return graph.serialize_model(signature.shape, [OUTPUT_NAME])
 
     try:
         _simplify_graph(graph, signature, preprocessing)
-        if int8:
-            ranges = (
-                read_ranges(ranges_path)
-                if ranges_path
-                else _measure_synthetic_ranges(graph, signature.shape)
-            )
-            quantize_graph(graph, ranges)
+        if int8 and ranges_path:
+            quantize_graph(graph, read_ranges(ranges_path))
+        elif int8:
+            quantize_graph(graph, _measure_synthetic_ranges(graph, signature.shape))
         expand_prelus(graph)
         if int8:
             mean_distance = 1 - (expected @ expected.T)[np.triu_indices(len(expected), 1)].mean()
@@ -146,10 +137,7 @@ def _run_graph(graph: Graph, shape: list[int], batches: list[RGBImage]) -> list[
 
 
 def _try_dynamic_batch(
-    graph: Graph,
-    signature: _ModelSignature,
-    validation_batches: list[RGBImage],
-    expected: list[Array],
+    graph: Graph, signature: _ModelSignature, batches: list[RGBImage], expected: list[Array]
 ) -> bytes | None:
     """Serialize `graph` with a dynamic batch size, if its outputs still equal `expected`."""
     for node in graph.nodes:
@@ -158,7 +146,7 @@ def _try_dynamic_batch(
             node.input[1] = graph.add_constant(np.array([0, *shape[1:]]))  # 0 copies the size
     model = graph.serialize_model(["batch", *signature.shape[1:]], [OUTPUT_NAME])
     with suppress(Exception):  # the graph may depend on its batch size in other ways
-        [actual] = open_session(model).run(None, {INPUT_NAME: np.concatenate(validation_batches)})
+        [actual] = open_session(model).run(None, {INPUT_NAME: np.concatenate(batches)})
         # An embedding must not depend on the other faces of its batch, even in its last bit.
         if np.array_equal(actual.ravel(), np.ravel(expected)):
             return model
@@ -166,14 +154,11 @@ def _try_dynamic_batch(
 
 
 def _run_reference_model(
-    path: Path,
-    signature: _ModelSignature,
-    preprocessing: Preprocessing,
-    validation_batches: list[RGBImage],
+    path: Path, signature: _ModelSignature, preprocessing: Preprocessing, batches: list[RGBImage]
 ) -> Array:
     """Compute the embeddings of the validation faces with the unmodified model."""
     session, outputs = open_session(path), []
-    for batch in validation_batches:
+    for batch in batches:
         x = batch[..., :: -1 if preprocessing.channels == "bgr" else 1]
         x = (x - np.array(preprocessing.mean)) / preprocessing.std
         x = x.transpose(0, 3, 1, 2) if signature.channels_first else x

@@ -76,12 +76,9 @@ class Graph:
     def find_sole_consumer(self, node: NodeProto, *op_types: str) -> NodeProto | None:
         """Find the only consumer of `node`, if it is in `op_types` and has it as first input."""
         consumers = [other for other in self.nodes if node.output[0] in _list_inputs(other)]
-        is_match = (
-            len(consumers) == 1
-            and consumers[0].op_type in op_types
-            and consumers[0].input[0] == node.output[0]
-        )
-        return consumers[0] if is_match else None
+        if len(consumers) != 1 or consumers[0].op_type not in op_types:
+            return None
+        return consumers[0] if consumers[0].input[0] == node.output[0] else None
 
     def find_convolutions(self) -> list[NodeProto]:
         """Find the 2-D convolutions with constant float32 weights."""
@@ -148,10 +145,8 @@ class Graph:
 
 def _list_inputs(node: NodeProto) -> list[str]:
     """List the inputs of a node, including those of its subgraphs."""
-    subgraph_inputs = [
-        name for a in node.attribute for child in a.g.node for name in _list_inputs(child)
-    ]
-    return [*node.input, *subgraph_inputs]
+    children = (child for attribute in node.attribute for child in attribute.g.node)
+    return [*node.input, *(name for child in children for name in _list_inputs(child))]
 
 
 def get_attribute(node: NodeProto, name: str, default: Any) -> Any:

@@ -20,19 +20,18 @@ def prune_inactive_channels(graph: Graph) -> None:
         return node if any(node is other for other in convolutions) else None
 
     for expansion in convolutions:
-        if (depthwise := find_next_convolution(expansion)) and (
-            projection := find_next_convolution(depthwise)
+        depthwise = find_next_convolution(expansion)
+        if not depthwise or not (projection := find_next_convolution(depthwise)):
+            continue
+        channel_count = len(graph.get_weights(expansion)[0])
+        if (
+            get_attribute(expansion, "group", 1) == 1
+            and get_attribute(depthwise, "group", 1) == channel_count
+            and len(graph.get_weights(depthwise)[0]) == channel_count
+            and graph.get_weights(projection)[0].shape[1:] == (channel_count, 1, 1)
+            and not any(get_attribute(projection, "pads", []))
         ):
-            channel_count = len(graph.get_weights(expansion)[0])
-            if (
-                get_attribute(expansion, "group", 1) == 1
-                and get_attribute(depthwise, "group", 1)
-                == len(graph.get_weights(depthwise)[0])
-                == channel_count
-                and graph.get_weights(projection)[0].shape[1:] == (channel_count, 1, 1)
-                and not any(get_attribute(projection, "pads", []))
-            ):
-                _prune_block(graph, expansion, depthwise, projection)
+            _prune_block(graph, expansion, depthwise, projection)
 
 
 def _prune_block(
@@ -53,7 +52,6 @@ def _prune_block(
     constant = b2[pruned].clip(*graph.find_activation(depthwise)[1:])
     graph.set_weights(expansion, w1[retained], b1[retained])
     graph.set_weights(depthwise, w2[retained], b2[retained])
-    graph.set_weights(
-        projection, w3[:, retained], b3 + (w3[:, pruned, 0, 0] * constant).sum(axis=1)
-    )
+    bias = b3 + (w3[:, pruned, 0, 0] * constant).sum(axis=1)
+    graph.set_weights(projection, w3[:, retained], bias)
     next(a for a in depthwise.attribute if a.name == "group").i = retained_count

@@ -46,9 +46,8 @@ def quantize_graph(graph: Graph, ranges: ActivationRanges) -> None:
         if (name := conv.output[0]) in prelus and name in ranges:
             following = graph.find_sole_consumer(prelus[name], "Conv")
             if following and following in convolutions:
-                ranges[name] = ranges[name] * _equalize_channels(
-                    graph, conv, following, ranges[name]
-                )
+                gains = _equalize_channels(graph, conv, following, ranges[name])
+                ranges[name] = ranges[name] * gains
             # With one scale for both sides, PRelu does not round positive values again.
             slopes, (below, above) = graph.constants[prelus[name].input[1]].ravel(), ranges[name]
             ranges[name] = ranges[prelus[name].output[0]] = np.array(
@@ -162,9 +161,8 @@ class _QuantizedNodeWriter:
         input_scale, zero_point = self._parameters[gemm.input[0]]
         scales = _compute_weight_scales(weights, depthwise=False)
         rounded = np.rint(weights / scales[:, None]).astype(np.int8).T
-        x = graph.add_node(
-            "MatMulInteger", self._quantize_tensor(gemm.input[0]), rounded, zero_point
-        )
+        x = self._quantize_tensor(gemm.input[0])
+        x = graph.add_node("MatMulInteger", x, rounded, zero_point)
         x = graph.add_node("Cast", x, to=TensorProto.FLOAT)
         x = graph.add_node("Mul", x, scales * input_scale)
         graph.add_node("Add", x, bias, name=gemm.output[0])
@@ -182,9 +180,8 @@ class _QuantizedNodeWriter:
     ) -> None:
         input_scale = self._parameters[name][0]
         depthwise = weights.shape[:2] == (attributes.get("group", 1), 1)
-        scales = np.maximum(
-            _compute_weight_scales(weights, depthwise), abs(bias) / input_scale / 2**30
-        )
+        min_scales = abs(bias) / input_scale / 2**30  # the bias must fit in int32
+        scales = np.maximum(_compute_weight_scales(weights, depthwise), min_scales)
         output = self._graph.add_node(
             "QLinearConv",
             self._quantize_tensor(name),
@@ -200,9 +197,8 @@ class _QuantizedNodeWriter:
 
     def _quantize_tensor(self, name: str) -> str:
         if name not in self._quantized_names:
-            self._quantized_names[name] = self._graph.add_node(
-                "QuantizeLinear", name, *self._parameters[name]
-            )
+            parameters = self._parameters[name]
+            self._quantized_names[name] = self._graph.add_node("QuantizeLinear", name, *parameters)
         return self._quantized_names[name]
 
     def _dequantize_tensor(self, quantized_name: str, name: str) -> None:

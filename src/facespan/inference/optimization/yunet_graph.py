@@ -21,9 +21,8 @@ def optimize_yunet_graph(path: Path) -> bytes:
     if not {name for names in heads for name in names} <= set(graph.outputs):
         raise ValueError("the model lacks the outputs of YuNet (2023mar), such as cls_8")
     input_conv = next(node for node in graph.nodes if graph.input.name in node.input)
-    input_conv.input[1] = graph.add_constant(
-        graph.constants[input_conv.input[1]][:, ::-1]
-    )  # reorder the kernels from BGR to RGB
+    rgb_kernels = graph.constants[input_conv.input[1]][:, ::-1]  # the model expects BGR
+    input_conv.input[1] = graph.add_constant(rgb_kernels)
     planes = graph.add_node("Transpose", INPUT_NAME, perm=[0, 3, 1, 2])
     input_conv.input[0] = graph.add_node("Cast", planes, to=TensorProto.FLOAT)
     cells = graph.add_node("Concat", *(_fuse_heads(graph, names) for names in heads), axis=1)
@@ -57,6 +56,5 @@ def _fuse_heads(graph: Graph, names: list[str]) -> str:
 
     x = graph.add_node("Conv", pointwise[0].input[0], *concatenate_parameters(pointwise))
     x = graph.add_node("Conv", x, *concatenate_parameters(depthwise), group=16, pads=[1] * 4)
-    return graph.add_node(
-        "Reshape", graph.add_node("Transpose", x, perm=[0, 2, 3, 1]), np.array([0, -1, 16])
-    )
+    x = graph.add_node("Transpose", x, perm=[0, 2, 3, 1])
+    return graph.add_node("Reshape", x, np.array([0, -1, 16]))
