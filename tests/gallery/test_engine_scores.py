@@ -36,6 +36,15 @@ def test_verify_and_identify_start_from_their_own_thresholds(tmp_path, datasets_
         assert gallery.search(generate_embeddings(1)[0])[0].threshold >= 0.404
 
 
+def test_adapting_with_method_none_keeps_the_thresholds_of_the_engine(tmp_path):
+    with Gallery(tmp_path / "faces.db", "sface") as gallery:
+        gallery.enroll_descriptors(generate_names(2), generate_embeddings(2))
+        probe = generate_embeddings(1, seed=5)[0]
+        expected_threshold = gallery.search(probe)[0].threshold
+        gallery.adapt(method="none")
+        assert gallery.search(probe)[0].threshold == expected_threshold
+
+
 def test_omitted_non_mated_mean_is_estimated(write_sface_file, engine):
     estimated = load_engine(write_sface_file(threshold=0.33))
     assert estimated.impostor_mean == pytest.approx(0.093, abs=0.03)

@@ -91,5 +91,7 @@ class EngineResolver:
     def load_scoring_model(self, engine: Engine) -> ScoringModel:
         """Return the adapted scoring model, or else the default model of `engine`."""
         if serialized := self._store.scoring_models.load_model_bytes():
-            return self._deserialize_model(serialized).with_engine_settings(engine)
+            model = self._deserialize_model(serialized)
+            if model.method != "none":  # its stored form lacks the engine's search calibration
+                return model.with_engine_settings(engine)
         return create_default_scoring_model(engine)
