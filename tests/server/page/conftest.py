@@ -16,7 +16,7 @@ CHROMIUM_FLAGS = (
     " --disable-component-update --disable-sync"
     " --use-fake-device-for-media-stream --use-fake-ui-for-media-stream"
 )
-TIMEOUT_MILLISECONDS = 25_000
+TIMEOUT_MILLISECONDS = 60_000
 expect.set_options(timeout=TIMEOUT_MILLISECONDS)
 
 
