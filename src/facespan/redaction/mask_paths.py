@@ -51,7 +51,7 @@ def create_masks(track: Track, scan: Scan) -> Iterator[Mask]:
             if face.state == "verified" and not (face.is_fading and is_stranger):
                 edges[row] = _trim_edges(edges[row], _add_margins(_convert_to_edges([face.box]))[0])
     edges = edges.clip(0, np.tile(frames[shot.start].size, 2))
-    is_present = (edges[:, 2:] - edges[:, :2] >= _MIN_SIDE).all(axis=1)
+    is_present = np.min(edges[:, 2:] - edges[:, :2], axis=1) >= _MIN_SIDE
     for (present, hidden), run in groupby(
         range(len(indices)), lambda row: (is_present[row], bool(is_hidden[row]))
     ):
