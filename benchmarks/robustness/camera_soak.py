@@ -262,7 +262,7 @@ def report_passages(deployment: Deployment, passages: list[dict], outages: list)
             for each in complete
             if each["events"] and not each.get(f"{receiver} is down")
         ]
-        quantiles = np.quantile(delays, [0.5, 0.95, 1]).round(2).tolist()
+        quantiles = np.quantile(delays or [np.nan], [0.5, 0.95, 1]).round(2).tolist()
         print(
             f"{receiver}: seconds from the first frame of {len(delays)} passages, median, 95% and"
             f" maximum: {quantiles}; {sum(delay < 1 for delay in delays)} under 1 s"
