@@ -39,9 +39,9 @@ def test_merge_prefers_the_values_of_the_remaining_person(people):
     assert people.get_metadata("Bob") == METADATA | {"badge": 1}
 
 
-def test_moving_the_last_sample_transfers_no_metadata(people):
+def test_moving_the_last_sample_leaves_the_metadata_with_its_person(people):
     people.move("Ada", people.samples("Ada")[0].id, "Bob")
-    assert people.get_metadata("Bob") == {}
+    assert (people.get_metadata("Ada"), people.get_metadata("Bob")) == (METADATA, {})
 
 
 def test_invalid_metadata_changes_nothing(people):

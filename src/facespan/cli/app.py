@@ -20,28 +20,15 @@ from facespan.cli.repeated_options import check_repeated_options
 from facespan.errors import FacespanError
 
 _EXIT_INTERRUPTED, _EXIT_BROKEN_PIPE = 130, 141  # as shells report SIGINT and SIGPIPE
-_COMMAND_MODULES = {
-    "demo": "facespan.cli.commands.demo",
-    "enroll": "facespan.cli.commands.enroll",
-    "identify": "facespan.cli.commands.identify",
-    "verify": "facespan.cli.commands.verify",
-    "redact": "facespan.cli.commands.redact",
-    "people": "facespan.cli.commands.people",
-    "metadata": "facespan.cli.commands.people",
-    "rename": "facespan.cli.commands.people",
-    "remove": "facespan.cli.commands.people",
-    "reindex": "facespan.cli.commands.people",
-    "adapt": "facespan.cli.commands.adapt",
-    "evaluate": "facespan.cli.commands.evaluate",
-    "index": "facespan.cli.commands.index",
-    "find": "facespan.cli.commands.find",
-    "label": "facespan.cli.commands.label",
-    "cluster": "facespan.cli.commands.cluster",
-    "kept": "facespan.cli.commands.cluster",
-    "export-xmp": "facespan.cli.commands.export_xmp",
-    "serve": "facespan.cli.commands.serve",
-    "export": "facespan.cli.commands.backup",
-    "import": "facespan.cli.commands.backup",
+_COMMANDS = (
+    *("demo", "enroll", "identify", "verify", "redact", "people", "metadata", "rename", "remove"),
+    *("reindex", "adapt", "evaluate", "index", "find", "label", "cluster", "kept", "export-xmp"),
+    *("serve", "export", "import"),
+)
+_SHARED_MODULES = {  # each other command has a module with its own name
+    **dict.fromkeys(("metadata", "rename", "remove", "reindex"), "people"),
+    **dict.fromkeys(("export", "import"), "backup"),
+    "kept": "cluster",
 }
 
 
@@ -49,13 +36,14 @@ class _LazyCommandGroup(click.Group):
     """Import only the module of the command that is run."""
 
     def list_commands(self, ctx: click.Context) -> list[str]:
-        return list(_COMMAND_MODULES)
+        return list(_COMMANDS)
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         cmd_name = "enroll" if cmd_name == "enrol" else cmd_name
-        if cmd_name not in _COMMAND_MODULES:
+        if cmd_name not in _COMMANDS:
             return None
-        members = vars(import_module(_COMMAND_MODULES[cmd_name])).values()
+        module = _SHARED_MODULES.get(cmd_name, cmd_name.replace("-", "_"))
+        members = vars(import_module(f"facespan.cli.commands.{module}")).values()
         return next(
             member
             for member in members
@@ -99,17 +87,12 @@ def _override_click_errors() -> Iterator[None]:
 @click.option("--engine", hidden=True)
 @click.option("--models", hidden=True)
 @click.version_option(__version__, message="facespan %(version)s")
-def _root_command(gallery: str | None, engine: str | None, models: str | None) -> None:
+def _root_command(**settings: str | None) -> None:
     """Recognize enrolled people in images and videos, on a CPU."""
     # These options are accepted before the command name as well as after it.
-    environment = {
-        "FACESPAN_GALLERY": gallery,
-        "FACESPAN_ENGINE": engine,
-        "FACESPAN_MODELS": models,
-    }
-    for name, value in environment.items():
+    for name, value in settings.items():
         if value is not None:
-            os.environ[name] = value
+            os.environ[f"FACESPAN_{name.upper()}"] = value
 
 
 def _handle_termination(number: int, frame: FrameType | None) -> None:

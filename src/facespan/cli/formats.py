@@ -1,15 +1,22 @@
 """Output formats. Each escapes user text for terminals and spreadsheets."""
 
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from facespan.cli.console import print_output
 from facespan.output.row_formats import Row, escape_control_characters, format_csv_line, format_row
+from facespan.records import Sighting
 
 
 def print_rows(rows: Sequence[Row], fields: Sequence[str], output_format: str) -> None:
     """Print `rows`, whose keys are in the order of `fields`, to standard output."""
     print_output(format_rows(rows, fields, output_format, sys.stdout.isatty()), end="")
+
+
+def print_records(records: Iterable[object], fields: Sequence[str], output_format: str) -> None:
+    """Print the attributes `fields` of `records`."""
+    rows = [{field: getattr(record, field) for field in fields} for record in records]
+    print_rows(rows, fields, output_format)
 
 
 def format_rows(
@@ -25,14 +32,8 @@ def format_rows(
 def format_table(rows: Sequence[Row], fields: Sequence[str]) -> str:
     """Return `rows` as aligned text, omitting the `fields` that are None in every row."""
     visible_fields = [field for field in fields if any(row[field] is not None for row in rows)]
-    cells = (
-        [
-            visible_fields,
-            *([format_table_cell(row[field]) for field in visible_fields] for row in rows),
-        ]
-        if rows
-        else []
-    )
+    cells = [visible_fields] if rows else []
+    cells += ([format_table_cell(row[field]) for field in visible_fields] for row in rows)
     widths = [max(map(_measure_display_width, column)) for column in zip(*cells, strict=True)]
     return "".join(
         "  ".join(
@@ -42,6 +43,15 @@ def format_table(rows: Sequence[Row], fields: Sequence[str]) -> str:
         + "\n"
         for row in cells
     )
+
+
+def format_sighting_table(sightings: Iterable[Sighting], fields: Sequence[str]) -> str:
+    """Return the table of `sightings`, in which the candidates are text."""
+    rows = []
+    for sighting in sightings:
+        candidates = ", ".join(f"{each.name} {each.score:.3f}" for each in sighting.candidates)
+        rows.append(sighting.as_dict() | {"candidates": candidates or None})
+    return format_table(rows, fields)
 
 
 def format_table_cell(value: object) -> str:

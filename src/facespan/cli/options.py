@@ -6,9 +6,10 @@ import atexit
 import os
 import re
 from collections.abc import Callable
+from dataclasses import dataclass
 from functools import partial, reduce
 from pathlib import Path
-from typing import Any, TypedDict
+from typing import Any
 
 import click
 
@@ -26,18 +27,39 @@ Function = Callable[..., Any]
 Decorator = Callable[[Function], Function]
 
 
-class EngineOptions(TypedDict):
-    """The values of `engine_options`."""
+@dataclass
+class GallerySettings:
+    """The values of the gallery and engine options, which a command gets as its first argument."""
 
-    engine: str | None
-    models: str | None
-    provider: str | None
+    location: str = DEFAULT_GALLERY
+    engine: str | None = None
+    models: str | None = None
+    provider: str | None = None
+
+    @property
+    def engine_arguments(self) -> dict[str, Any]:
+        """The keyword arguments with which the library loads the engine."""
+        runtime = {"models": self.models, "provider": self.provider}
+        return {"engine": self.engine, "download": _report_download_progress, **runtime}
+
+    def open_gallery(self, *, create: bool = False) -> facespan.Gallery:
+        return facespan.Gallery(self.location, create=create, **self.engine_arguments)
+
+    def inherit_engine(self) -> None:
+        """Select the gallery's engine, unless the user selected one."""
+        if not self.engine:
+            with self.open_gallery() as gallery:
+                self.engine = gallery.engine.reference
 
 
-class GalleryOptions(EngineOptions):
-    """The values of `gallery_options`."""
+def create_path_option(name: str, metavar: str, help: str, **attributes: Any) -> Decorator:
+    """Return a decorator that adds an option whose value is a `Path`."""
+    return click.option(name, type=PATH, metavar=metavar, help=help, **attributes)
 
-    location: str
+
+def create_repeatable_option(name: str, metavar: str, help: str, *parameter: str) -> Decorator:
+    """Return a decorator that adds an option with a tuple of values, optionally as `parameter`."""
+    return click.option(name, *parameter, multiple=True, metavar=metavar, help=help)
 
 
 def create_flag_option(name: str, help: str) -> Decorator:
@@ -56,9 +78,7 @@ def create_format_option(
 def create_sheet_option(default: str) -> Decorator:
     """Return a decorator that adds --sheet, with the path `default`."""
     help = "The contact sheet, a PNG file."
-    return click.option(
-        "--sheet", type=PATH, metavar="FILE", default=default, show_default=True, help=help
-    )
+    return create_path_option("--sheet", "FILE", help, default=default, show_default=True)
 
 
 def check_output_directory(
@@ -74,42 +94,37 @@ def _combine_options(*options: Decorator) -> Decorator:
     return lambda function: reduce(lambda inner, outer: outer(inner), options[::-1], function)
 
 
-location_option = partial(
-    click.option,
-    "--gallery",
-    "location",
-    envvar="FACESPAN_GALLERY",
-    metavar="LOCATION",
-    type=PATH_STRING,
-)
-engine_option = partial(
-    click.option, "--engine", envvar="FACESPAN_ENGINE", metavar="ENGINE", type=PATH_STRING
-)
+def _create_setting(name: str, metavar: str, help: str, *parameter: str, **extra: Any) -> Decorator:
+    """Return an option that stores its value, or its environment variable, in `GallerySettings`."""
 
-location = location_option(
-    default=DEFAULT_GALLERY, show_default=True, help="A gallery file, or a PostgreSQL URL."
-)
+    def store_value(context: click.Context, option: click.Parameter, value: str | None) -> None:
+        setattr(context.ensure_object(GallerySettings), str(option.name), value)
+
+    extra |= {"metavar": metavar, "help": help, "envvar": f"FACESPAN_{name[2:].upper()}"}
+    return click.option(name, *parameter, callback=store_value, expose_value=False, **extra)
+
+
+def create_location_option(help: str, default: str = "") -> Decorator:
+    """Return a decorator that adds --gallery, and passes the `GallerySettings` to the command."""
+    extra = {"type": PATH_STRING, "default": default, "show_default": bool(default)}
+    option = _create_setting("--gallery", "LOCATION", help, "location", **extra)
+    return _combine_options(option, click.make_pass_decorator(GallerySettings))
+
+
+paths = click.argument("paths", metavar="[PATH]...", type=PATH_STRING, nargs=-1)
+location = create_location_option("A gallery file, or a PostgreSQL URL.", DEFAULT_GALLERY)
 runtime_options = _combine_options(
-    click.option(
-        "--models",
-        envvar="FACESPAN_MODELS",
-        type=PATH_STRING,
-        metavar="DIR",
-        help="A directory of model files. Disables downloads.",
+    _create_setting(
+        "--models", "DIR", "A directory of model files. Disables downloads.", type=PATH_STRING
     ),
-    click.option(
-        "--provider",
-        envvar="FACESPAN_PROVIDER",
-        metavar="NAME",
-        help="An ONNX Runtime execution provider.",
-    ),
+    _create_setting("--provider", "NAME", "An ONNX Runtime execution provider."),
+)
+_ENGINE_HELP = (
+    "sface, classic or an engine file; the suffix +int8 quantizes it. Default: the gallery's,"
+    " else sface."
 )
 engine_options = _combine_options(
-    engine_option(
-        help="sface, classic or an engine file; the suffix +int8 quantizes it. Default: the"
-        " gallery's, else sface."
-    ),
-    runtime_options,
+    _create_setting("--engine", "ENGINE", _ENGINE_HELP, type=PATH_STRING), runtime_options
 )
 gallery_options = _combine_options(location, engine_options)
 # --engine and --models are ignored, so that scripts can pass them to every command.
@@ -127,17 +142,14 @@ stranger_rate_option = partial(
 )
 top_k = click.option("--top-k", type=int, metavar="N", help="Also list the N best-scoring people.")
 stranger_rate = stranger_rate_option(default=0.01)
-exclude = click.option(
-    "--exclude",
-    multiple=True,
-    metavar="GLOB",
-    help="Omit the files and directories that match. Repeatable.",
+exclude = create_repeatable_option(
+    "--exclude", "GLOB", "Omit the files and directories that match. Repeatable."
 )
 ray = click.option("--ray", metavar="ADDRESS", help="Process the files on this Ray cluster.")
 yes = click.option("--yes", "-y", is_flag=True, help="Skip the confirmation prompt.")
 
 
-def report_download_progress(file: str, done: int, size: int) -> None:
+def _report_download_progress(file: str, done: int, size: int) -> None:
     """Show that `done` of `size` bytes of the model `file` have been downloaded."""
     if file not in _DOWNLOAD_REPORTERS:
         _DOWNLOAD_REPORTERS[file] = ProgressReporter(f"Downloading {file}")
@@ -160,22 +172,3 @@ def is_default_gallery_missing() -> bool:
     """Return whether the user named no gallery, and the default one does not exist."""
     source = click.get_current_context().get_parameter_source("location")
     return source is click.core.ParameterSource.DEFAULT and not os.path.lexists(DEFAULT_GALLERY)
-
-
-def open_gallery(
-    location: str,
-    engine: str | None = None,
-    models: str | None = None,
-    provider: str | None = None,
-    *,
-    create: bool = False,
-) -> facespan.Gallery:
-    """Open a gallery, showing the progress of model downloads."""
-    return facespan.Gallery(
-        location,
-        engine,
-        create=create,
-        models=models,
-        provider=provider,
-        download=report_download_progress,
-    )

@@ -14,29 +14,19 @@ import facespan.output
 from facespan.atomic_write import translate_write_errors
 from facespan.cli import formats
 from facespan.cli.console import ProgressReporter, format_count, print_message
-from facespan.cli.rows import serialize_table_sighting
 from facespan.errors import FacespanError, UsageError
 from facespan.output import row_formats
 from facespan.records import SIGHTING_FIELDS, Sighting
 
-FORMATS_BY_SUFFIX = {
-    ".csv": "csv",
-    ".jsonl": "jsonl",
-    ".ndjson": "jsonl",
-    ".vtt": "vtt",
-    ".srt": "srt",
-    ".otio": "otio",
-    ".edl": "edl",
-    ".xml": "xml",
-    ".fcpxml": "fcpxml",
-    ".mp4": "mp4",
-}
-"""The format that each suffix of --output selects. It also defines the choices of --format."""
+RESUMABLE_FORMATS = "csv", "jsonl"
+TABLE_FORMATS = "table", *RESUMABLE_FORMATS
+SUBTITLE_FORMATS = "vtt", "srt"
 EDIT_FORMATS = "otio", "edl", "xml", "fcpxml", "mp4"
 """The timelines, and the playable reel."""
-RESUMABLE_FORMATS = "csv", "jsonl"
-SUBTITLE_FORMATS = "vtt", "srt"
-TABLE_FORMATS = "table", "csv", "jsonl"
+FORMATS_BY_SUFFIX = {".csv": "csv", ".jsonl": "jsonl", ".ndjson": "jsonl"} | {
+    f".{name}": name for name in (*SUBTITLE_FORMATS, *EDIT_FORMATS)
+}
+"""The format that each suffix of --output selects. It also defines the choices of --format."""
 
 _TABLE_COLUMNS = (
     *("file", "status", "name", "cluster", "nearest", "score", "threshold", "box", "face_number"),
@@ -68,11 +58,8 @@ def write_sightings(
             format_subtitles = facespan.output.subtitles.SUBTITLE_FORMATTERS[output_format]
             stream.write(format_subtitles(_report_errors(rows)))
         else:
-            stream.write(
-                ""
-                if is_live
-                else formats.format_table([*map(serialize_table_sighting, rows)], _TABLE_COLUMNS)
-            )
+            if not is_live:
+                stream.write(formats.format_sighting_table(rows, _TABLE_COLUMNS))
             if any(row.start is not None for row in rows):
                 stream.write(_format_screen_time(rows))
         stream.flush()
@@ -80,11 +67,10 @@ def write_sightings(
 
 def write_summary(sightings: Iterable[Sighting], output_format: str, stream: TextIO) -> None:
     """Write the totals of `sightings` by person and file to `stream`, in `output_format`."""
+    summaries = facespan.output.appearances.summarize_sightings(_report_errors(sightings))
     rows = [
         {key: round(value, 3) if isinstance(value, float) else value for key, value in row.items()}
-        for row in map(
-            asdict, facespan.output.appearances.summarize_sightings(_report_errors(sightings))
-        )
+        for row in map(asdict, summaries)
     ]
     columns = [field.name for field in fields(facespan.output.appearances.PersonSummary)]
     stream.write(formats.format_rows(rows, columns, output_format, stream.isatty()))
@@ -175,17 +161,10 @@ def _format_live_event(row: Sighting) -> str:
     if row.timestamp:
         elapsed = timedelta(seconds=seconds - (row.start or 0))
         timestamp = f"{datetime.fromisoformat(row.timestamp) + elapsed:%Y-%m-%d %H:%M:%S}"
-    cells = (
-        row.file,
-        timestamp,
-        f"track {row.track}",
-        facespan.output.appearances.format_person(row),
-        row.score,
-    )
-    return (
-        "  ".join(map(formats.format_table_cell, (*cells, "ended" if row.final else "started")))
-        + "\n"
-    )
+    person = facespan.output.appearances.format_person(row)
+    event = "ended" if row.final else "started"
+    cells = row.file, timestamp, f"track {row.track}", person, row.score, event
+    return "  ".join(map(formats.format_table_cell, cells)) + "\n"
 
 
 def _format_screen_time(rows: Sequence[Sighting]) -> str:
@@ -198,6 +177,4 @@ def _format_screen_time(rows: Sequence[Sighting]) -> str:
         {"person": name, "on screen": f"{total:.1f} s", "tracks": track_counts[name]}
         for name, total in sorted(seconds.items(), key=lambda item: -item[1])
     ]
-    return (
-        "\n" + formats.format_table(summary, ("person", "on screen", "tracks")) if summary else ""
-    )
+    return "\n" + formats.format_table(summary, [*summary[0]]) if summary else ""

@@ -116,18 +116,10 @@ class ResumeState:
             )
         # An unavailable input directory is a source too, and would add an error row.
         skipped_keys = complete_keys.union(*map(iterate_ancestors, unavailable_keys))
-        return [
-            *(
-                each
-                for each, key in zip(sources, source_keys, strict=True)
-                if key not in skipped_keys
-            ),
-            *(
-                Source(Path(file), file)
-                for key, file in files.items()
-                if key in outdated_keys and key not in input_keys
-            ),
-        ]
+        pairs = zip(sources, source_keys, strict=True)
+        pending = [source for source, key in pairs if key not in skipped_keys]
+        others = [files[key] for key in files if key in outdated_keys and key not in input_keys]
+        return pending + [Source(Path(file), file) for file in others]
 
     def _find_deleted_files(
         self,

@@ -32,7 +32,7 @@ def update_cluster_labels(
 ) -> LabelChange:
     """Implement `Gallery.label_cluster`, in one transaction."""
     store, name = resources.store, update(FaceLabels(0)).name
-    seen = None if revision is None else ClusterRevision.unpack(revision)
+    seen = None if revision is None else ClusterRevision.from_integer(revision)
     with store.write_transaction():
         members = store.clusters.list_members([cluster_id] if 0 < cluster_id < 1 << 63 else [])
         faces = store.collection.find_faces(
@@ -130,7 +130,7 @@ def _find_unlisted_ids(
         return set()
     matched = create_search(resources).match_faces(faces)
     omitted_ids = {face.record.id for face in matched if not face.is_unknown}
-    if ClusterRevision(seen.last_run, len(omitted_ids)).pack() != seen.pack():
+    if ClusterRevision(seen.last_run, len(omitted_ids)).to_integer() != seen.to_integer():
         raise StaleViewError(f"the faces of cluster {cluster_id} have changed since it was listed")
     return omitted_ids
 

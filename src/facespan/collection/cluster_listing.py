@@ -1,16 +1,15 @@
 """The stored clusters as the user sees them: their unknown faces and a suggested name."""
 
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from typing import NamedTuple, Self
 
-from facespan.collection.search import CollectionSearch, MatchedFace
+from facespan.collection.search import CollectionSearch
 from facespan.errors import GalleryError
 from facespan.identification.identifier import Identifier
-from facespan.identification.joint_scoring import MAX_SHARED_FRACTION, count_shared_photos
+from facespan.identification.joint_scoring import share_photos
 from facespan.identification.probe import create_indexed_probes, pool_probes
-from facespan.identification.resources import GalleryResources
 from facespan.records import Cluster, IndexedFace
 from facespan.storage.collection_store import IndexedFaceRecord
 
@@ -30,19 +29,17 @@ class ClusterRevision(NamedTuple):
     last_run: int
     omitted_count: int
 
-    def pack(self) -> int:
+    def to_integer(self) -> int:
         """Return the public integer, which increases with `last_run`."""
         return self.last_run * _OMITTED_COUNT_BOUND + self.omitted_count % _OMITTED_COUNT_BOUND
 
     @classmethod
-    def unpack(cls, revision: int) -> Self:
-        """Invert `pack`."""
+    def from_integer(cls, revision: int) -> Self:
+        """Invert `to_integer`."""
         return cls(*divmod(revision, _OMITTED_COUNT_BOUND))
 
 
-def list_clusters(
-    resources: GalleryResources, search: CollectionSearch, cluster_ids: Collection[int]
-) -> list[Cluster]:
+def list_clusters(search: CollectionSearch, cluster_ids: Collection[int]) -> list[Cluster]:
     """List the clusters that have unknown faces, with their suggested names, largest first."""
     store = search.store
     with store.read_transaction():
@@ -72,13 +69,16 @@ def list_clusters(
     listed: dict[int, list[IndexedFaceRecord]] = {}
     for face in sort_by_quality(unknown):
         listed.setdefault(members[face.id].cluster_id, []).append(face)
-    suggestions = _suggest_names(Identifier(resources), [*listed.values()])
+    suggestions = _suggest_names(search.identifier, [*listed.values()])
     clusters = []
     for (key, faces), suggestion in zip(listed.items(), suggestions, strict=True):
-        if suggestion and _appears_with(search, faces, files, suggestion):
-            suggestion = None
+        if suggestion:
+            others = [other for key in {face.file_id for face in faces} for other in files[key]]
+            named = [other.record for other in others if other.sighting.name == suggestion]
+            if share_photos(search.scoring_model, faces, named, len(faces)):
+                suggestion = None
         revision = ClusterRevision(max(runs[key]), len(runs[key]) - len(faces))
-        clusters.append(Cluster(key, _describe_distinct(faces), revision.pack(), suggestion))
+        clusters.append(Cluster(key, _describe_distinct(faces), revision.to_integer(), suggestion))
     return sorted(clusters, key=lambda cluster: (-len(cluster.faces), cluster.id))
 
 
@@ -105,24 +105,6 @@ def _describe_distinct(faces: Iterable[IndexedFaceRecord]) -> tuple[IndexedFace,
         )
         members.setdefault(get_copy_key(face), member)
     return tuple(members.values())
-
-
-def _appears_with(
-    search: CollectionSearch,
-    faces: Sequence[IndexedFaceRecord],
-    files: Mapping[int, Sequence[MatchedFace]],
-    name: str,
-) -> bool:
-    """Test whether a cluster shares too many photos with a person to be them."""
-    named = [
-        other.record
-        for file_id in {face.file_id for face in faces}
-        for other in files[file_id]
-        if other.sighting.name == name
-    ]
-    return count_shared_photos(search.scoring_model, faces, named) > MAX_SHARED_FRACTION * len(
-        faces
-    )
 
 
 def _suggest_names(

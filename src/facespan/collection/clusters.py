@@ -14,34 +14,30 @@ from facespan.collection.queries import create_search
 from facespan.collection.search import CollectionSearch
 from facespan.collection.template_cache import TemplateCache
 from facespan.errors import prefix_error
-from facespan.extraction.extractor import ProgressCallback, TemplateExtractor
+from facespan.extraction.extractor import TemplateExtractor
+from facespan.identification.options import IdentifyOptions
 from facespan.identification.resources import GalleryResources
 from facespan.matching import ScoringModel
-from facespan.media.sources.discovery import Inputs, SourceList
+from facespan.media.sources.discovery import SourceList
 from facespan.records import Cluster, EnrollmentFailure
 from facespan.storage.collection_store import IndexedFaceRecord
 from facespan.storage.gallery_store import GalleryStore
 from facespan.xmp.sidecar_files import SidecarFinder
 
 
-def cluster_inputs(
+def cluster_sources(
     resources: GalleryResources,
-    inputs: Inputs | None,
-    *,
-    cropped: bool,
-    stranger_rate: float,
-    progress: ProgressCallback | None,
+    source_list: SourceList | None,
+    options: IdentifyOptions,
     on_skipped: Callable[[EnrollmentFailure], None],
 ) -> list[Cluster]:
-    """Implement `Gallery.cluster`: index `inputs`, and cluster their unknown faces."""
-    search, file_ids = create_search(resources, stranger_rate), None
-    engine = resources.engine_resolver.resolve_engine()
-    if inputs is not None:
-        source_list, digests = SourceList.from_inputs(inputs), set()
-        extractor = TemplateExtractor(FaceAnalyzer(engine, cropped))
-        batches = TemplateCache(resources.store, resources.engine_resolver).iterate_batches(
-            extractor, source_list.sources, retention=True, progress=progress
-        )
+    """Implement `Gallery.cluster`: index `source_list`, and cluster its unknown faces."""
+    store, progress = resources.store, options.progress
+    search, file_ids = create_search(resources, options.stranger_rate), None
+    if source_list is not None:
+        sources, digests = source_list.sources, set()
+        extractor = TemplateExtractor(FaceAnalyzer(search.identifier.engine, options.cropped))
+        batches = TemplateCache(resources).iterate_batches(extractor, sources, True, progress)
         for result in chain.from_iterable(batches):
             digests.add(result.digest)
             if result.error and source_list.is_single_input:
@@ -49,10 +45,10 @@ def cluster_inputs(
             if result.error:
                 source = result.source
                 on_skipped(EnrollmentFailure.from_error(source.file, result.error, source.index))
-        update_capture_dates(resources.store, source_list.sources, SidecarFinder())
-        file_ids = [file.id for file in resources.store.collection.find_files(digests, cropped)]
-    update_linkage(resources.store, search.scoring_model, progress)
-    return list_clusters(resources, search, update_clusters(search, file_ids))
+        update_capture_dates(store, sources, SidecarFinder())
+        file_ids = [file.id for file in store.collection.find_files(digests, options.cropped)]
+    update_linkage(store, search.scoring_model, progress)
+    return list_clusters(search, update_clusters(search, file_ids))
 
 
 def update_clusters(search: CollectionSearch, file_ids: Collection[int] | None) -> set[int]:
@@ -141,9 +137,8 @@ def _find_similar_clusters(
         for faces in (members, new_faces)
     )
     cluster_ids = np.array([face.cluster for face in members])
-    return {
-        *find_similar_clusters(scoring_model, member_vectors, cluster_ids, new_vectors).tolist()
-    }
+    similar_ids = find_similar_clusters(scoring_model, member_vectors, cluster_ids, new_vectors)
+    return set(similar_ids.tolist())
 
 
 def _assign_cluster_ids(
@@ -153,17 +148,14 @@ def _assign_cluster_ids(
     previous_sizes = Counter(face.cluster for group in groups for face in group)
     # A concurrent run may have emptied and deleted a cluster.
     existing_ids = store.clusters.filter_existing_clusters({*filter(None, previous_sizes)})
-    inherited_ids = [
-        next(
-            (
-                cluster_id
-                for cluster_id, count in Counter(face.cluster for face in group).most_common()
-                if cluster_id in existing_ids and 2 * count > previous_sizes[cluster_id]
-            ),
-            None,
-        )
-        for group in groups
-    ]
+
+    def find_inherited_id(group: Sequence[IndexedFaceRecord]) -> int | None:
+        for cluster_id, count in Counter(face.cluster for face in group).most_common():
+            if cluster_id in existing_ids and 2 * count > previous_sizes[cluster_id]:
+                return cluster_id
+        return None
+
+    inherited_ids = [*map(find_inherited_id, groups)]
     new_ids = iter(store.clusters.create_clusters(inherited_ids.count(None)))
     assignments: dict[int, int | None] = {}
     for group, inherited_id in zip(groups, inherited_ids, strict=True):

@@ -10,39 +10,21 @@ from facespan.errors import MediaError, NotFoundError
 from facespan.media.sources.source import Source
 from facespan.records import IndexedFile, IndexedPath, Sighting
 from facespan.storage.gallery_store import GalleryStore
-from facespan.storage.path_store import FileStatus
+from facespan.storage.path_store import FileStatus, PathRecord
 
 
 class FaceCollection:
-    """The files that `Gallery.index_files`, `cluster` and `identify(keep=...)` have indexed.
-
-    Parameters
-    ----------
-    store : GalleryStore
-        The store that contains the collection.
-    """
+    """The files that `Gallery.index_files`, `cluster` and `identify(keep=...)` have indexed."""
 
     def __init__(self, store: GalleryStore) -> None:
         self._store = store
 
     def files(self) -> list[IndexedFile]:
-        """List the indexed files. Copies of one file are listed once.
-
-        Returns
-        -------
-        list of IndexedFile
-            The unexpired files, in the order in which they were indexed.
-        """
+        """List the unexpired files in the order of indexing. Copies are listed once."""
         return self._store.collection.list_files()
 
     def list_indexed_paths(self) -> list[IndexedPath]:
-        """List the paths that `Gallery.index_files` was given, and updates by default.
-
-        Returns
-        -------
-        list of IndexedPath
-            The paths with their latest options, a directory before the paths below it.
-        """
+        """List the stored arguments of `Gallery.index_files`, each before the paths below it."""
         return [*self._store.paths.load_indexed_paths().values()]
 
     def remove_paths(self, paths: PathLike | Iterable[PathLike]) -> int:
@@ -93,44 +75,18 @@ class FaceCollection:
             return self._store.paths.list_file_paths([file_id]).get(file_id, [])
 
     def locate_file(self, file_id: int) -> Path | None:
-        """Find a path at which an indexed file still has the content that was indexed.
+        """Return a path at which an indexed file still has the content that was indexed.
 
-        Parameters
-        ----------
-        file_id : int
-            An `IndexedFile.id` or a `Sighting.file_id`.
-
-        Returns
-        -------
-        Path or None
-            None for an upload, and if each copy is missing or has changed.
-
-        Raises
-        ------
-        NotFoundError
-            If the file does not exist or has expired.
+        It is None for an upload, and if each copy is missing or has changed. `file_id` and
+        `NotFoundError` are as in `get_paths`.
         """
-        for path, record in self._store.paths.find_paths(self.get_paths(file_id)).items():
-            with suppress(MediaError):
-                if (
-                    record.status.is_same_version(FileStatus.from_path(path))
-                    or Source(Path(path)).compute_digest() == record.digest
-                ):
-                    return Path(path)
-        return None
+        records = self._store.paths.find_paths(self.get_paths(file_id))
+        return next((Path(x) for x in records if has_indexed_content(x, records[x])), None)
 
     def get_frame(self, file_id: int) -> bytes | None:
-        """Return the best frame of a stored live track, in which other faces are masked.
+        """Return the best frame of a stored live track as a JPEG file, with other faces masked.
 
-        Parameters
-        ----------
-        file_id : int
-            An `IndexedFile.id` or a `Sighting.file_id`.
-
-        Returns
-        -------
-        bytes or None
-            A JPEG file; None unless `file_id` is an unexpired live track.
+        It is None unless `file_id`, which is as in `get_paths`, is an unexpired live track.
         """
         is_current = self._store.collection.list_files([file_id])
         return self._store.sightings.find_frame(file_id) if is_current else None
@@ -188,13 +144,7 @@ class FaceCollection:
         return self._store.collection.get_crops(face)[0].jpeg
 
     def count_unindexed_labels(self) -> int:
-        """Count the labels that have outlived their files, and that no search lists.
-
-        Returns
-        -------
-        int
-            The number of labeled faces. ``clear(labels=True)`` erases them.
-        """
+        """Count the labels that have outlived their files. ``clear(labels=True)`` erases them."""
         return self._store.labels.count_unindexed()
 
     def clear(self, *, labels: bool = False) -> None:
@@ -225,3 +175,11 @@ class FaceCollection:
     def delete_expired(self) -> None:
         """Delete the expired files, which queries already exclude."""
         self._store.erase_expired()
+
+
+def has_indexed_content(path: str, record: PathRecord) -> bool:
+    """Test whether `path` still has the content of `record`. Only a touched file is hashed."""
+    with suppress(MediaError):
+        is_untouched = record.status.is_same_version(FileStatus.from_path(path))
+        return is_untouched or Source(Path(path)).compute_digest() == record.digest
+    return False

@@ -107,11 +107,9 @@ def _index_file(resources: GalleryResources, source: Source) -> PathRecord:
     record = store.paths.find_paths([path]).get(path)
     if record and record.status.is_same_version(FileStatus.from_path(path)):
         return record
-    analyzer = FaceAnalyzer(
-        resources.engine_resolver.resolve_engine(), bool(record and record.cropped)
-    )
-    cache = TemplateCache(store, resources.engine_resolver)
-    for batch in cache.iterate_batches(TemplateExtractor(analyzer), [source], retention=True):
+    engine = resources.engine_resolver.resolve_engine()
+    extractor = TemplateExtractor(FaceAnalyzer(engine, bool(record and record.cropped)))
+    for batch in TemplateCache(resources).iterate_batches(extractor, [source], retention=True):
         if error := next((result.error for result in batch), None):
             raise prefix_error(error, path)
     update_capture_dates(store, [source], SidecarFinder())

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from facespan.atomic_write import atomic_write, translate_write_errors
+from facespan.collection.face_collection import has_indexed_content
 from facespan.collection.queries import iterate_rows
 from facespan.collection.search import CollectionSearch, FaceQuery
 from facespan.errors import FacespanError, MediaError
@@ -17,7 +18,6 @@ from facespan.media.sources.source import Source
 from facespan.output.file_identity import compute_path_key
 from facespan.records import EnrollmentFailure, Sighting
 from facespan.storage.gallery_store import GalleryStore
-from facespan.storage.path_store import FileStatus
 
 _MISSING_REASON = "the file is missing, or has changed since it was indexed"
 
@@ -128,11 +128,7 @@ def _locate_files(
         located = (
             (row, path, record.digest)
             for path, record in sorted(records.items(), key=lambda item: item[0] != row.file)
-            if is_allowed(path)
-            and (
-                record.status.is_same_version(FileStatus.from_path(path))
-                or _compute_digest(Path(path)) == record.digest
-            )
+            if is_allowed(path) and has_indexed_content(path, record)
         )
         yield next(located, (row, row.file or "", None))
 

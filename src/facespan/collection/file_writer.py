@@ -39,15 +39,12 @@ class FileEntry(NamedTuple):
 class FileWriter:
     """Stores the files of one run. Every method requires the caller's write transaction.
 
-    With `rescan`, new templates replace those of content that is already indexed.
+    With `rescan`, new templates replace those of content that is already indexed. The caller
+    finally deletes `orphan_ids`, the files that lost their last path, unless they got another.
     """
 
     def __init__(
-        self,
-        store: GalleryStore,
-        engine: Engine,
-        cropped: bool,
-        rescan: bool = False,
+        self, store: GalleryStore, engine: Engine, cropped: bool, rescan: bool = False
     ) -> None:
         self._store, self._engine = store, engine
         self._thresholds = IdentityThresholds.from_engine(engine)
@@ -91,10 +88,6 @@ class FileWriter:
             {record.file_id for record in known_paths.values()}
             - {files[each.digest].id for each in entries},
         )
-
-    def delete_orphans(self) -> None:
-        """Delete the files that lost their last path in this run and did not get another."""
-        self._store.collection.delete_temporary_files(self.orphan_ids)
 
     @cached_property
     def _missing_faces(self) -> MissingFaces:

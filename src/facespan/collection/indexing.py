@@ -145,7 +145,7 @@ class Indexer:
 
     def _extract_files(self, files: Sequence[FoundFile]) -> Iterator[ExtractionResult]:
         resolver, executor = self.resources.engine_resolver, create_ray_executor(self.ray_address)
-        cache = TemplateCache(self.resources.store, resolver)
+        cache = TemplateCache(self.resources)
         for cropped in False, True:
             analyzer = FaceAnalyzer(resolver.resolve_engine(), cropped)
             extractor = TemplateExtractor(analyzer, executor=executor)

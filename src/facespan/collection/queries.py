@@ -7,6 +7,7 @@ from contextlib import suppress
 from datetime import date
 from itertools import islice
 from numbers import Integral
+from typing import TypedDict
 
 from facespan.analysis.analyzer import FaceAnalyzer
 from facespan.collection.linkage import update_linkage
@@ -37,6 +38,20 @@ DateBound = str | int | date | None
 
 _DATE_PATTERN = re.compile(r"[0-9]{4}(-[0-9]{2}){0,2}")
 _CURSOR_PATTERN = re.compile(r"([0-9]{1,18})-([0-9]{1,18})")  # a file ID and a row of that file
+
+
+class FaceFilters(TypedDict, total=False):
+    """The keyword arguments of `build_query`. `Gallery.find_faces` documents them."""
+
+    people: Names
+    unknown: bool
+    ignored: bool
+    uploads: bool
+    since: DateBound
+    until: DateBound
+    like: Input | int | None
+    face: int | None
+    cluster: int | None
 
 
 def create_search(
@@ -72,7 +87,7 @@ def list_paths(paths: Paths) -> list[PathLike]:
 def build_query(
     resources: GalleryResources,
     paths: Paths | None,
-    people: Names,
+    people: Names = (),
     *,
     unknown: bool = False,
     ignored: bool = False,

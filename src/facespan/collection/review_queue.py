@@ -33,7 +33,7 @@ def _list_doubtful_tags(search: CollectionSearch, query: FaceQuery, limit: int) 
         for face_id, name in store.xmp.load_suggestions().items()
         if (person := find_person(name)).id in query.person_ids or not query.person_ids
     }
-    file_ids = {*search.list_file_ids(query)} if people else set()
+    file_ids = {*query.list_file_ids(store)} if people else set()
     rows: list[Sighting] = []
     for batch in split_batches([*people], limit):
         faces = [face for face in store.collection.find_faces(batch) if face.file_id in file_ids]
@@ -87,7 +87,7 @@ def _rank_questions(search: CollectionSearch, query: FaceQuery) -> dict[int, _Qu
     """
     store, scoring_model = search.store, search.scoring_model
     people = [*store.samples.load_embeddings(query.person_ids or None).values()]
-    file_ids = search.list_file_ids(query)
+    file_ids = query.list_file_ids(store)
     if not people or not file_ids:
         return {}
     batches = map(store.collection.load_embeddings, split_batches(file_ids, _SCORING_BATCH_FILES))

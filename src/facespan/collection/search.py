@@ -183,10 +183,6 @@ class CollectionSearch:
             linked_ids = store.linkage.list_file_ids(cluster_ids)
             yield linked_ids.union(faces.values(), store.labels.list_file_ids(key))
 
-    def list_file_ids(self, query: FaceQuery) -> list[int]:
-        """Return the sorted IDs of the files that the paths of `query` select."""
-        return query.list_file_ids(self.store)
-
     def _find_candidates(self, query: FaceQuery) -> list[IndexedFaceRecord] | None:
         if query.example:
             return find_faces_like(self.identifier, self.screener, query.example)

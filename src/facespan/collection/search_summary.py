@@ -39,7 +39,7 @@ def summarize_search(search: CollectionSearch, query: FaceQuery) -> SearchSummar
     store = search.store
     if replace(query, roots=None, dates=None, include_uploads=False) == FaceQuery():
         # Without a condition on faces, only a file with an ignored face needs to be matched.
-        file_ids = {*search.list_file_ids(query)}
+        file_ids = {*query.list_file_ids(store)}
         matches = search.match_files(file_ids & store.labels.list_ignored_file_ids())
         file_ids -= {file[0].record.file_id for file in matches if all(f.is_ignored for f in file)}
     else:

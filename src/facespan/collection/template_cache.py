@@ -1,24 +1,20 @@
 """Template extraction with the collection as a cache, keyed by content digest."""
 
-import hashlib
 import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from datetime import timedelta
 from pathlib import Path
 from threading import Event
-from typing import Protocol
 
-from facespan.analysis.analyzer import FaceAnalyzer
 from facespan.batching import split_batches
 from facespan.collection.file_writer import FileEntry, FileWriter
 from facespan.concurrency import parallel_map
-from facespan.engines import Engine
 from facespan.errors import MediaError
 from facespan.extraction.extractor import ExtractionResult, ProgressCallback, TemplateExtractor
+from facespan.identification.resources import GalleryResources
 from facespan.media.sources.paths import resolve_source_paths
 from facespan.media.sources.source import Source
-from facespan.storage.gallery_store import GalleryStore
 from facespan.storage.path_store import FileStatus
 from facespan.templates import FaceTemplate
 
@@ -31,22 +27,11 @@ _SAVE_INTERVAL_SECONDS = 1.0
 _MAX_READ_ATTEMPTS = 3
 
 
-class EngineGuard(Protocol):
-    """Prevents one store from mixing the embeddings of different engines."""
-
-    def check_compatibility(self, engine: Engine) -> None:
-        """Raise `ConflictError` if the store has embeddings of another engine than `engine`."""
-
-    def bind_engine(self, engine: Engine) -> None:
-        """Check `engine` and record it as the store's engine."""
-
-
 @dataclass(frozen=True)
 class TemplateCache:
     """Loads the templates of indexed files, and extracts those of other files."""
 
-    store: GalleryStore
-    engine_guard: EngineGuard
+    resources: GalleryResources
 
     def iterate_batches(
         self,
@@ -63,16 +48,17 @@ class TemplateCache:
         The results have digests, and are already stored if `retention` requires it. `rescan`
         decodes indexed files too, and replaces their stored faces.
         """
-        if not retention and not self.store.collection:
+        store = self.resources.store
+        if not retention and not store.collection:
             extractor = replace(extractor, compute_digests=True)
             yield from extractor.iterate_batches(sources, progress, stop)
             return
         analyzer = replace(extractor.analyzer, include_crops=bool(retention))
         extractor = replace(extractor, analyzer=analyzer)
-        writer = FileWriter(self.store, analyzer.engine, analyzer.cropped, rescan)
+        writer = FileWriter(store, analyzer.engine, analyzer.cropped, rescan)
         # Trajectories are not stored, so a request for them bypasses the cache.
         bypass_cache = rescan or extractor.tracker_config.record_trajectories
-        run = _CachedExtraction(self, extractor, writer, retention, bypass_cache, stop)
+        run = _CachedExtraction(self.resources, extractor, writer, retention, bypass_cache, stop)
         for offset in range(0, len(sources), _LOOKUP_BATCH_SIZE):
 
             def report_progress(completed: float, _: float, offset: int = offset) -> None:
@@ -85,32 +71,15 @@ class TemplateCache:
             yield from run.iterate_batches(chunk, report_progress)
             report_progress(len(chunk), 0)
         if writer.orphan_ids:
-            with self.store.write_transaction():
-                writer.delete_orphans()
-
-    def save_partial_result(
-        self, analyzer: FaceAnalyzer, result: ExtractionResult, time_to_live: timedelta
-    ) -> bytes:
-        """Temporarily store the templates of the readable part of a damaged file.
-
-        The returned digest differs from that of the content, so that no lookup mistakes the entry
-        for a complete result.
-        """
-        digest = hashlib.sha256(b"partial" + result.digest).digest()
-        entry = FileEntry(result.source.file, digest, None, None, result.templates)
-        with self.store.write_transaction():
-            self.engine_guard.bind_engine(analyzer.engine)
-            FileWriter(self.store, analyzer.engine, analyzer.cropped).save_files(
-                [entry], time.time() + time_to_live.total_seconds()
-            )
-        return digest
+            with store.write_transaction():
+                store.collection.delete_temporary_files(writer.orphan_ids)
 
 
 @dataclass(frozen=True)
 class _CachedExtraction:
     """The state of one call of `TemplateCache.iterate_batches`."""
 
-    cache: TemplateCache
+    resources: GalleryResources
     extractor: TemplateExtractor
     writer: FileWriter
     retention: Retention
@@ -124,15 +93,14 @@ class _CachedExtraction:
         templates = self._load_templates(entries)
         # Moves are recorded first, so that new content at the old path does not replace them.
         self._save_entries([entry for entry in entries if entry.digest in templates])
-        cached_digests = set(templates)
         pairs = list(zip(sources, entries, strict=True))
-        misses = [source for source, entry in pairs if entry.digest not in cached_digests]
+        misses = [source for source, entry in pairs if entry.digest not in templates]
         extracted = self.extractor.extract_all(misses, progress, self.stop)
         batch: list[ExtractionResult] = []
         unsaved: list[FileEntry] = []
         deadline = time.monotonic() + _SAVE_INTERVAL_SECONDS
         for source, entry in pairs:
-            if entry.digest in cached_digests:
+            if entry.digest in templates:
                 batch.append(ExtractionResult(source, templates[entry.digest], digest=entry.digest))
             elif result := next(extracted, None):
                 result, entry = self._ensure_same_version(result, entry)
@@ -167,9 +135,9 @@ class _CachedExtraction:
     ) -> dict[bytes, tuple[FaceTemplate, ...]]:
         if self.bypass_cache:
             return {}
-        store, analyzer = self.cache.store, self.extractor.analyzer
+        store, analyzer = self.resources.store, self.extractor.analyzer
         with store.read_transaction():
-            self.cache.engine_guard.check_compatibility(analyzer.engine)
+            self.resources.engine_resolver.check_compatibility(analyzer.engine)
             files = store.collection.find_files({each.digest for each in entries}, analyzer.cropped)
             files = [file for file in files if not file.has_erased_faces]
             faces = store.collection.list_faces([file.id for file in files])
@@ -184,8 +152,8 @@ class _CachedExtraction:
         expires = None
         if isinstance(self.retention, timedelta):
             expires = time.time() + self.retention.total_seconds()
-        with self.cache.store.write_transaction():
-            self.cache.engine_guard.bind_engine(self.extractor.analyzer.engine)
+        with self.resources.store.write_transaction():
+            self.resources.engine_resolver.bind_engine(self.extractor.analyzer.engine)
             self.writer.save_files(entries, expires)
 
 

@@ -1,9 +1,12 @@
 """Identification of one upload, whose faces can be stored temporarily for the user's review."""
 
+import hashlib
+import time
 from datetime import timedelta
 from itertools import chain
 from typing import NamedTuple
 
+from facespan.collection.file_writer import FileEntry, FileWriter
 from facespan.collection.template_cache import TemplateCache
 from facespan.identification.options import IdentifyOptions
 from facespan.identification.resources import GalleryResources
@@ -29,19 +32,22 @@ def identify_upload(
 ) -> UploadResult | None:
     """Identify one image or video, or return None if `options.stop` is set before the end."""
     keep = options.keep
-    cache = TemplateCache(resources.store, resources.engine_resolver)
+    is_stored_video = bool(keep) and source.detect_kind() == "video"
     source_identifier = SourceIdentifier(
-        resources,
-        options,
-        cache,
-        record_trajectories=bool(keep) and source.detect_kind() == "video",
+        resources, options, TemplateCache(resources), record_trajectories=is_stored_video
     )
     if not (identified := [*chain(*source_identifier.identify_files([source], options.progress))]):
         return None
     [(result, _, sightings)] = identified
     digest = result.digest
     if result.error and result.templates and isinstance(keep, timedelta):
-        digest = cache.save_partial_result(source_identifier.extractor.analyzer, result, keep)
+        # Another digest keeps lookups from mistaking the readable part for the whole file.
+        digest = hashlib.sha256(b"partial" + digest).digest()
+        entry = FileEntry(source.file, digest, None, None, result.templates)
+        engine, expires = source_identifier.identifier.engine, time.time() + keep.total_seconds()
+        with resources.store.write_transaction():
+            resources.engine_resolver.bind_engine(engine)
+            FileWriter(resources.store, engine, options.cropped).save_files([entry], expires)
     files = resources.store.collection.find_files([digest], options.cropped) if keep else []
     if not files:
         return UploadResult(sightings, {}, None)

@@ -50,7 +50,7 @@ def export_sidecars(
     for root in sorted(roots or ()):
         if not store.paths.list_file_ids_under(root):
             raise DataError(f"no file at or below {root} is indexed; run index first")
-    file_ids = search.list_file_ids(FaceQuery(roots=roots))
+    file_ids = FaceQuery(roots=roots).list_file_ids(store)
     create_exporter = partial(
         _FileExporter,
         resources,

@@ -265,7 +265,8 @@ def _collect_references(
     duplicate_threshold: float,
 ) -> list[dict[str, FloatArray]]:
     """Return by name key the embeddings of the labels and samples, and of the tagged faces."""
-    rows, tagged_rows, name_keys = defaultdict(list), defaultdict(list), {}
+    rows, tagged_rows = (defaultdict[str, list[FloatArray]](list) for _ in range(2))
+    name_keys = {}
     for face in faces:
         for person in {find_person(tag.name) for tag in face.tags if not tag.is_suspect}:
             key = compute_name_key(person.name)

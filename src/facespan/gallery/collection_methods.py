@@ -7,7 +7,7 @@ from functools import cache, partial
 from operator import index
 from pathlib import Path
 from threading import Event
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Unpack
 
 from facespan.errors import UsageError
 from facespan.extraction.extractor import ProgressCallback
@@ -18,7 +18,8 @@ from facespan.records import Cluster, Sighting
 
 if TYPE_CHECKING:
     from facespan.collection.file_copies import CopyResult
-    from facespan.collection.queries import DateBound, Names, Paths
+    from facespan.collection.labeling import LabelUpdate
+    from facespan.collection.queries import DateBound, FaceFilters, Names, Paths
     from facespan.collection.records import (
         FaceLabels,
         FacePage,
@@ -60,20 +61,14 @@ class CollectionMethods:
         paths : path or iterable of paths, optional
             Images, videos or directories, which are stored with `cropped`, `exclude` and `xmp`.
             By default, the stored paths are updated with their options.
-        cropped : bool, default False
-            Whether each image is already a face crop.
-        exclude : str or sequence of str, optional
-            Glob patterns of the files and directories to omit.
         rescan : bool, default False
             Whether to read unchanged files too. This restores faces that `remove` erased.
         prune : bool, default False
             Whether to drop missing files even if their drive seems to be unmounted.
         xmp : bool, default True
             Whether to label faces from the XMP face regions in images and their sidecars.
-        ray : str, optional
-            The address of a Ray cluster that extracts the templates.
-        progress : callable, optional
-            Called with the completed and the total amount of work, possibly from another thread.
+        cropped, exclude, ray, progress
+            As in `stream`.
         stop : threading.Event, optional
             Ends the call when set.
 
@@ -106,34 +101,16 @@ class CollectionMethods:
         progress: ProgressCallback | None = None,
         stop: Event | None = None,
     ) -> Iterator[IndexResult]:
-        """Do what `index_files` does, and then index each change while the caller iterates.
+        """Yield the result of `index_files`, and then one for each group of later changes.
 
-        Parameters
-        ----------
-        paths, cropped, exclude, rescan, prune, xmp, ray, progress, stop
-            As in `index_files`. `rescan` and `prune` apply only to the first scan.
-
-        Returns
-        -------
-        iterator of IndexResult
-            The result of the first scan, and then one for each group of changes.
-
-        Raises
-        ------
-        UsageError
-            As in `index_files`.
+        The parameters and the exceptions are those of `index_files`. `rescan` and `prune` apply
+        only to the first scan. Changes are indexed only while the caller iterates.
         """
         from facespan.collection.watching import Watcher
 
         indexer = operations.indexing.Indexer(self._resources, rescan, prune, ray, progress, stop)
-        load_targets = partial(
-            operations.indexed_paths.select_paths,
-            self._resources.store,
-            paths,
-            exclude,
-            cropped,
-            xmp,
-        )
+        select_paths = operations.indexed_paths.select_paths
+        load_targets = partial(select_paths, self._resources.store, paths, exclude, cropped, xmp)
         watcher = Watcher(indexer, load_targets if paths is None else cache(load_targets))
         return watcher.iterate_results()
 
@@ -157,10 +134,8 @@ class CollectionMethods:
             Export only these files and directories.
         labels_only : bool, default False
             Whether to omit automatic matches. They are never imported as labels.
-        stranger_rate : float, default 0.01
-            As in `find_faces`.
-        progress : callable, optional
-            Called with the completed and the total number of files.
+        stranger_rate, progress
+            As in `stream`.
 
         Returns
         -------
@@ -207,10 +182,8 @@ class CollectionMethods:
             Return the faces without a name. With `people`, one must be visible with them.
         ignored : bool, default False
             Search the ignored faces instead of the others.
-        stranger_rate : float, default 0.01
-            The target false positive identification rate (FPIR) for people who are not enrolled.
-        top_k : int, optional
-            The number of `candidates` in each result. The people of a close call come first.
+        stranger_rate, top_k
+            As in `stream`. The people of a close call are the first `candidates`.
         since, until : str, int or datetime.date, optional
             The first and last capture date, as YYYY, YYYY-MM or YYYY-MM-DD. Both are included,
             and either excludes the files without a date.
@@ -258,45 +231,16 @@ class CollectionMethods:
         self,
         paths: Paths | None = None,
         *,
-        people: Names = (),
-        unknown: bool = False,
-        ignored: bool = False,
-        uploads: bool = False,
         stranger_rate: float = 0.01,
         top_k: int | None = None,
-        since: DateBound = None,
-        until: DateBound = None,
-        like: Input | int | None = None,
-        face: int | None = None,
-        cluster: int | None = None,
+        **filters: Unpack[FaceFilters],
     ) -> Iterator[Sighting]:
         """Compute the results of `find_faces` incrementally, in constant memory.
 
-        Parameters
-        ----------
-        paths, people, unknown, ignored, stranger_rate, top_k, since, until, like, face, cluster
-            As in `find_faces`.
-        uploads : bool, default False
-            Whether to search temporary files too.
-
-        Returns
-        -------
-        iterator of Sighting
-            The results.
+        It has the same parameters and exceptions. With `uploads=True`, it also searches temporary
+        files.
         """
-        query = operations.queries.build_query(
-            self._resources,
-            paths,
-            people,
-            unknown=unknown,
-            ignored=ignored,
-            uploads=uploads,
-            since=since,
-            until=until,
-            like=like,
-            face=face,
-            cluster=cluster,
-        )
+        query = operations.queries.build_query(self._resources, paths, **filters)
         search = operations.queries.create_search(self._resources, stranger_rate, top_k)
         return (row for _, row in operations.queries.iterate_rows(search, query))
 
@@ -304,28 +248,18 @@ class CollectionMethods:
         self,
         paths: Paths | None = None,
         *,
-        people: Names = (),
-        unknown: bool = False,
-        ignored: bool = False,
-        uploads: bool = False,
         stranger_rate: float = 0.01,
         limit: int = 100,
         cursor: str | None = None,
         top_k: int | None = None,
-        since: DateBound = None,
-        until: DateBound = None,
-        like: Input | int | None = None,
-        face: int | None = None,
-        cluster: int | None = None,
+        **filters: Unpack[FaceFilters],
     ) -> FacePage:
         """Return one page of the results of `find_faces`.
 
         Parameters
         ----------
-        paths, people, unknown, ignored, stranger_rate, top_k, since, until, like, face, cluster
-            As in `find_faces`.
-        uploads : bool, default False
-            Whether to search temporary files too.
+        paths, stranger_rate, top_k, **filters
+            As in `iterate_faces`.
         limit : int, default 100
             The maximum number of results.
         cursor : str, optional
@@ -341,19 +275,7 @@ class CollectionMethods:
         UsageError
             If `limit` is not positive, or `cursor` is malformed.
         """
-        query = operations.queries.build_query(
-            self._resources,
-            paths,
-            people,
-            unknown=unknown,
-            ignored=ignored,
-            uploads=uploads,
-            since=since,
-            until=until,
-            like=like,
-            face=face,
-            cluster=cluster,
-        )
+        query = operations.queries.build_query(self._resources, paths, **filters)
         search = operations.queries.create_search(self._resources, stranger_rate, top_k)
         return operations.queries.find_page(search, query, limit, cursor)
 
@@ -376,19 +298,13 @@ class CollectionMethods:
 
         Parameters
         ----------
-        paths : path or iterable of paths, optional
-            Search only these files and directories.
         people : str or iterable of str, optional
             List only the faces whose `nearest` is one of these people.
         uploads : bool, default False
             Whether to search temporary files too.
         limit : int, default 100
             The maximum number of faces.
-        stranger_rate : float, default 0.01
-            As in `find_faces`.
-        top_k : int, optional
-            The number of `candidates` in each result. The people of a close call come first.
-        since, until
+        paths, stranger_rate, top_k, since, until
             As in `find_faces`.
 
         Returns
@@ -466,18 +382,11 @@ class CollectionMethods:
             raise UsageError(f"expected limit >= 1 and offset >= 0, got {limit=}, {offset=}")
         if not (cluster_ids := self._resources.store.clusters.list_cluster_ids()[offset:][:limit]):
             return []
-        return operations.cluster_listing.list_clusters(
-            self._resources, operations.queries.create_search(self._resources), cluster_ids
-        )
+        search = operations.queries.create_search(self._resources)
+        return operations.cluster_listing.list_clusters(search, cluster_ids)
 
     def count_clusters(self) -> int:
-        """Count the stored clusters that have a face that is neither named nor ignored.
-
-        Returns
-        -------
-        int
-            The end of the range of `offset` in `clusters`.
-        """
+        """Count the clusters with a face that is neither named nor ignored; it bounds `offset`."""
         return len(self._resources.store.clusters.list_cluster_ids())
 
     def label_face(self, face_id: FaceIds, name: str, *, force: bool = False) -> LabelChange:
@@ -505,9 +414,7 @@ class CollectionMethods:
             If `name` is invalid.
         """
         update = operations.labeling.create_naming_update(self._resources.store, name)
-        return operations.labeling.update_labels(
-            self._resources, _list_ids(face_id), update, force=force
-        )
+        return self._update_labels(face_id, update, force)
 
     def add_face(
         self,
@@ -559,8 +466,8 @@ class CollectionMethods:
 
         Parameters
         ----------
-        face_id : int or iterable of int
-            One or more `Sighting.face_id` values.
+        face_id
+            As in `label_face`.
         name : str
             An enrolled person. If the face is one of their samples, the sample is deleted.
 
@@ -575,29 +482,14 @@ class CollectionMethods:
             If a face does not exist, or `name` is not enrolled.
         """
         update = operations.labeling.create_rejection_update(self._resources.store, name)
-        return operations.labeling.update_labels(self._resources, _list_ids(face_id), update)
+        return self._update_labels(face_id, update)
 
     def ignore_face(self, face_id: FaceIds) -> LabelChange:
         """Exclude a face from searches and clusters, and never name it. Its samples are deleted.
 
-        Parameters
-        ----------
-        face_id : int or iterable of int
-            One or more `Sighting.face_id` values.
-
-        Returns
-        -------
-        LabelChange
-            The previous labels.
-
-        Raises
-        ------
-        NotFoundError
-            If a face does not exist or has expired.
+        `face_id`, the result and `NotFoundError` are as in `label_face`.
         """
-        return operations.labeling.update_labels(
-            self._resources, _list_ids(face_id), operations.labeling.mark_ignored
-        )
+        return self._update_labels(face_id, operations.labeling.mark_ignored)
 
     def clear_labels(self, face_id: FaceIds) -> LabelChange:
         """Remove all labels of a face, and the samples that naming it created.
@@ -605,24 +497,9 @@ class CollectionMethods:
         An ignored face is only restored, and keeps its rejections until it is cleared again. An
         unknown face is also freed from the rejections of near-identical faces, which keep them.
 
-        Parameters
-        ----------
-        face_id : int or iterable of int
-            One or more `Sighting.face_id` values.
-
-        Returns
-        -------
-        LabelChange
-            The previous labels.
-
-        Raises
-        ------
-        NotFoundError
-            If a face does not exist or has expired.
+        `face_id`, the result and `NotFoundError` are as in `label_face`.
         """
-        return operations.labeling.update_labels(
-            self._resources, _list_ids(face_id), operations.labeling.clear_labels
-        )
+        return self._update_labels(face_id, operations.labeling.clear_labels)
 
     def label_cluster(
         self,
@@ -646,10 +523,8 @@ class CollectionMethods:
         ----------
         cluster : int
             A `Cluster.id`.
-        name : str, optional
-            As in `label_face`.
-        reject : str, optional
-            As `name` in `reject_face`.
+        name, reject : str, optional
+            As `name` in `label_face` and in `reject_face`.
         ignore, clear : bool, default False
             As `ignore_face` and `clear_labels`.
         without : collection of int, optional
@@ -658,8 +533,8 @@ class CollectionMethods:
         revision : int, optional
             The `Cluster.revision` that was shown, which limits the change to the listed faces. By
             default, the faces are those that `cluster` or `clusters` last listed.
-        force : bool, default False
-            Whether to skip the enrollment checks.
+        force
+            As in `label_face`.
         check_identity : bool, default False
             Whether to change nothing, and return no `previous` labels, if the checks find that the
             faces show another person than `name`.
@@ -692,22 +567,9 @@ class CollectionMethods:
         )
 
     def get_labels(self, face_id: FaceIds) -> list[FaceLabels]:
-        """Return the labels of faces.
+        """Return the labels of each face, in ID order.
 
-        Parameters
-        ----------
-        face_id : int or iterable of int
-            One or more `Sighting.face_id` values.
-
-        Returns
-        -------
-        list of FaceLabels
-            The labels of each face, in ID order.
-
-        Raises
-        ------
-        NotFoundError
-            If a face does not exist or has expired.
+        `face_id` and `NotFoundError` are as in `label_face`.
         """
         return operations.labeling.read_labels(self._resources, _list_ids(face_id))
 
@@ -740,6 +602,11 @@ class CollectionMethods:
         by_id = {each.face_id: each for each in labels}
         return operations.labeling.update_labels(
             self._resources, by_id, lambda each: by_id[each.face_id], expected=expected
+        )
+
+    def _update_labels(self, ids: FaceIds, update: LabelUpdate, force: bool = False) -> LabelChange:
+        return operations.labeling.update_labels(
+            self._resources, _list_ids(ids), update, force=force
         )
 
 

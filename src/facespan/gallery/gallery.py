@@ -16,7 +16,7 @@ from facespan.extraction.extractor import ProgressCallback
 from facespan.gallery import operations
 from facespan.gallery.collection_methods import CollectionMethods
 from facespan.identification.identifier import Identifier
-from facespan.identification.options import IdentifyKeywords, IdentifyOptions
+from facespan.identification.options import IdentifyKeywords, IdentifyOptions, SetKeywords
 from facespan.identification.resources import GalleryResources
 from facespan.identification.streaming import stream_sightings
 from facespan.inference.model_files import DownloadCallback
@@ -158,8 +158,6 @@ class Gallery(CollectionMethods):
             invisible characters are ignored.
         inputs : input or iterable of inputs
             Images, videos or directories.
-        cropped : bool, default False
-            Whether each image is already a face crop.
         crops : bool, default True
             Whether to store the face crops, which `reindex` requires.
         face : int, optional
@@ -167,12 +165,8 @@ class Gallery(CollectionMethods):
             Defaults to the primary face of each input.
         force : bool, default False
             Whether to skip the checks of size, blur, identity consistency and other people.
-        progress : callable, optional
-            Called with the completed and the total amount of work, possibly from another thread.
-        exclude : str or sequence of str, optional
-            Glob patterns of the files and directories to omit.
-        channel_order : {"rgb", "bgr"}, default "rgb"
-            The order of the color channels of arrays. OpenCV uses "bgr".
+        cropped, progress, exclude, channel_order
+            As in `stream`.
 
         Returns
         -------
@@ -217,18 +211,10 @@ class Gallery(CollectionMethods):
         ----------
         folder : str or path-like
             A directory with the layout `<name>/*` or `<name>.jpg`.
-        cropped : bool, default False
-            Whether each image is already a face crop.
-        crops : bool, default True
-            Whether to store the face crops, which `reindex` requires.
-        force : bool, default False
-            Whether to skip the checks of size, blur, identity consistency and other people.
-        ray : str, optional
-            The address of a Ray cluster that extracts the templates.
-        progress : callable, optional
-            Called with the completed and the total amount of work, possibly from another thread.
-        exclude : str or sequence of str, optional
-            Glob patterns of the files and directories to omit.
+        crops, force
+            As in `enroll`.
+        cropped, ray, progress, exclude
+            As in `stream`.
 
         Returns
         -------
@@ -271,10 +257,8 @@ class Gallery(CollectionMethods):
             A `Cluster.id`.
         without : collection of int, optional
             The `IndexedFace.id` values to exclude, which are rejected for this person.
-        crops : bool, default True
-            Whether to store the face crops, which `reindex` requires.
-        force : bool, default False
-            Whether to skip the checks of size, blur, identity consistency and other people.
+        crops, force
+            As in `enroll`.
 
         Returns
         -------
@@ -334,10 +318,8 @@ class Gallery(CollectionMethods):
             Embeddings of this gallery's engine. Rows are normalized to unit length. Faces are
             matched as `identify` matches them: with their quality, and in competition with the
             other faces of their image. Labels belong to files, and do not apply.
-        stranger_rate : float, default 0.01
-            The target false positive identification rate (FPIR) for people who are not enrolled.
-        top_k : int, optional
-            The number of `candidates` in each result, at most 1,000. It changes no decision.
+        stranger_rate, top_k
+            As in `stream`.
 
         Returns
         -------
@@ -362,10 +344,8 @@ class Gallery(CollectionMethods):
 
         Parameters
         ----------
-        inputs : input or iterable of inputs
-            Images, videos or directories.
-        **options
-            The keyword arguments of `stream`.
+        inputs, **options
+            As in `stream`, without live sources.
 
         Returns
         -------
@@ -375,12 +355,8 @@ class Gallery(CollectionMethods):
 
         Raises
         ------
-        UsageError
-            If `inputs` contains a live source, or `stranger_rate` is not in (0, 1).
-        NotFoundError
-            If `person` is not enrolled.
-        MediaError
-            If `inputs` is a single unreadable input.
+        FacespanError
+            As in `stream`, and `UsageError` if `inputs` contains a live source.
         """
         source_list = SourceList.from_inputs(
             inputs, options.pop("exclude", ()), options.pop("channel_order", "rgb")
@@ -457,7 +433,7 @@ class Gallery(CollectionMethods):
         MediaError
             If `inputs` is a single unreadable input.
         """
-        cache = TemplateCache(self._store, self._resources.engine_resolver)
+        cache = TemplateCache(self._resources)
         return stream_sightings(self._resources, cache, inputs, IdentifyOptions(**options))
 
     def create_tracker(
@@ -471,10 +447,8 @@ class Gallery(CollectionMethods):
 
         Parameters
         ----------
-        stranger_rate : float, default 0.01
-            The target false positive identification rate (FPIR) of each match of a track.
-        top_k : int, optional
-            The number of `candidates` in each result.
+        stranger_rate, top_k
+            As in `stream`. The rate applies to each match of a track.
         on_track_end : callable, optional
             Called by `FaceTracker.update` with the final result of each track that has ended.
 
@@ -510,21 +484,11 @@ class Gallery(CollectionMethods):
         ----------
         inputs : input or iterable of inputs
             Images, videos or directories.
-        cropped : bool, default False
-            Whether each image is already a face crop.
-        stranger_rate : float, default 0.01
-            The target false positive identification rate (FPIR) for people who are not enrolled.
-        progress : callable, optional
-            Called with the completed and the total amount of work, possibly from another thread.
         left_out : callable, optional
             Called with a `Sighting` for each input that is unreadable, has no primary face or
             shows another person than most inputs.
-        exclude : str or sequence of str, optional
-            Glob patterns of the files and directories to omit.
-        channel_order : {"rgb", "bgr"}, default "rgb"
-            The order of the color channels of arrays. OpenCV uses "bgr".
-        top_k : int, optional
-            The number of `candidates` in each result, at most 1,000. It changes no decision.
+        cropped, stranger_rate, progress, exclude, channel_order, top_k
+            As in `stream`.
 
         Returns
         -------
@@ -554,54 +518,14 @@ class Gallery(CollectionMethods):
         )
 
     def identify_set_with_errors(
-        self,
-        inputs: Inputs,
-        *,
-        cropped: bool = False,
-        stranger_rate: float = 0.01,
-        progress: ProgressCallback | None = None,
-        exclude: Globs = (),
-        channel_order: ChannelOrder = "rgb",
-        top_k: int | None = None,
+        self, inputs: Inputs, **options: Unpack[SetKeywords]
     ) -> list[Sighting]:
-        """Run `identify_set`, and also return the failed inputs.
+        """Return the result of `identify_set`, followed by an `error` row for each failed input.
 
-        Parameters
-        ----------
-        inputs : input or iterable of inputs
-            Images, videos or directories.
-        cropped : bool, default False
-            Whether each image is already a face crop.
-        stranger_rate : float, default 0.01
-            The target false positive identification rate (FPIR) for people who are not enrolled.
-        progress : callable, optional
-            Called with the completed and the total amount of work, possibly from another thread.
-        exclude : str or sequence of str, optional
-            Glob patterns of the files and directories to omit.
-        channel_order : {"rgb", "bgr"}, default "rgb"
-            The order of the color channels of arrays. OpenCV uses "bgr".
-        top_k : int, optional
-            The number of `candidates` in each result, at most 1,000. It changes no decision.
-
-        Returns
-        -------
-        list of Sighting
-            The combined result, followed by an `error` row for each failed input.
-
-        Raises
-        ------
-        FacespanError
-            In the same cases as `identify_set`.
+        The parameters and the exceptions are those of `identify_set`, without `left_out`.
         """
         skipped: list[Sighting] = []
-        result = self.identify_set(
-            SourceList.from_inputs(inputs, exclude, channel_order),
-            cropped=cropped,
-            stranger_rate=stranger_rate,
-            progress=progress,
-            left_out=skipped.append,
-            top_k=top_k,
-        )
+        result = self.identify_set(inputs, left_out=skipped.append, **options)
         return [result, *(row for row in skipped if row.error)]
 
     def verify(
@@ -622,12 +546,8 @@ class Gallery(CollectionMethods):
             The images or videos of each side.
         person : str, optional
             The enrolled person to compare `a` with, in place of `b`. A label outranks the score.
-        cropped : bool, default False
-            Whether each image is already a face crop.
-        exclude : str or sequence of str, optional
-            Glob patterns of the files and directories to omit.
-        channel_order : {"rgb", "bgr"}, default "rgb"
-            The order of the color channels of arrays. OpenCV uses "bgr".
+        cropped, exclude, channel_order
+            As in `stream`.
 
         Returns
         -------
@@ -643,14 +563,12 @@ class Gallery(CollectionMethods):
         UsageError
             Unless exactly one of `b` and `person` is given.
         """
+        options = IdentifyOptions(cropped=cropped, exclude=exclude, channel_order=channel_order)
         if b is None and person is not None:
-            options = IdentifyOptions(cropped=cropped, exclude=exclude, channel_order=channel_order)
             return operations.verification.verify_person(self._resources, a, person, options)
         if b is None or person is not None:
             raise UsageError("pass exactly one of b and person")
-        return operations.verification.compare_inputs(
-            self.engine, a, b, cropped=cropped, exclude=exclude, channel_order=channel_order
-        )
+        return operations.verification.compare_inputs(self.engine, a, b, options)
 
     def redact_files(
         self,
@@ -717,18 +635,10 @@ class Gallery(CollectionMethods):
         ----------
         inputs : input or iterable of inputs, optional
             Images, videos or directories. Defaults to all files that are already in `kept`.
-        cropped : bool, default False
-            Whether each image is already a face crop.
-        stranger_rate : float, default 0.01
-            The target false positive identification rate (FPIR) for people who are not enrolled.
-        progress : callable, optional
-            Called with the completed and the total amount of work, possibly from another thread.
         left_out : callable, optional
             Called with an `EnrollmentFailure` for each unreadable input.
-        exclude : str or sequence of str, optional
-            Glob patterns of the files and directories to omit.
-        channel_order : {"rgb", "bgr"}, default "rgb"
-            The order of the color channels of arrays. OpenCV uses "bgr".
+        cropped, stranger_rate, progress, exclude, channel_order
+            As in `stream`.
 
         Returns
         -------
@@ -742,38 +652,16 @@ class Gallery(CollectionMethods):
         MediaError
             If `inputs` is a single unreadable input.
         """
-        return operations.clusters.cluster_inputs(
-            self._resources,
-            None if inputs is None else SourceList.from_inputs(inputs, exclude, channel_order),
-            cropped=cropped,
-            stranger_rate=stranger_rate,
-            progress=progress,
-            on_skipped=left_out,
-        )
+        sources = None if inputs is None else SourceList.from_inputs(inputs, exclude, channel_order)
+        options = IdentifyOptions(cropped=cropped, stranger_rate=stranger_rate, progress=progress)
+        return operations.clusters.cluster_sources(self._resources, sources, options, left_out)
 
     def people(self) -> list[Person]:
-        """List the enrolled people.
-
-        Returns
-        -------
-        list of Person
-            The people, sorted by name without regard to case.
-        """
+        """List the enrolled people, sorted by name without regard to case."""
         return self._store.list_people()
 
     def names(self, ids: Collection[int]) -> dict[int, str]:
-        """Look up the current names of people.
-
-        Parameters
-        ----------
-        ids : collection of int
-            `Person.id` values.
-
-        Returns
-        -------
-        dict of int to str
-            The names by ID. IDs that are not enrolled are omitted.
-        """
+        """Return the current names of the `Person.id` values `ids`, omitting unknown IDs."""
         return self._store.get_names(ids)
 
     def get_metadata(self, name: str) -> Metadata:
@@ -925,23 +813,7 @@ class Gallery(CollectionMethods):
     def count_removal(
         self, name: str, *, sample: int | None = None, keep_faces: bool = False
     ) -> RemovalCounts:
-        """Count what `remove` would erase.
-
-        Parameters
-        ----------
-        name, sample, keep_faces
-            As in `remove`.
-
-        Returns
-        -------
-        RemovalCounts
-            The numbers of samples, labels, indexed faces and files, and the uncertain matches.
-
-        Raises
-        ------
-        NotFoundError
-            If `name` is not enrolled or does not own `sample`.
-        """
+        """Return what `remove` would erase, with the same parameters and exceptions."""
         return operations.removal.count_removal(
             self._resources, normalize_name(name), sample, keep_faces
         )
@@ -1039,13 +911,7 @@ class Gallery(CollectionMethods):
         return operations.backup.write_backup(self._store, Path(path), force=force)
 
     def compute_fingerprint(self) -> str:
-        """Compute a key for cached results, which changes with the people, engine or scoring model.
-
-        Returns
-        -------
-        str
-            A hexadecimal digest.
-        """
+        """Return a hexadecimal digest that changes with the people, engine or scoring model."""
         return self._store.compute_fingerprint()
 
     def import_(self, path: PathLike) -> int:
@@ -1082,8 +948,8 @@ class Gallery(CollectionMethods):
         ----------
         engine : str, path-like or Engine
             `sface`, `classic`, an engine file or the `engine` of another gallery.
-        progress : callable, optional
-            Called with the completed and the total amount of work, possibly from another thread.
+        progress
+            As in `stream`.
 
         Returns
         -------
@@ -1123,16 +989,12 @@ class Gallery(CollectionMethods):
         reference : str, optional
             A glob pattern for each person's reference files, such as "frontal-*". Defaults to the
             most frontal, evenly lit face.
-        cropped : bool, default False
-            Whether each image is already a face crop.
         seed : int, default 0
             The random seed of the cross-validation.
-        progress : callable, optional
-            Called with the completed and the total amount of work, possibly from another thread.
         left_out : callable, optional
             Called with an `EnrollmentFailure` for each file that is unreadable or has no face.
-        exclude : str or sequence of str, optional
-            Glob patterns of the files and directories to omit.
+        cropped, progress, exclude
+            As in `stream`.
 
         Returns
         -------

@@ -1,6 +1,6 @@
 """Adaptation of the scoring model to a labeled directory or to the enrolled samples."""
 
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping
 from itertools import islice
 from pathlib import Path, PurePath
 
@@ -111,7 +111,7 @@ def _extract_samples(
 
 
 def _build_training_set(
-    samples_by_name: Mapping[str, Sequence[tuple[SampleRecord, Hashable]]], pattern: str | None
+    samples_by_name: Mapping[str, TrainingSamples], pattern: str | None
 ) -> list[LabeledFaces]:
     """Mark as references the files that match `pattern`, or else each person's best sample."""
     training_set, pattern_matched = [], False

@@ -72,14 +72,10 @@ def verify(
     engine : str, path-like or Engine, optional
         `sface`, `classic`, an engine file or `Gallery.engine`.
         Defaults to `FACESPAN_ENGINE`, then `sface`.
-    cropped : bool, default False
-        Whether each image is already a face crop.
     models, provider, download
         As in `Gallery`.
-    exclude : str or sequence of str, optional
-        Glob patterns of the files and directories to omit.
-    channel_order : {"rgb", "bgr"}, default "rgb"
-        The order of the color channels of arrays. OpenCV uses "bgr".
+    cropped, exclude, channel_order
+        As in `Gallery.stream`.
 
     Returns
     -------
@@ -94,25 +90,18 @@ def verify(
         If the engine cannot be loaded.
     """
     engine = EngineSettings(engine, models, provider, download).load_engine()
-    return compare_inputs(
-        engine, a, b, cropped=cropped, exclude=exclude, channel_order=channel_order
-    )
+    options = IdentifyOptions(cropped=cropped, exclude=exclude, channel_order=channel_order)
+    return compare_inputs(engine, a, b, options)
 
 
 def compare_inputs(
-    engine: Engine,
-    a: Inputs,
-    b: Inputs,
-    *,
-    cropped: bool,
-    exclude: Globs,
-    channel_order: ChannelOrder,
+    engine: Engine, a: Inputs, b: Inputs, options: IdentifyOptions
 ) -> VerificationResult:
     """Compare two inputs with a loaded engine."""
-    extractor = TemplateExtractor(FaceAnalyzer(engine, cropped), face_selection="primary")
+    extractor = TemplateExtractor(FaceAnalyzer(engine, options.cropped), face_selection="primary")
     sides, undecided_reasons = [], []
     for side_label, inputs in (("the first input", a), ("the second input", b)):
-        sources = SourceList.from_inputs(inputs, exclude, channel_order).sources
+        sources = SourceList.from_inputs(inputs, options.exclude, options.channel_order).sources
         try:
             sides.append(_select_observations(engine, extractor.extract_all(sources), side_label))
         except _UndecidedError as error:
@@ -201,20 +190,15 @@ def _compare_sides(model: ScoringModel, a: _Side, b: _Side) -> VerificationResul
     score, threshold = model.verify_pair(a.embeddings, b.embeddings, shared)
     defects = [side.defect for side in (a, b) if side.defect]
     if len(defects) == 2:
-        return VerificationResult(
-            "undecided",
-            score,
-            threshold,
-            f"both faces have low quality: {'; '.join(dict.fromkeys(defects))}",
-        )
+        reason = f"both faces have low quality: {'; '.join(dict.fromkeys(defects))}"
+        return VerificationResult("undecided", score, threshold, reason)
     if score >= threshold:
         return VerificationResult("same", score, threshold)
     if defects:  # a low-quality face scores low against any face
         return VerificationResult("undecided", score, threshold, defects[0])
     if score >= model.compute_pair_threshold(a.embeddings, b.embeddings):
-        return VerificationResult(
-            "undecided", score, threshold, "a defect of both faces may explain their similarity"
-        )
+        reason = "a defect of both faces may explain their similarity"
+        return VerificationResult("undecided", score, threshold, reason)
     return VerificationResult("different", score, threshold)
 
 

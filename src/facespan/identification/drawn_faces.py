@@ -46,10 +46,8 @@ def resolve_region(
     image, box = read_image(crop.jpeg), region.box
     [(_, face)] = locate_faces(engine.detector, image, [crop.box])
     embedding = FaceAnalyzer(engine).embed_faces([(image, face)])[0].embedding
-    thresholds, region = (
-        IdentityThresholds.from_engine(engine),
-        region._replace(embedding=embedding),
-    )
+    thresholds = IdentityThresholds.from_engine(engine)
+    region = region._replace(embedding=embedding)
     scores = [score_position(thresholds, template, region) for template in templates]
     if max(scores, default=0) > 0:
         return templates[int(np.argmax(scores))]

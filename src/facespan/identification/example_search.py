@@ -3,7 +3,7 @@
 from collections.abc import Collection, Mapping, Sequence
 
 from facespan.identification.identifier import Identifier
-from facespan.identification.joint_scoring import MAX_SHARED_FRACTION, count_shared_photos
+from facespan.identification.joint_scoring import share_photos
 from facespan.identification.label_overrides import find_overrides, get_label_state, link_probes
 from facespan.identification.probe import FaceReference, Probe, create_indexed_probes
 from facespan.identification.screening import FaceScreener
@@ -100,8 +100,7 @@ def _score_faces(
     accepted: list[IndexedFaceRecord] = []
     accepted_ids = set()
     for key in sorted(cluster_scores, key=lambda key: -cluster_scores[key]):
-        shared_count = count_shared_photos(scoring_model, clusters[key], accepted)
-        if shared_count <= MAX_SHARED_FRACTION * min(len(clusters[key]), len(accepted)):
+        if not share_photos(scoring_model, clusters[key], accepted):
             accepted += clusters[key]
             accepted_ids.add(key)
     # A cluster that often appears with a better one is a relative's, whatever its faces score.

@@ -31,8 +31,8 @@ class _Decision(NamedTuple):
     """The comparison to report for a probe, its person if any, and what decided."""
 
     match: MatchDecision
-    person_id: int | None
-    source: NameSource | None
+    person_id: int | None = None
+    source: NameSource | None = None
     is_overridden: bool = False
     has_rival: bool = False
 
@@ -94,13 +94,9 @@ class Identifier:
         if use_context:
             self._assign_jointly(probes, decisions)
         names = {match.nearest: name for match, name in results}
-        person_ids = {
-            key
-            for each in decisions
-            for key in (each.person_id, each.match.nearest)
-            if key is not None
-        }
-        names.update(self.store.get_names(person_ids.difference(names)).items())
+        person_ids = {key for each in decisions for key in (each.person_id, each.match.nearest)}
+        missing_ids = {key for key in person_ids if key is not None and key not in names}
+        names.update(self.store.get_names(missing_ids).items())
         return [_create_sighting(*pair, names) for pair in zip(probes, decisions, strict=True)]
 
     def _match_templates(
@@ -118,14 +114,14 @@ class Identifier:
                 continue
             holders = [probes[i].template for i in indices if decisions[i].is_overridden]
             claims = [(i, decisions[i].match) for i in indices if not decisions[i].is_overridden]
-            for index, match in _sort_by_score(claims):
+            for index, match in sorted(claims, key=lambda claim: -cast(float, claim[1].score)):
                 assert match.score is not None and match.threshold is not None
                 threshold = compute_contested_threshold(match.threshold)
                 if match.score < threshold and differs_from_any(
                     self.scoring_model, probes[index].template, holders
                 ):
                     lost = replace(match, threshold=threshold, matched=False)
-                    decisions[index] = _Decision(lost, None, None)
+                    decisions[index] = _Decision(lost)
                 else:
                     holders.append(probes[index].template)
 
@@ -133,7 +129,7 @@ class Identifier:
         """Grant the best claims first, then withhold each name that has a close rival."""
         claims = self._list_claims(probes, decisions)
         for index in claims:
-            decisions[index] = _Decision(decisions[index].match, None, None)
+            decisions[index] = _Decision(decisions[index].match)
         holders, granted = _group_claims(probes, decisions), {}
 
         def is_available(index: int, claim: Claim) -> bool:
@@ -202,7 +198,7 @@ class Identifier:
         match = MatchDecision(
             best, scores[best], claim.threshold, False, (*candidates[: self._top_k],)
         )
-        return _Decision(match, None, None, has_rival=True)
+        return _Decision(match, has_rival=True)
 
 
 def _is_settled(decision: _Decision) -> bool:
@@ -211,11 +207,6 @@ def _is_settled(decision: _Decision) -> bool:
     if decision.is_overridden or decision.person_id is None or score is None or threshold is None:
         return decision.is_overridden
     return score >= compute_contested_threshold(threshold)
-
-
-def _is_close_call(decision: _Decision) -> bool:
-    """Test whether a rival claim, or a tie between the two best scores, withheld the name."""
-    return decision.source is None and (decision.has_rival or decision.match.is_tie)
 
 
 def _expand_competitors(probe: Probe) -> list[Probe]:
@@ -227,12 +218,9 @@ def _expand_competitors(probe: Probe) -> list[Probe]:
 
 def _apply_override(match: MatchDecision, override: Override | None) -> _Decision:
     if override:
-        return _Decision(
-            match, override.person_id, "label" if override.is_decisive else "match", True
-        )
-    return (
-        _Decision(match, match.nearest, "match") if match.matched else _Decision(match, None, None)
-    )
+        source: NameSource = "label" if override.is_decisive else "match"
+        return _Decision(match, override.person_id, source, is_overridden=True)
+    return _Decision(match, match.nearest, "match") if match.matched else _Decision(match)
 
 
 def _group_claims(
@@ -244,10 +232,6 @@ def _group_claims(
         if decision.person_id is not None:
             groups.setdefault((probe.origin, decision.person_id), []).append(index)
     return groups
-
-
-def _sort_by_score(claims: list[tuple[int, MatchDecision]]) -> list[tuple[int, MatchDecision]]:
-    return sorted(claims, key=lambda claim: -cast(float, claim[1].score))
 
 
 def _create_sighting(
@@ -276,16 +260,12 @@ def _create_sighting(
         quality=template.quality,
         cluster=reference.cluster if name is None else None,
         page=template.page,
-        timestamp=_format_wall_time(template.wall_time),
+        timestamp=None if template.wall_time is None else format_timestamp(template.wall_time),
         file_id=reference.file_id,
         candidates=match.candidates,
-        close_call=_is_close_call(decision),
+        close_call=decision.source is None and (decision.has_rival or match.is_tie),
         captured_at=reference.captured_at,
     )
-
-
-def _format_wall_time(unix_time: float | None) -> str | None:
-    return None if unix_time is None else format_timestamp(unix_time)
 
 
 def _round_timestamp(seconds: float | None) -> float | None:

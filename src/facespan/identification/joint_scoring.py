@@ -27,7 +27,7 @@ from facespan.templates import FaceTemplate
 
 # The more faces a cluster has without joining a person's own, the likelier it is someone else's.
 _THRESHOLD_PER_FACE = 0.01
-MAX_SHARED_FRACTION = 1 / 8  # of shared photos, because a large cluster holds some wrong faces
+_MAX_SHARED_FRACTION = 1 / 8  # of shared photos, because a large cluster holds some wrong faces
 
 TemplateMatcher = Callable[[Sequence[FloatArray], Sequence[float]], Sequence[MatchDecision]]
 """Matches templates with their qualities against the enrolled samples."""
@@ -150,7 +150,7 @@ class JointScorer:
                 reference = reference.exclude_faces(face_sets[row])  # no evidence for themselves
                 if reference.faces:
                     pairs.append((row, person_id, reference))
-                    if self._share_photos(face_sets[row], reference):
+                    if share_photos(self._scoring_model, face_sets[row].faces, reference.faces):
                         evidence[row].excluded_ids.add(person_id)
         if pairs:
             rows, person_ids, sets = zip(*pairs, strict=True)
@@ -235,26 +235,23 @@ class JointScorer:
         )
         return adjusted.round(SCORE_DECIMALS)
 
-    def _share_photos(self, a: FaceSet, b: FaceSet) -> bool:
-        """Test whether the same-photo rule says that two sets show different people."""
-        shared_count = count_shared_photos(self._scoring_model, a.faces, b.faces)
-        return shared_count > MAX_SHARED_FRACTION * min(len(a.faces), len(b.faces))
 
-
-def count_shared_photos(
+def share_photos(
     scoring_model: ScoringModel,
-    faces: Iterable[IndexedFaceRecord],
-    others: Iterable[IndexedFaceRecord],
-) -> int:
-    """Count the `faces` that the same-photo rule tells from one of `others`."""
+    faces: Sequence[IndexedFaceRecord],
+    others: Sequence[IndexedFaceRecord],
+    face_count: int | None = None,
+) -> bool:
+    """Apply the same-photo rule to two sets, relative to `face_count` or else the smaller one."""
     templates: dict[int, list[FaceTemplate]] = {}
     for other in others:
         templates.setdefault(other.file_id, []).append(other.template)
-    return sum(
+    shared_count = sum(
         differs_from_any(scoring_model, face.template, templates[face.file_id])
         for face in faces
         if face.file_id in templates
     )
+    return shared_count > _MAX_SHARED_FRACTION * (face_count or min(len(faces), len(others)))
 
 
 def _create_claims(match: MatchDecision | None) -> list[Claim]:

@@ -46,21 +46,26 @@ class IdentifyOptions:
             raise UsageError(f"keep_days must be in (0, {_MAX_KEEP_DAYS}], got {self.keep_days}")
 
 
-class IdentifyKeywords(TypedDict, total=False):
-    """The fields of `IdentifyOptions`, by which type checkers validate keyword arguments."""
+class SetKeywords(TypedDict, total=False):
+    """The options that also apply to `Gallery.identify_set`."""
 
     cropped: bool
     stranger_rate: float
+    progress: ProgressCallback | None
+    exclude: Globs
+    channel_order: ChannelOrder
+    top_k: int | None
+
+
+class IdentifyKeywords(SetKeywords, total=False):
+    """The fields of `IdentifyOptions`, by which type checkers validate keyword arguments."""
+
     person: str | Iterable[str] | None
     keep: bool | timedelta
     annotate: PathLike | None
     snapshots: PathLike | None
     ray: str | None
-    progress: ProgressCallback | None
     stop: Event | None
-    exclude: Globs
-    channel_order: ChannelOrder
-    top_k: int | None
     prefetch: bool
     first_cluster: int
     min_face_size: int

@@ -15,7 +15,7 @@ from facespan.identification.identifier import Identifier
 from facespan.identification.options import IdentifyOptions
 from facespan.identification.probe import Probe, pool_probes
 from facespan.identification.resources import GalleryResources
-from facespan.identification.source_identifier import SourceIdentifier
+from facespan.identification.source_identifier import SourceIdentifier, create_failure_row
 from facespan.matching.consistency import EmbeddingSet, find_inliers
 from facespan.matching.scoring_model import create_default_scoring_model
 from facespan.media.sources.discovery import Inputs, SourceList
@@ -59,7 +59,7 @@ def identify_set(
         try:
             template = select_primary_face(result, identifier.engine)
         except DataError as error:
-            skipped.append(_create_error_row(result.source, str(error)))
+            skipped.append(create_failure_row(result.source, error))
             continue
         observations = set(template.observations)
         probes = [each for each in probes if observations.intersection(each.template.observations)]
@@ -72,7 +72,9 @@ def identify_set(
             sighting = Sighting(None, "error", error=str(error))
             is_outlier = np.zeros(len(faces), bool)
         message = "excluded, because the face does not match those of the other inputs"
-        skipped += [_create_error_row(each.source, message) for each in compress(faces, is_outlier)]
+        skipped += [
+            create_failure_row(each.source, message) for each in compress(faces, is_outlier)
+        ]
         skipped.sort(key=lambda row: row.index)
         sighting = replace(sighting, file=faces[is_outlier.argmin()].source.file)
     else:  # a `no-face` row takes precedence over an `error` row
@@ -117,7 +119,3 @@ def _identify_pooled(identifier: Identifier, faces: Sequence[_PrimaryFace]) -> S
     members = [probe for face in faces for probe in face.probes]
     [row] = identifier.identify_probes([pool_probes((face.template for face in faces), members)])
     return replace(row, box=None, time=None)
-
-
-def _create_error_row(source: Source, message: str) -> Sighting:
-    return Sighting(source.file, "error", error=message, index=source.index)

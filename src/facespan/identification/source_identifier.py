@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from datetime import timedelta
 from functools import cached_property
+from itertools import islice
 from pathlib import Path
 from threading import Event
 from typing import TYPE_CHECKING, Literal, NamedTuple, Protocol
@@ -153,17 +154,13 @@ class SourceIdentifier:
         identified = []
         for result, path, probes in zip(results, paths, groups, strict=True):
             result = replace(result, templates=tuple(probe.template for probe in probes))
-            sightings = [
+            sightings = [*islice(rows, len(probes))]
+            for index, (template, row) in enumerate(zip(result.templates, sightings, strict=True)):
                 # Among fewer faces, a number would select another face in `enroll`.
-                row
-                if row.track or min_size or template.is_drawn
-                else replace(row, face_number=number)
-                for number, (template, row) in enumerate(
-                    zip(result.templates, rows, strict=False), 1
-                )
-            ]
+                if not (row.track or min_size or template.is_drawn):
+                    sightings[index] = replace(row, face_number=index + 1)
             if result.error or not probes:
-                sightings.append(_create_failure_row(result))
+                sightings.append(create_failure_row(result.source, result.error))
             if not sightings[0].captured_at and (date := self._read_date(result, path)):
                 sightings = [replace(row, captured_at=date) for row in sightings]
             identified.append(IdentifiedSource(result, probes, sightings))
@@ -209,8 +206,8 @@ class SourceIdentifier:
         return SidecarFinder()
 
 
-def _create_failure_row(result: ExtractionResult) -> Sighting:
-    file, index = result.source.file, result.source.index
-    if result.error:
-        return Sighting(file, "error", error=str(result.error), index=index)
-    return Sighting(file, "no-face", index=index)
+def create_failure_row(source: Source, error: Exception | str | None) -> Sighting:
+    """Return the `error` row of an input, or without `error` its `no-face` row."""
+    if error:
+        return Sighting(source.file, "error", error=str(error), index=source.index)
+    return Sighting(source.file, "no-face", index=source.index)

@@ -94,17 +94,13 @@ def _iterate_batches(
         streams += [source for source in source_list.sources if source.is_live]
         yield from source_identifier.identify_files(files, options.progress and report_progress)
         offset += len(files)
-    yield from source_identifier.identify_streams(_number_equal_names(streams))
+    yield from source_identifier.identify_streams([*_number_equal_names(streams)])
 
 
-def _number_equal_names(streams: Sequence[Source]) -> list[Source]:
+def _number_equal_names(streams: Sequence[Source]) -> Iterator[Source]:
     """Append `#2`, `#3` and so on to repeated names, which masking the credentials can cause."""
     name_counts: Counter[str | None] = Counter()
-    numbered_streams = []
     for stream in streams:
         name_counts[stream.file] += 1
         number = name_counts[stream.file]
-        numbered_streams.append(
-            replace(stream, file=f"{stream.file}#{number}") if number > 1 else stream
-        )
-    return numbered_streams
+        yield replace(stream, file=f"{stream.file}#{number}") if number > 1 else stream

@@ -1,17 +1,11 @@
 """The `adapt` command."""
 
-from typing import Unpack
+from typing import Any
 
 import click
 
-from facespan.cli import formats, options
-from facespan.cli.console import (
-    ProgressReporter,
-    exit_on_failures,
-    print_message,
-    print_output,
-    report_failures,
-)
+from facespan.cli import console, formats, options
+from facespan.cli.console import ProgressReporter, print_message, print_output
 from facespan.errors import UsageError
 from facespan.records import EnrollmentFailure
 
@@ -36,25 +30,21 @@ from facespan.records import EnrollmentFailure
 @options.cropped
 @options.gallery_options
 def adapt_gallery(
+    settings: options.GallerySettings,
     directory: str | None,
-    method: str | None,
-    reference: str | None,
     undo: bool,
     create: bool,
-    seed: int,
-    exclude: tuple[str, ...],
-    cropped: bool,
-    **gallery_options: Unpack[options.GalleryOptions],
+    **arguments: Any,
 ) -> None:
     """Fit a scoring model to labeled faces, and use it for all later matching.
 
     The training data is DIR/<name>/*, or by default the gallery's samples.
     """
-    if undo and (directory or method or reference):
+    if undo and (directory or arguments["method"] or arguments["reference"]):
         raise UsageError("--undo cannot be combined with DIR, --method or --reference")
     failures: list[EnrollmentFailure] = []
     create = directory is not None and (create or options.is_default_gallery_missing())
-    with options.open_gallery(**gallery_options, create=create) as gallery:
+    with settings.open_gallery(create=create) as gallery:
         if undo:
             gallery.undo_adapt()
             print_output(f"method: {gallery.method}")
@@ -63,17 +53,10 @@ def adapt_gallery(
         try:
             with ProgressReporter("Adapting") as reporter:
                 result = gallery.adapt(
-                    directory,
-                    method=method,
-                    reference=reference,
-                    cropped=cropped,
-                    exclude=exclude,
-                    seed=seed,
-                    progress=reporter,
-                    left_out=failures.append,
+                    directory, progress=reporter, left_out=failures.append, **arguments
                 )
         finally:
-            report_failures(failures)
+            console.report_failures(failures)
     rows = [
         {"candidate": name, "rank 1": f"{accuracy:.1%}"} for name, accuracy in result.trials.items()
     ]
@@ -82,6 +65,6 @@ def adapt_gallery(
         print_output(f"before: {result.before:.1%} of held-out probes\nafter: {result.after:.1%}")
     print_output(f"method: {result.method}")
     print_message(f"{'Adapted' if result.space else 'Nothing was changed'}: {result.reason}")
-    exit_on_failures(
+    console.exit_on_failures(
         completed=1, failed=sum(failure.reason_code != "no_face" for failure in failures)
     )

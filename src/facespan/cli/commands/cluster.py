@@ -2,38 +2,26 @@
 
 from __future__ import annotations
 
+import time
+from operator import attrgetter
 from pathlib import Path
-from typing import Unpack
+from typing import Any
 
 import click
 
 import facespan
-from facespan.cli import formats, options
-from facespan.cli.console import (
-    ProgressReporter,
-    confirm_or_exit,
-    create_no_media_error,
-    exit_on_failures,
-    format_count,
-    print_message,
-    report_failures,
-    report_skipped_files,
-    report_slow_erasure,
-)
-from facespan.cli.rows import (
-    CLUSTER_FACE_COLUMNS,
-    INDEXED_FILE_COLUMNS,
-    serialize_cluster_face,
-    serialize_indexed_file,
-)
+from facespan.cli import console, formats, options
+from facespan.cli.console import ProgressReporter, format_count, print_message
 from facespan.errors import UsageError
-from facespan.records import Cluster, EnrollmentFailure
+from facespan.records import Cluster, EnrollmentFailure, IndexedFile
 
 _MAX_SHEET_CLUSTERS, _MAX_SHEET_FACES = 100, 10
+_FILE_COLUMNS = "id", "file", "faces", "expires"
+_FACE_COLUMNS = "id", "file", "box", "start", "end", "time"
 
 
 @click.command("cluster", short_help="Cluster the unknown faces.")
-@click.argument("paths", metavar="[PATH]...", type=options.PATH_STRING, nargs=-1)
+@options.paths
 @options.create_flag_option("--singles", "Also show clusters of one face in the table and sheet.")
 @options.create_sheet_option("facespan-clusters.png")
 @options.create_format_option()
@@ -42,14 +30,13 @@ _MAX_SHEET_CLUSTERS, _MAX_SHEET_FACES = 100, 10
 @options.cropped
 @options.gallery_options
 def cluster_faces(
+    settings: options.GallerySettings,
     paths: tuple[str, ...],
     singles: bool,
     sheet: Path,
     output_format: str,
-    stranger_rate: float,
     exclude: tuple[str, ...],
-    cropped: bool,
-    **gallery_options: Unpack[options.GalleryOptions],
+    **arguments: Any,
 ) -> None:
     """Cluster the unknown faces, to name them with label --cluster ID --name NAME.
 
@@ -64,22 +51,21 @@ def cluster_faces(
     source_list.sources = [
         source for source in source_list.sources if not is_contact_sheet(Path(source.file or ""))
     ]
-    report_skipped_files(source_list.skipped_count)
+    console.report_skipped_files(source_list.skipped_count)
     if paths and not source_list.sources:
-        raise create_no_media_error(paths)
+        raise console.create_no_media_error(paths)
     failures: list[EnrollmentFailure] = []
-    with options.open_gallery(**gallery_options, create=bool(paths)) as gallery:
+    with settings.open_gallery(create=bool(paths)) as gallery:
         with ProgressReporter("Reading") as reporter:
             clusters = gallery.cluster(
                 source_list if paths else None,
-                cropped=cropped,
-                stranger_rate=stranger_rate,
                 progress=reporter,
                 left_out=failures.append,
+                **arguments,
             )
         shown = [each for each in clusters if singles or len(each.faces) > 1] or clusters
         _print_clusters(shown if output_format == "table" else clusters, output_format)
-        report_failures(failures)
+        console.report_failures(failures)
         if clusters:
             _write_cluster_sheet(gallery, shown[:_MAX_SHEET_CLUSTERS], sheet)
             sheet_scope = (
@@ -94,7 +80,7 @@ def cluster_faces(
             print_message("To name a cluster: facespan label --cluster ID --name NAME")
         else:
             print_message("There are no unknown faces.")
-    exit_on_failures(
+    console.exit_on_failures(
         completed=len(clusters) or len(source_list.sources) - len(failures), failed=len(failures)
     )
 
@@ -106,23 +92,23 @@ def cluster_faces(
 @options.create_format_option()
 @options.location_only
 def manage_indexed_files(
-    clear: bool, labels: bool, yes: bool, output_format: str, location: str
+    settings: options.GallerySettings, clear: bool, labels: bool, yes: bool, output_format: str
 ) -> None:
     """List the files that index, cluster, identify --keep and the review page have indexed."""
     if labels and not clear:
         raise UsageError("--labels requires --clear")
-    with options.open_gallery(location) as gallery:
+    with settings.open_gallery() as gallery:
         files = gallery.kept.files()
         if clear:
             description = f"the indexed faces of {format_count(len(files), 'file')}"
             description += " and all labels" if labels else ""
-            confirm_or_exit(f"Erase {description}?", yes)
-            with report_slow_erasure():
+            console.confirm_or_exit(f"Erase {description}?", yes)
+            with console.report_slow_erasure():
                 gallery.kept.clear(labels=labels)
             print_message(f"Erased {description}.")
         else:
-            rows = [serialize_indexed_file(file) for file in files]
-            formats.print_rows(rows, INDEXED_FILE_COLUMNS, output_format)
+            rows = [*map(_serialize_file, files)]
+            formats.print_rows(rows, _FILE_COLUMNS, output_format)
             if not files:
                 print_message("No files are indexed.")
         if label_count := gallery.kept.count_unindexed_labels():
@@ -135,25 +121,21 @@ def manage_indexed_files(
 
 def _print_clusters(clusters: list[Cluster], output_format: str) -> None:
     """Print one row per cluster for the table format, otherwise one row per face."""
-    rows: list[dict[str, object]]
     if output_format == "table":
-        rows = [
-            {
-                "cluster": cluster.id,
-                "faces": len(cluster.faces),
-                "example": cluster.faces[0].file,
-                "suggestion": cluster.suggestion,
-            }
-            for cluster in clusters
+        columns = ["cluster", "faces", "example", "suggestion"]
+        values: list[tuple[object, ...]] = [
+            (each.id, len(each.faces), each.faces[0].file, each.suggestion) for each in clusters
         ]
-        formats.print_rows(rows, ("cluster", "faces", "example", "suggestion"), output_format)
     else:
-        rows = [
-            serialize_cluster_face(cluster.id, face)
-            for cluster in clusters
-            for face in cluster.faces
-        ]
-        formats.print_rows(rows, CLUSTER_FACE_COLUMNS, output_format)
+        columns, get_values = ["cluster", *_FACE_COLUMNS], attrgetter(*_FACE_COLUMNS)
+        values = [(each.id, *get_values(face)) for each in clusters for face in each.faces]
+    rows = [dict(zip(columns, row, strict=True)) for row in values]
+    formats.print_rows(rows, columns, output_format)
+
+
+def _serialize_file(record: IndexedFile) -> dict[str, object]:
+    expires = record.expires and time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(record.expires))
+    return {"id": record.id, "file": record.file, "faces": record.faces, "expires": expires}
 
 
 def _write_cluster_sheet(gallery: facespan.Gallery, clusters: list[Cluster], sheet: Path) -> None:
@@ -164,10 +146,8 @@ def _write_cluster_sheet(gallery: facespan.Gallery, clusters: list[Cluster], she
     for cluster in clusters:
         # Sample evenly by rank, because clustering errors are most likely in the last faces.
         step = max(len(cluster.faces) / _MAX_SHEET_FACES, 1)
-        faces = [
-            cluster.faces[int(index * step)]
-            for index in range(min(len(cluster.faces), _MAX_SHEET_FACES))
-        ]
+        count = min(len(cluster.faces), _MAX_SHEET_FACES)
+        faces = [cluster.faces[int(index * step)] for index in range(count)]
         tiles = [Tile(read_image(gallery.kept.crop(face.id)), f"face {face.id}") for face in faces]
         rows.append((f"Cluster {cluster.id}: {format_count(len(cluster.faces), 'face')}", tiles))
     write_contact_sheet(sheet, rows, packed=True)

@@ -3,19 +3,12 @@
 import os
 import re
 from pathlib import Path
-from typing import Unpack
+from typing import Any
 
 import click
 
-from facespan.cli import formats, options
-from facespan.cli.console import (
-    ProgressReporter,
-    create_no_media_error,
-    exit_on_failures,
-    format_count,
-    print_message,
-    report_skipped_files,
-)
+from facespan.cli import console, formats, options
+from facespan.cli.console import ProgressReporter, format_count, print_message
 from facespan.errors import UsageError
 from facespan.person_names import normalize_name
 from facespan.records import EnrollmentResult
@@ -32,7 +25,7 @@ _FORCEABLE_REASON_CODES = {
 
 @click.command("enroll")
 @click.argument("name", required=False)
-@click.argument("paths", metavar="[PATH]...", type=options.PATH_STRING, nargs=-1)
+@options.paths
 @click.option(
     "--folder",
     "directory",
@@ -57,6 +50,7 @@ _FORCEABLE_REASON_CODES = {
 @options.create_format_option()
 @options.gallery_options
 def enroll_people(
+    settings: options.GallerySettings,
     name: str | None,
     paths: tuple[str, ...],
     directory: str | None,
@@ -68,7 +62,6 @@ def enroll_people(
     exclude: tuple[str, ...],
     cropped: bool,
     output_format: str,
-    **gallery_options: Unpack[options.GalleryOptions],
 ) -> None:
     """Enroll people, creating the gallery if it does not exist.
 
@@ -94,23 +87,18 @@ def enroll_people(
         )
     name, crops = "" if name is None else normalize_name(name), not no_crops
     source_list = SourceList.from_inputs(paths, exclude)
-    report_skipped_files(source_list.skipped_count)
+    console.report_skipped_files(source_list.skipped_count)
     if paths and not source_list.sources:
-        raise create_no_media_error(paths)
+        raise console.create_no_media_error(paths)
 
     with (
-        options.open_gallery(**gallery_options, create=cluster is None) as gallery,
+        settings.open_gallery(create=cluster is None) as gallery,
         ProgressReporter("Enrolling") as reporter,
     ):
+        shared: dict[str, Any] = {"cropped": cropped, "crops": crops, "force": force}
         if directory is not None:
             results = gallery.enroll_folder(
-                directory,
-                exclude=exclude,
-                cropped=cropped,
-                crops=crops,
-                force=force,
-                ray=ray,
-                progress=reporter,
+                directory, exclude=exclude, ray=ray, progress=reporter, **shared
             )
         elif cluster is not None:
             results = [gallery.enroll_cluster(name, cluster, crops=crops, force=force)]
@@ -120,17 +108,7 @@ def enroll_people(
                 )
                 return
         else:
-            results = [
-                gallery.enroll(
-                    name,
-                    source_list,
-                    cropped=cropped,
-                    crops=crops,
-                    face=face,
-                    force=force,
-                    progress=reporter,
-                )
-            ]
+            results = [gallery.enroll(name, source_list, face=face, progress=reporter, **shared)]
     _report_results(results, output_format)
 
 
@@ -146,15 +124,11 @@ def _report_results(results: list[EnrollmentResult], output_format: str) -> None
     ]
     formats.print_rows(rows, list(rows[0]), output_format)
     failures = [failure for result in results for failure in result.refused]
-    print_message(
-        *(
+    for face in (face for result in results for face in result.faces if face.face_count > 1):
+        print_message(
             f"Selected face {face.number} of {face.face_count} in {face.file},"
             f" at x={face.box.x}, y={face.box.y}."
-            for result in results
-            for face in result.faces
-            if face.face_count > 1
         )
-    )
     print_message(*(f"Refused {failure.file}: {failure.reason}" for failure in failures))
     if any(failure.reason_code == "no_primary_face" for failure in failures):
         print_message(
@@ -165,4 +139,4 @@ def _report_results(results: list[EnrollmentResult], output_format: str) -> None
     enrolled = sum(map(bool, results))
     if len(results) > 1:
         print_message(f"Enrolled {enrolled:,} of {format_count(len(results), 'person', 'people')}.")
-    exit_on_failures(completed=enrolled, failed=len(failures))
+    console.exit_on_failures(completed=enrolled, failed=len(failures))

@@ -3,22 +3,13 @@
 from __future__ import annotations
 
 import json
-from functools import partial
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 
 import facespan
-from facespan.cli import formats, options
-from facespan.cli.console import (
-    ProgressReporter,
-    exit_on_failures,
-    format_count,
-    print_message,
-    print_output,
-    report_failures,
-)
+from facespan.cli import console, formats, options
+from facespan.cli.console import ProgressReporter, format_count, print_message, print_output
 from facespan.errors import ConflictError
 from facespan.output.row_formats import escape_control_characters
 
@@ -28,26 +19,26 @@ if TYPE_CHECKING:
 _MAX_LISTED_FILES = 5  # files with no face; JSON and the report list all of them
 
 
-def _create_repeatable_option(name: str, metavar: str, help: str) -> options.Decorator:
-    return click.option(name, multiple=True, metavar=metavar, help=help)
-
-
 @click.command("evaluate")
 @click.argument("directory", type=options.PATH_STRING, metavar="DIR")
-@_create_repeatable_option(
-    "--protocol", "NAME", "single, sets or open-set. Default: all applicable. Repeatable."
+@options.create_repeatable_option(
+    "--protocol",
+    "NAME",
+    "single, sets or open-set. Default: all applicable. Repeatable.",
+    "protocols",
 )
-@_create_repeatable_option(
+@options.create_repeatable_option(
     "--enroll", "GLOB", "The paths to enroll. Default: a seeded half. Repeatable."
 )
-@_create_repeatable_option(
+@options.create_repeatable_option(
     "--probe", "GLOB", "The paths to identify. Default: the rest. Repeatable."
 )
-@click.option(
-    "--pairs", type=options.PATH, metavar="FILE", help="Evaluate a pair list in LFW format."
-)
-@_create_repeatable_option(
-    "--method", "METHOD", "Compare a method of adapt, or auto, fitted on other people. Repeatable."
+@options.create_path_option("--pairs", "FILE", "Evaluate a pair list in LFW format.")
+@options.create_repeatable_option(
+    "--method",
+    "METHOD",
+    "Compare a method of adapt, or auto, fitted on other people. Repeatable.",
+    "methods",
 )
 @click.option(
     "--train",
@@ -64,21 +55,13 @@ def _create_repeatable_option(name: str, metavar: str, help: str) -> options.Dec
     metavar="N",
     help="Make N random splits into training and test people. Default: three fixed splits.",
 )
-@click.option(
+@options.create_path_option(
     "--groups",
-    type=options.PATH,
-    metavar="FILE",
-    help="Break down the errors by the groups in a CSV file with a person or file column.",
+    "FILE",
+    "Break down the errors by the groups in a CSV file with a person or file column.",
 )
-@click.option(
-    "--plot", type=options.PATH, metavar="FILE", help="Write the methods' error curves as SVG."
-)
-@click.option(
-    "--report",
-    type=options.PATH,
-    metavar="FILE",
-    help="Write an HTML report with plots and error cases.",
-)
+@options.create_path_option("--plot", "FILE", "Write the methods' error curves as SVG.")
+@options.create_path_option("--report", "FILE", "Write an HTML report with plots and error cases.")
 @options.create_format_option("json")
 @options.create_flag_option("--plain", "Ignore the adapted scoring model.")
 @click.option(
@@ -93,79 +76,34 @@ def _create_repeatable_option(name: str, metavar: str, help: str) -> options.Dec
 @options.stranger_rate
 @options.exclude
 @options.cropped
-@options.location_option(
-    help="Use its engine and scoring model. Default: faces.db, if there is one."
+@options.create_location_option(
+    "Use its engine and scoring model. Default: faces.db, if there is one."
 )
 @options.engine_options
 def evaluate_dataset(
-    directory: str,
-    protocol: tuple[str, ...],
-    output_format: str,
-    location: str | None,
-    enroll: tuple[str, ...],
-    probe: tuple[str, ...],
-    pairs: Path | None,
-    method: tuple[str, ...],
-    train: str | None,
-    train_people: int | None,
-    splits: int | None,
-    groups: Path | None,
-    plot: Path | None,
-    report: Path | None,
-    plain: bool,
-    draws: int | None,
-    seed: int,
-    stranger_rate: float,
-    exclude: tuple[str, ...],
-    cropped: bool,
-    engine: str | None,
-    models: str | None,
-    provider: str | None,
+    settings: options.GallerySettings, directory: str, output_format: str, **arguments: Any
 ) -> None:
     """Evaluate recognition on a labeled dataset, without changing the gallery.
 
     The dataset has the layout DIR/<name>/*.
     """
-    default_gallery = options.find_default_gallery()
+    location, default_gallery = settings.location, options.find_default_gallery()
     with ProgressReporter("Evaluating") as reporter:
-        run_evaluation = partial(
-            facespan.evaluate,
-            directory,
-            protocols=protocol,
-            download=options.report_download_progress,
-            progress=reporter,
-            enroll=enroll,
-            probe=probe,
-            pairs=pairs,
-            methods=method,
-            train=train,
-            train_people=train_people,
-            splits=splits,
-            groups=groups,
-            plot=plot,
-            report=report,
-            plain=plain,
-            draws=draws,
-            seed=seed,
-            stranger_rate=stranger_rate,
-            cropped=cropped,
-            exclude=exclude,
-            engine=engine,
-            models=models,
-            provider=provider,
-        )
+        arguments |= {**settings.engine_arguments, "progress": reporter}
         try:
-            evaluation = run_evaluation(gallery=location or default_gallery)
+            evaluation = facespan.evaluate(
+                directory, gallery=location or default_gallery, **arguments
+            )
         except ConflictError:
-            if location or not engine:
+            if location or not settings.engine:
                 raise
             print_message(f"{default_gallery} has a different engine and is ignored.")
-            evaluation = run_evaluation()
+            evaluation = facespan.evaluate(directory, **arguments)
     _print_evaluation(evaluation, output_format)
     _print_notes(evaluation)
-    messages = [f"Wrote {path}." for path in (report, plot) if path]
+    messages = [f"Wrote {path}." for path in (arguments["report"], arguments["plot"]) if path]
     print_message(*messages or ["For plots and error cases: --report FILE.html"])
-    exit_on_failures(completed=1, failed=len(evaluation.unreadable))
+    console.exit_on_failures(completed=1, failed=len(evaluation.unreadable))
 
 
 def _print_evaluation(evaluation: Evaluation, output_format: str) -> None:
@@ -229,7 +167,7 @@ def _print_table(evaluation: Evaluation) -> None:
 
 def _print_notes(evaluation: Evaluation) -> None:
     print_message(*evaluation.notes)
-    report_failures(list(evaluation.unreadable))
+    console.report_failures(list(evaluation.unreadable))
     if files := evaluation.no_face:
         print_message(
             f"No face was found in {format_count(len(files), 'file')}; a probe with none is a miss:"

@@ -6,19 +6,12 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from itertools import islice
 from pathlib import Path
-from typing import Unpack
+from typing import Any
 
 import click
 
-from facespan.cli import formats, options, result_writer
-from facespan.cli.console import (
-    exit_on_failures,
-    format_count,
-    print_message,
-    print_output,
-    report_failures,
-)
-from facespan.cli.rows import serialize_table_sighting
+from facespan.cli import console, formats, options, result_writer
+from facespan.cli.console import format_count, print_message, print_output
 from facespan.errors import UsageError
 from facespan.gallery import Gallery
 from facespan.output import row_formats
@@ -36,13 +29,9 @@ _UNCERTAIN_TOP_K = 3
 
 
 @click.command("find", short_help="Search the collection.")
-@click.argument("paths", metavar="[PATH]...", type=options.PATH_STRING, nargs=-1)
-@click.option(
-    "--person",
-    "people",
-    multiple=True,
-    metavar="NAME",
-    help="Only this person. Repeat it for people who are visible together.",
+@options.paths
+@options.create_repeatable_option(
+    "--person", "NAME", "Only this person. Repeat it for people who are visible together.", "people"
 )
 @options.create_flag_option("--unknown", "Only faces without a name.")
 @options.create_flag_option("--ignored", "Search the ignored faces instead of the others.")
@@ -57,7 +46,7 @@ _UNCERTAIN_TOP_K = 3
 )
 @click.option("--face", type=int, metavar="N", help="With --like, use face N from the left.")
 @click.option("--cluster", type=int, metavar="ID", help="Only the faces of this cluster.")
-@click.option("--copy-to", type=options.PATH, metavar="DIR", help="Also copy the files here.")
+@options.create_path_option("--copy-to", "DIR", "Also copy the files here.")
 @options.top_k
 @click.option("--limit", type=click.IntRange(1), metavar="N", help="Stop after N rows.")
 @options.create_format_option(
@@ -66,34 +55,27 @@ _UNCERTAIN_TOP_K = 3
     default=None,
     help="Default: by the suffix of --output, else table.",
 )
-@click.option(
-    "--output",
-    type=options.PATH,
-    metavar="FILE",
-    help="Write the rows or a timeline to this file. FILE.mp4 is a reel.",
+@options.create_path_option(
+    "--output", "FILE", "Write the rows or a timeline to this file. FILE.mp4 is a reel."
 )
 @options.create_flag_option("--null", "End each of the paths with NUL, for xargs -0.")
 @options.stranger_rate
 @options.gallery_options
 def find_faces(
+    settings: options.GallerySettings,
     paths: tuple[str, ...],
-    people: tuple[str, ...],
     unknown: bool,
     ignored: bool,
     uncertain: bool,
-    since: str | None,
-    until: str | None,
     like: str | None,
     face: int | None,
     cluster: int | None,
     copy_to: Path | None,
-    top_k: int | None,
     limit: int | None,
     output_format: str | None,
     output: Path | None,
     null: bool,
-    stranger_rate: float,
-    **gallery_options: Unpack[options.GalleryOptions],
+    **arguments: Any,
 ) -> None:
     """List indexed faces with their current names. Only a reel or timeline opens indexed files.
 
@@ -114,35 +96,17 @@ def find_faces(
         result_writer.check_output_empty(output, is_resumable=False)
     if null and output_format != "paths":
         raise UsageError("--null requires --format paths")
-    if uncertain and top_k is None and output_format == "table":
-        top_k = _UNCERTAIN_TOP_K
+    if uncertain and arguments["top_k"] is None and output_format == "table":
+        arguments["top_k"] = _UNCERTAIN_TOP_K
     is_face_id = like and like.isascii() and like.isdigit() and not os.path.lexists(like)
-    with options.open_gallery(**gallery_options) as gallery:
+    with settings.open_gallery() as gallery:
         sightings: Iterable[Sighting]
         if uncertain:
-            sightings = gallery.find_uncertain_faces(
-                paths or None,
-                people=people,
-                limit=limit or 100,
-                stranger_rate=stranger_rate,
-                top_k=top_k,
-                since=since,
-                until=until,
-            )
+            sightings = gallery.find_uncertain_faces(paths or None, limit=limit or 100, **arguments)
         else:
-            sightings = gallery.iterate_faces(
-                paths or None,
-                people=people,
-                unknown=unknown,
-                ignored=ignored,
-                stranger_rate=stranger_rate,
-                top_k=top_k,
-                since=since,
-                until=until,
-                like=int(like) if like and is_face_id else like,
-                face=face,
-                cluster=cluster,
-            )
+            arguments |= {"unknown": unknown, "ignored": ignored, "face": face, "cluster": cluster}
+            example = int(like) if like and is_face_id else like
+            sightings = gallery.iterate_faces(paths or None, like=example, **arguments)
         if output_format == "paths":
             sightings = _select_paths(gallery, sightings)
         files: dict[int | None, Sighting] = {}
@@ -153,7 +117,7 @@ def find_faces(
         elif is_edit:
             if unknown or like or cluster is not None:  # these select people without a name
                 rows = (replace(row, name=format_person(row)) for row in rows)
-            is_reel = bool(people or like) or cluster is not None
+            is_reel = bool(arguments["people"] or like) or cluster is not None
             tracks = gallery.kept.locate_videos(row for row in rows if row.name)
             result_writer.write_edit(tracks, output_format, output, reel=is_reel)
         elif output:
@@ -165,19 +129,19 @@ def find_faces(
             hint = "To add files: facespan index PATH"
             if uncertain:
                 hint = "To list the unknown ones: facespan find --unknown"
-            elif since or until:
+            elif arguments["since"] or arguments["until"]:
                 hint = "Files without a date are excluded. To read dates: facespan index PATH"
             print_message(f"Found no {'uncertain' if uncertain else 'matching'} faces. {hint}")
         elif copy_to:
             result = gallery.copy_files(files.values(), copy_to)
-            report_failures(result.failures)
+            console.report_failures(result.failures)
             existing = f", which already had {result.existing:,}" if result.existing else ""
             print_message(
                 f"Copied {format_count(len(result.copied), 'file')} to {copy_to}{existing}."
             )
             completed_count = len(result.copied) + result.existing
-            exit_on_failures(completed=completed_count, failed=len(result.failures))
-    exit_on_failures(completed=len(files) - skipped_count, failed=skipped_count)
+            console.exit_on_failures(completed=completed_count, failed=len(result.failures))
+    console.exit_on_failures(completed=len(files) - skipped_count, failed=skipped_count)
 
 
 def _record_files(
@@ -214,7 +178,7 @@ def _print_paths(rows: Iterable[Sighting], null: bool) -> int:
 
 def _print_rows(rows: Iterable[Sighting], columns: Sequence[str], output_format: str) -> None:
     if output_format == "table":  # column widths depend on all rows
-        formats.print_rows([*map(serialize_table_sighting, rows)], columns, output_format)
+        print_output(formats.format_sighting_table(rows, columns), end="")
         return
     formats.print_rows([], SIGHTING_FIELDS, output_format)
     is_terminal = sys.stdout.isatty()

@@ -9,21 +9,13 @@ from collections.abc import Iterable, Iterator
 from contextlib import ExitStack
 from pathlib import Path
 from threading import Event
-from typing import TYPE_CHECKING, Unpack
+from typing import TYPE_CHECKING, Any
 
 import click
 
 import facespan
-from facespan.cli import options, result_writer
-from facespan.cli.console import (
-    ProgressReporter,
-    create_no_media_error,
-    exit_on_failures,
-    format_count,
-    print_message,
-    report_failures,
-    report_skipped_files,
-)
+from facespan.cli import console, options, result_writer
+from facespan.cli.console import ProgressReporter, format_count, print_message
 from facespan.errors import DataError, MediaError, UsageError
 from facespan.records import Sighting
 
@@ -37,10 +29,6 @@ _RESULT_NEUTRAL_PARAMETERS = {
     "output_format",
     "resume",
     "ray",
-    "location",
-    "engine",
-    "models",
-    "provider",
     "wait",
     "keep_days",
 }
@@ -54,25 +42,18 @@ _RESULT_NEUTRAL_PARAMETERS = {
     help="Default: by the suffix of --output, else table.",
 )
 @options.create_flag_option("--as-set", "Treat all inputs as one person, with one result.")
-@click.option(
-    "--person",
-    multiple=True,
-    metavar="NAME",
-    help="List only this person. Repeat it to list any of several people.",
+@options.create_repeatable_option(
+    "--person", "NAME", "List only this person. Repeat it to list any of several people."
 )
 @options.create_flag_option("--summary", "List screen time and appearances per person and file.")
-@click.option(
+@options.create_path_option(
     "--annotate",
-    type=options.PATH,
+    "DIR",
+    "Write copies with boxes and names to this directory.",
     callback=options.check_output_directory,
-    metavar="DIR",
-    help="Write copies with boxes and names to this directory.",
 )
-@click.option(
-    "--snapshots",
-    type=options.PATH,
-    metavar="DIR",
-    help="Write the best frame of each track to this directory.",
+@options.create_path_option(
+    "--snapshots", "DIR", "Write the best frame of each track to this directory."
 )
 @options.create_flag_option("--keep", "Index the faces of files, and store those of live sources.")
 @click.option(
@@ -82,11 +63,8 @@ _RESULT_NEUTRAL_PARAMETERS = {
     help="With --keep, erase unnamed live faces after N days. Default: 7.",
 )
 @options.create_flag_option("--wait", "Retry a live source that is not up yet.")
-@click.option(
-    "--output",
-    type=options.PATH,
-    metavar="FILE",
-    help="Write the results to this file. FILE.mp4 is a reel.",
+@options.create_path_option(
+    "--output", "FILE", "Write the results to this file. FILE.mp4 is a reel."
 )
 @options.create_flag_option("--resume", "Skip the files whose rows in --output are current.")
 @click.option(
@@ -109,6 +87,7 @@ _RESULT_NEUTRAL_PARAMETERS = {
 @options.cropped
 @options.gallery_options
 def identify_faces(
+    settings: options.GallerySettings,
     paths: tuple[str, ...],
     output_format: str | None,
     as_set: bool,
@@ -128,7 +107,6 @@ def identify_faces(
     stranger_rate: float,
     exclude: tuple[str, ...],
     cropped: bool,
-    **gallery_options: Unpack[options.GalleryOptions],
 ) -> None:
     """Identify the faces in images, videos and live streams.
 
@@ -170,10 +148,12 @@ def identify_faces(
     # Without its gallery, --resume would replace every stored name with `unknown`.
     is_new = options.is_default_gallery_missing() and not (person or resume or as_set)
     if known is not None:
-        _select_temporary_gallery(gallery_options)
+        if not options.is_default_gallery_missing():
+            settings.inherit_engine()
+        settings.location = ":memory:"
     elif is_new:
         print_message(f"There is no {options.DEFAULT_GALLERY} here, so every face is unknown.")
-        gallery_options["location"] = options.DEFAULT_GALLERY if keep else ":memory:"
+        settings.location = options.DEFAULT_GALLERY if keep else ":memory:"
 
     with ExitStack() as stack:
         stop = Event()
@@ -181,7 +161,7 @@ def identify_faces(
             # A stop event, unlike KeyboardInterrupt, yields the final results of open tracks.
             previous_handler = signal.signal(signal.SIGINT, lambda *_: stop.set())
             stack.callback(signal.signal, signal.SIGINT, previous_handler)
-        gallery = stack.enter_context(options.open_gallery(**gallery_options, create=is_new))
+        gallery = stack.enter_context(settings.open_gallery(create=is_new))
         if known is not None:
             _enroll_known_people(gallery, known, cropped)
         source_list = SourceList.from_inputs(paths, exclude)
@@ -194,28 +174,23 @@ def identify_faces(
                 for source in source_list.sources
                 if source.file in explicit_paths or not is_annotated_copy(Path(source.file or ""))
             ]
-        report_skipped_files(source_list.skipped_count)
+        console.report_skipped_files(source_list.skipped_count)
         if is_edit:
             source_list.sources = _select_videos(source_list.sources, output_format)
         # An input without files can be the mount point of a drive that an earlier run has read.
         if not (total := len(source_list.sources)) and not (resume and output and output.exists()):
-            raise create_no_media_error(paths)
+            raise console.create_no_media_error(paths)
         if is_subtitles and (
             total > 1 or as_set or source_list.sources[0].detect_kind() == "image"
         ):
             raise UsageError(f"the {output_format} format requires exactly one video")
         first_cluster = 1
         if output:
-            is_resumable = output_format in result_writer.RESUMABLE_FORMATS and not (
-                summary or as_set or known
-            )
+            has_rows = output_format in result_writer.RESUMABLE_FORMATS and not summary
+            is_resumable = has_rows and not (as_set or known)
             if not resume:
                 result_writer.check_output_empty(output, is_resumable=is_resumable)
-            if (
-                not summary
-                and output_format in result_writer.RESUMABLE_FORMATS
-                and (output.is_file() or not output.exists())
-            ):
+            if has_rows and (output.is_file() or not output.exists()):
                 from facespan.cli.result_reader import find_max_cluster
                 from facespan.cli.resume import open_resume_state
 
@@ -239,20 +214,17 @@ def identify_faces(
             not summary and stream.isatty() and (is_live or output_format in ("csv", "jsonl"))
         )
         reporter = stack.enter_context(ProgressReporter("Identifying", enabled=not streamed))
+        shared: dict[str, Any] = {
+            "cropped": cropped,
+            "stranger_rate": stranger_rate,
+            "top_k": top_k,
+        }
         sightings: Iterable[Sighting]
         if as_set:
-            sightings = gallery.identify_set_with_errors(
-                source_list,
-                cropped=cropped,
-                stranger_rate=stranger_rate,
-                progress=reporter,
-                top_k=top_k,
-            )
+            sightings = gallery.identify_set_with_errors(source_list, progress=reporter, **shared)
         else:
             sightings = gallery.stream(
                 source_list,
-                cropped=cropped,
-                stranger_rate=stranger_rate,
                 person=person or None,
                 keep=keep,
                 keep_days=DEFAULT_KEEP_DAYS if keep_days is None else keep_days,
@@ -263,8 +235,8 @@ def identify_faces(
                 progress=reporter,
                 stop=stop,
                 min_face_size=min_face_size,
-                top_k=top_k,
                 first_cluster=first_cluster,
+                **shared,
             )
         counter = _ResultCounter(sightings, reporter)
         if summary:
@@ -273,23 +245,15 @@ def identify_faces(
             result_writer.write_edit(counter, output_format, output, reel=bool(person))
         else:
             result_writer.write_sightings(counter, output_format, stream, is_live=is_live)
-    exit_on_failures(
+    console.exit_on_failures(
         completed=counter.success_count or total - counter.error_count, failed=counter.error_count
     )
-
-
-def _select_temporary_gallery(gallery_options: options.GalleryOptions) -> None:
-    """Replace the location in `gallery_options`. Like `verify`, retain the gallery's engine."""
-    if not gallery_options["engine"] and not options.is_default_gallery_missing():
-        with options.open_gallery(**gallery_options) as gallery:
-            gallery_options["engine"] = gallery.engine.reference
-    gallery_options["location"] = ":memory:"
 
 
 def _enroll_known_people(gallery: facespan.Gallery, directory: str, cropped: bool) -> None:
     with ProgressReporter("Enrolling") as reporter:
         results = gallery.enroll_folder(directory, cropped=cropped, crops=False, progress=reporter)
-    report_failures([failure for result in results for failure in result.refused])
+    console.report_failures([failure for result in results for failure in result.refused])
     if not any(results):
         raise DataError(f"--known: no person could be enrolled from {directory}")
 

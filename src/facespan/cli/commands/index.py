@@ -4,25 +4,18 @@ from __future__ import annotations
 
 import os
 from contextlib import suppress
-from typing import Any, Unpack
+from typing import Any
 
 import click
 
 import facespan
-from facespan.cli import formats, options
-from facespan.cli.console import (
-    ProgressReporter,
-    create_no_media_error,
-    exit_on_failures,
-    format_count,
-    print_message,
-    report_failures,
-)
+from facespan.cli import console, formats, options
+from facespan.cli.console import ProgressReporter, format_count, print_message
 from facespan.errors import UsageError
 
 
 @click.command("index", short_help="Add files to the collection, or update it.")
-@click.argument("paths", metavar="[PATH]...", type=options.PATH_STRING, nargs=-1)
+@options.paths
 @options.create_flag_option("--watch", "Keep indexing changes until Ctrl-C.")
 @click.option("--list", "show_list", is_flag=True, help="List the paths that were given before.")
 @options.create_flag_option("--remove", "Forget PATH and drop its faces. Labels stay.")
@@ -34,17 +27,13 @@ from facespan.errors import UsageError
 @options.cropped
 @options.gallery_options
 def index_files(
+    settings: options.GallerySettings,
     paths: tuple[str, ...],
     watch: bool,
     show_list: bool,
     remove: bool,
-    rescan: bool,
-    prune: bool,
     no_xmp: bool,
-    exclude: tuple[str, ...],
-    ray: str | None,
-    cropped: bool,
-    **gallery_options: Unpack[options.GalleryOptions],
+    **arguments: Any,
 ) -> None:
     """Add new and changed files to the collection, and drop those that are gone from PATH.
 
@@ -52,21 +41,20 @@ def index_files(
     updated with their options. An interrupted run continues where it stopped. The gallery is
     created if it does not exist.
     """
-    if show_list + remove + any((watch, rescan, prune, no_xmp, exclude, ray, cropped)) > 1:
+    if show_list + remove + any((watch, no_xmp, *arguments.values())) > 1:
         raise UsageError("--list and --remove cannot be combined with another option of index")
     if (show_list and paths) or (remove and not paths):
         raise UsageError("--remove requires PATH" if remove else "--list takes no PATH")
     create = bool(paths) and not remove
     # A mistyped path must not create a gallery, which would be bound to this engine.
     if create and not any(map(os.path.lexists, paths)) and options.is_default_gallery_missing():
-        raise create_no_media_error(paths)
+        raise console.create_no_media_error(paths)
     with (
         suppress(*[KeyboardInterrupt] * watch),
-        options.open_gallery(**gallery_options, create=create) as gallery,
+        settings.open_gallery(create=create) as gallery,
         ProgressReporter("Indexing") as reporter,
     ):
-        arguments: dict[str, Any] = {"cropped": cropped, "exclude": exclude, "xmp": not no_xmp}
-        arguments |= {"rescan": rescan, "prune": prune, "ray": ray, "progress": reporter}
+        arguments |= {"xmp": not no_xmp, "progress": reporter}
         if show_list:
             _print_paths(gallery.kept.list_indexed_paths())
         elif remove:
@@ -82,7 +70,7 @@ def index_files(
             reporter.close()
             _report_result(result)
             completed_count = result.added + result.updated + result.moved + result.unchanged
-            exit_on_failures(completed=completed_count, failed=len(result.failures))
+            console.exit_on_failures(completed=completed_count, failed=len(result.failures))
 
 
 def _print_paths(paths: list[facespan.IndexedPath]) -> None:
@@ -93,7 +81,7 @@ def _print_paths(paths: list[facespan.IndexedPath]) -> None:
 
 
 def _report_result(result: facespan.IndexResult) -> None:
-    report_failures(result.failures)
+    console.report_failures(result.failures)
     moved = f", {result.moved:,} moved" if result.moved else ""
     print_message(
         f"{result.added:,} added, {result.updated:,} updated, {result.unchanged:,} unchanged,"

@@ -2,22 +2,18 @@
 
 from contextlib import suppress
 from pathlib import Path
-from typing import Unpack
 
 import click
 
 from facespan.cli import options
-from facespan.cli.console import (
-    format_count,
-    print_message,
-)
+from facespan.cli.console import format_count, print_message
 from facespan.errors import UsageError
 
 
 @click.command("label", short_help="Name, reject or ignore indexed faces.")
 @click.argument("face_ids", metavar="[FACE_ID]...", type=int, nargs=-1)
 @click.option("--cluster", type=int, metavar="ID", help="Label the faces of this cluster.")
-@click.option("--file", type=options.PATH, metavar="PATH", help="Label a --box in this file.")
+@options.create_path_option("--file", "PATH", "Label a --box in this file.")
 @click.option("--box", metavar="X,Y,W,H", help="A face in pixels, also if it was not detected.")
 @click.option("--page", type=click.IntRange(1), metavar="N", help="The page that has the box.")
 @click.option("--time", type=float, metavar="SECONDS", help="The video frame that has the box.")
@@ -34,6 +30,7 @@ from facespan.errors import UsageError
 )
 @options.gallery_options
 def label_faces(
+    settings: options.GallerySettings,
     face_ids: tuple[int, ...],
     cluster: int | None,
     file: Path | None,
@@ -45,7 +42,6 @@ def label_faces(
     ignore: bool,
     clear: bool,
     without: tuple[int, ...],
-    **gallery_options: Unpack[options.GalleryOptions],
 ) -> None:
     """Record a decision about faces, which outranks their scores until it is cleared.
 
@@ -63,7 +59,7 @@ def label_faces(
         raise UsageError("expected exactly one of --name, --not, --ignore and --clear")
     if without and cluster is None:
         raise UsageError("--without requires --cluster")
-    with options.open_gallery(**gallery_options) as gallery:
+    with settings.open_gallery() as gallery:
         if file and box is not None and name is not None:
             change = gallery.add_face(file, _parse_box(box), name, page=page, time=time)
             face_ids = (change.current[0].face_id,)

@@ -7,33 +7,27 @@ from contextlib import contextmanager
 import click
 
 import facespan
-from facespan.cli import formats, options
-from facespan.cli.console import (
-    ProgressReporter,
-    confirm_or_exit,
-    format_count,
-    print_message,
-    report_slow_erasure,
-)
-from facespan.cli.rows import PERSON_COLUMNS, SAMPLE_COLUMNS, serialize_record
+from facespan.cli import console, formats, options
+from facespan.cli.console import ProgressReporter, format_count, print_message
 from facespan.collection.records import RemovalCounts
 from facespan.errors import UsageError
 from facespan.records import Sighting
+
+_PERSON_COLUMNS = "id", "name", "samples"
+_SAMPLE_COLUMNS = "id", "file", "time", "cropped", "has_crop"
 
 
 @click.command("people")
 @click.argument("name", required=False)
 @options.create_format_option()
 @options.location_only
-def list_people(name: str | None, output_format: str, location: str) -> None:
+def list_people(settings: options.GallerySettings, name: str | None, output_format: str) -> None:
     """List the enrolled people, or the samples of the person NAME."""
-    with options.open_gallery(location) as gallery:
-        if name is None:
-            rows = [serialize_record(person, PERSON_COLUMNS) for person in gallery.people()]
-        else:
-            rows = [serialize_record(sample, SAMPLE_COLUMNS) for sample in gallery.samples(name)]
-    formats.print_rows(rows, PERSON_COLUMNS if name is None else SAMPLE_COLUMNS, output_format)
-    if not rows:
+    with settings.open_gallery() as gallery:
+        records = gallery.people() if name is None else gallery.samples(name)
+    columns = _PERSON_COLUMNS if name is None else _SAMPLE_COLUMNS
+    formats.print_records(records, columns, output_format)
+    if not records:
         print_message("No people are enrolled.")
 
 
@@ -41,9 +35,9 @@ def list_people(name: str | None, output_format: str, location: str) -> None:
 @click.argument("name")
 @click.option("--set", "text", metavar="JSON", help="Replace it with this object; {} clears it.")
 @options.location_only
-def access_metadata(name: str, text: str | None, location: str) -> None:
+def access_metadata(settings: options.GallerySettings, name: str, text: str | None) -> None:
     """Print or replace the JSON metadata of the person NAME."""
-    with options.open_gallery(location) as gallery:
+    with settings.open_gallery() as gallery:
         if text is not None:
             try:
                 metadata = json.loads(text)
@@ -59,11 +53,13 @@ def access_metadata(name: str, text: str | None, location: str) -> None:
 @options.create_flag_option("--merge", "If NEW exists, merge the two people.")
 @options.create_flag_option("--undo-merge", "Separate OLD, who was merged into NEW, again.")
 @options.location_only
-def rename_person(old: str, new: str, merge: bool, undo_merge: bool, location: str) -> None:
+def rename_person(
+    settings: options.GallerySettings, old: str, new: str, merge: bool, undo_merge: bool
+) -> None:
     """Change a person's name."""
     if merge and undo_merge:
         raise UsageError("expected at most one of --merge and --undo-merge")
-    with options.open_gallery(location) as gallery:
+    with settings.open_gallery() as gallery:
         if undo_merge:
             gallery.undo_merge(old, new)
         else:
@@ -80,19 +76,10 @@ def rename_person(old: str, new: str, merge: bool, undo_merge: bool, location: s
 @options.runtime_options
 @click.option("--engine", hidden=True, expose_value=False)
 def remove_person(
-    name: str,
-    sample: int | None,
-    keep_faces: bool,
-    yes: bool,
-    location: str,
-    models: str | None,
-    provider: str | None,
+    settings: options.GallerySettings, name: str, sample: int | None, keep_faces: bool, yes: bool
 ) -> None:
     """Erase a person with their labels and indexed faces, or erase one of their samples."""
-    with (
-        options.open_gallery(location, None, models, provider) as gallery,
-        _report_discarded_adaptation(gallery),
-    ):
+    with settings.open_gallery() as gallery, _report_discarded_adaptation(gallery):
         counts = gallery.count_removal(name, sample=sample, keep_faces=keep_faces)
         # Erasing the last sample erases the person, unless other faces are labeled as them.
         is_person = sample is None or (
@@ -103,22 +90,26 @@ def remove_person(
             f"{name} ({_describe_counts(counts)})" if is_person else f"sample {sample} of {name}"
         )
         _report_uncertain_matches(name, counts.uncertain)
-        confirm_or_exit(f"Erase {subject}?", yes)
-        with report_slow_erasure():
+        console.confirm_or_exit(f"Erase {subject}?", yes)
+        with console.report_slow_erasure():
             gallery.remove(name, sample=sample, keep_faces=keep_faces)
         print_message(f"Erased {subject}.")
 
 
 @click.command("reindex")
-@options.engine_option(required=True, help="The new engine.")
+@click.option(
+    "--engine",
+    envvar="FACESPAN_ENGINE",
+    metavar="ENGINE",
+    type=options.PATH_STRING,
+    required=True,
+    help="The new engine.",
+)
 @options.location
 @options.runtime_options
-def reindex_gallery(engine: str, location: str, models: str | None, provider: str | None) -> None:
+def reindex_gallery(settings: options.GallerySettings, engine: str) -> None:
     """Re-embed all samples with another engine, in one transaction."""
-    with (
-        options.open_gallery(location, None, models, provider) as gallery,
-        _report_discarded_adaptation(gallery),
-    ):
+    with settings.open_gallery() as gallery, _report_discarded_adaptation(gallery):
         indexed_count = len(gallery.kept.files())
         with ProgressReporter("Reindexing") as reporter:
             sample_count = gallery.reindex(engine, progress=reporter)

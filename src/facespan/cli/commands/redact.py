@@ -4,19 +4,13 @@ from __future__ import annotations
 
 import os
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Unpack
+from typing import TYPE_CHECKING, Any
 
 import click
 
 import facespan
-from facespan.cli import formats, options
-from facespan.cli.console import (
-    ProgressReporter,
-    create_no_media_error,
-    exit_on_failures,
-    format_count,
-    print_message,
-)
+from facespan.cli import console, formats, options
+from facespan.cli.console import ProgressReporter, format_count, print_message
 from facespan.errors import UsageError
 from facespan.output.subtitles import format_timestamp
 
@@ -28,27 +22,18 @@ _REVIEW_FIELDS = "file", "output", "start", "end", "page", "reason_code", "reaso
 
 @click.command("redact")
 @click.argument("paths", metavar="PATH...", type=options.PATH_STRING, nargs=-1, required=True)
-@click.option(
+@options.create_path_option(
     "--output-directory",
-    type=options.PATH,
+    "DIR",
+    "Write the copies to this directory.",
     callback=options.check_output_directory,
-    metavar="DIR",
     required=True,
-    help="Write the copies to this directory.",
 )
-@click.option(
-    "--except",
-    "except_people",
-    multiple=True,
-    metavar="NAME",
-    help="Leave this person visible. Repeatable.",
+@options.create_repeatable_option(
+    "--except", "NAME", "Leave this person visible. Repeatable.", "except_people"
 )
-@click.option(
-    "--only",
-    "only_people",
-    multiple=True,
-    metavar="NAME",
-    help="Hide only this person. Repeatable.",
+@options.create_repeatable_option(
+    "--only", "NAME", "Hide only this person. Repeatable.", "only_people"
 )
 @click.option(
     "--style",
@@ -57,31 +42,22 @@ _REVIEW_FIELDS = "file", "output", "start", "end", "page", "reason_code", "reaso
     show_default=True,
     help="How masks are filled.",
 )
-@click.option(
-    "--save-masks", type=options.PATH, metavar="FILE", help="Also write the masks as JSON."
-)
-@click.option(
-    "--masks", type=options.PATH, metavar="FILE", help="Render these masks, with no detection."
-)
+@options.create_path_option("--save-masks", "FILE", "Also write the masks as JSON.")
+@options.create_path_option("--masks", "FILE", "Render these masks, with no detection.")
 @options.create_flag_option("--overwrite", "Replace existing files, but never an input.")
 @options.stranger_rate_option(default=0.001)
 @options.create_format_option(help="The format of the list of moments to check.")
 @options.exclude
 @options.gallery_options
 def redact_faces(
+    settings: options.GallerySettings,
     paths: tuple[str, ...],
     output_directory: Path,
     except_people: tuple[str, ...],
     only_people: tuple[str, ...],
-    style: str,
-    save_masks: Path | None,
-    masks: Path | None,
-    overwrite: bool,
     stranger_rate: float,
     output_format: str,
-    exclude: tuple[str, ...],
-    location: str,
-    **engine_options: Unpack[options.EngineOptions],
+    **arguments: Any,
 ) -> None:
     """Write copies of images and videos with the faces hidden.
 
@@ -89,10 +65,11 @@ def redact_faces(
     """
     if except_people and only_people:
         raise UsageError("--except cannot be combined with --only")
-    if masks and (except_people or only_people or save_masks):
+    has_names, masks = bool(except_people or only_people), arguments["masks"]
+    if masks and (has_names or arguments["save_masks"]):
         raise UsageError("--masks cannot be combined with --except, --only or --save-masks")
     # In `--only Ada Bob`, Bob is parsed as a path, and the copies would show his face.
-    for path in paths if except_people or only_people else ():
+    for path in paths if has_names else ():
         if not os.path.lexists(path):
             option = "--only" if only_people else "--except"
             raise UsageError(
@@ -100,21 +77,10 @@ def redact_faces(
                 " that has spaces"
             )
     with ProgressReporter("Redacting") as reporter:
-        arguments: dict[str, Any] = {
-            "style": style,
-            "exclude": exclude,
-            "overwrite": overwrite,
-            "progress": reporter,
-            "save_masks": save_masks,
-            "masks": masks,
-        }
-        has_gallery = location != options.DEFAULT_GALLERY or options.find_default_gallery()
-        if (
-            except_people
-            or only_people
-            or (has_gallery and not engine_options["engine"] and not masks)
-        ):
-            with options.open_gallery(location, **engine_options) as gallery:
+        arguments["progress"] = reporter
+        has_gallery = settings.location != options.DEFAULT_GALLERY or options.find_default_gallery()
+        if has_names or (has_gallery and not settings.engine and not masks):
+            with settings.open_gallery() as gallery:
                 results = gallery.redact_files(
                     paths,
                     output_directory,
@@ -124,10 +90,10 @@ def redact_faces(
                     **arguments,
                 )
         else:
-            arguments |= {**engine_options, "download": options.report_download_progress}
+            arguments |= settings.engine_arguments
             results = facespan.redact_files(paths, output_directory, **arguments)
     if not results:
-        raise create_no_media_error(paths)
+        raise console.create_no_media_error(paths)
     _report_results(results, output_directory, output_format)
 
 
@@ -161,7 +127,7 @@ def _report_results(
             for row in rows
         ]
         formats.print_rows(table, list(table[0]), output_format)
-    exit_on_failures(completed=len(written), failed=len(results) - len(written))
+    console.exit_on_failures(completed=len(written), failed=len(results) - len(written))
 
 
 def _format_position(row: dict[str, Any]) -> str:

@@ -7,7 +7,6 @@ import socket
 from contextlib import suppress
 from ipaddress import ip_address
 from pathlib import Path
-from typing import Unpack
 
 import click
 
@@ -35,12 +34,11 @@ from facespan.output.row_formats import escape_control_characters
     metavar="MINUTES",
     help="The retention period of jobs and of faces indexed for review.",
 )
-@click.option(
+@options.create_repeatable_option(
     "--cors-origin",
+    "ORIGIN",
+    "Allow browser requests from this origin. Repeatable.",
     "cors_origins",
-    multiple=True,
-    metavar="ORIGIN",
-    help="Allow browser requests from this origin. Repeatable.",
 )
 @click.option(
     "--root",
@@ -55,6 +53,7 @@ from facespan.output.row_formats import escape_control_characters
 )
 @options.gallery_options
 def run_server(
+    settings: options.GallerySettings,
     host: str,
     port: int,
     max_upload: int,
@@ -62,7 +61,6 @@ def run_server(
     cors_origins: tuple[str, ...],
     roots: tuple[str, ...],
     cameras: str | None,
-    **gallery_options: Unpack[options.GalleryOptions],
 ) -> None:
     """Serve the HTTP API and the review page. The token is FACESPAN_TOKEN, or is generated."""
     try:
@@ -80,10 +78,7 @@ def run_server(
     configured_token = os.environ.get("FACESPAN_TOKEN", "").strip()
     token = configured_token or secrets.token_urlsafe(24)
     limits = Limits(upload_bytes=max_upload << 20, keep_seconds=60 * keep_minutes)
-    with (
-        _create_listener(host, port) as listener,
-        options.open_gallery(**gallery_options, create=True) as gallery,
-    ):
+    with _create_listener(host, port) as listener, settings.open_gallery(create=True) as gallery:
         app = create_app(
             gallery, token, limits, cors_origins=cors_origins, roots=roots, cameras=cameras
         )
