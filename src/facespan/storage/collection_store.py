@@ -7,13 +7,13 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from facespan.array_types import FloatArray
+from facespan.batching import group_values
 from facespan.errors import NotFoundError
 from facespan.records import Box, IndexedFile
-from facespan.storage.backends.base import Database
 from facespan.storage.label_store import LabelStore
 from facespan.storage.sighting_store import IS_SIGHTING, SightingStore
 from facespan.storage.sql_batching import (
-    execute_in_batches,
+    Store,
     insert_row,
     pack_embeddings,
     pack_path,
@@ -81,18 +81,15 @@ class DateRange(NamedTuple):
     until: str | None
 
 
-class CollectionStore:
+class CollectionStore(Store):
     """Access to indexed files and faces.
 
     Queries exclude expired files even before `delete_expired` removes them. The store is truthy
     if it contains any file, expired or not. Writes require the caller's write transaction.
     """
 
-    def __init__(self, database: Database) -> None:
-        self._database = database
-
     def __bool__(self) -> bool:
-        return bool(self._database.execute("SELECT 1 FROM kept_files LIMIT 1"))
+        return bool(self._execute("SELECT 1 FROM kept_files LIMIT 1"))
 
     def list_files(self, file_ids: Collection[int] | None = None) -> list[IndexedFile]:
         """Return the unexpired files among `file_ids`, or all, in ID order."""
@@ -105,14 +102,14 @@ class CollectionStore:
 
     def count_files(self) -> int:
         """Return the number of files, expired or not."""
-        return int(self._database.execute("SELECT count(*) FROM kept_files")[0][0])
+        return int(self._execute("SELECT count(*) FROM kept_files")[0][0])
 
     def list_file_ids(self, *, include_temporary: bool) -> list[int]:
         """Return the sorted IDs of unexpired files; of uploads only with `include_temporary`."""
         query = "SELECT id FROM kept_files WHERE expires IS NULL"
-        rows = self._database.execute(query)
+        rows = self._execute(query)
         query = "SELECT id FROM kept_files WHERE expires > ?"
-        rows += self._database.execute(
+        rows += self._execute(
             query if include_temporary else f"{query} AND {IS_SIGHTING}", time.time()
         )
         return sorted(file_id for (file_id,) in rows)
@@ -128,18 +125,17 @@ class CollectionStore:
             f"SELECT id FROM kept_files WHERE {condition} AND CASE WHEN expires IS NULL THEN TRUE"
             f" ELSE expires > ? AND {'TRUE' if include_temporary else IS_SIGHTING} END"
         )
-        return sorted(key for (key,) in self._database.execute(query, *bounds, time.time()))
+        return sorted(key for (key,) in self._execute(query, *bounds, time.time()))
 
     def find_files(
         self, digests: Collection[bytes], cropped: bool | None = None
     ) -> list[FileRecord]:
         """Return the unexpired files with one of `digests`, and the flag `cropped` if given."""
         query = f"SELECT id, digest, erased, cropped FROM kept_files WHERE {NOT_EXPIRED}"
+        rows = self._select_rows(query, "digest", digests, "digest")
         return [
             FileRecord(file_id, digest, bool(erased))
-            for file_id, digest, erased, flag in self._select_rows(
-                query, "digest", digests, "digest"
-            )
+            for file_id, digest, erased, flag in rows
             if cropped in (None, bool(flag))
         ]
 
@@ -149,10 +145,8 @@ class CollectionStore:
             "SELECT kept_files.id, kept_faces.id FROM kept_files"
             f" LEFT JOIN kept_faces ON kept_file = kept_files.id WHERE {NOT_EXPIRED}"
         )
-        face_ids: dict[int, set[int]] = {}
-        for file_id, face_id in self._select_rows(query, "kept_files.id", file_ids, "1"):
-            face_ids.setdefault(file_id, set()).update([face_id] if face_id else [])
-        return face_ids
+        face_ids = group_values(self._select_rows(query, "kept_files.id", file_ids, "1"))
+        return {file_id: {*filter(None, ids)} for file_id, ids in face_ids.items()}
 
     def list_faces(self, file_ids: Collection[int] | None = None) -> list[IndexedFaceRecord]:
         """Return the faces of `file_ids`, or all, by file ID and then in extraction order."""
@@ -176,68 +170,55 @@ class CollectionStore:
         """Return only the embeddings of the faces of `file_ids`, which must be ascending."""
         query = f"{_SELECT_EMBEDDINGS} WHERE kept_file "
         if file_ids and file_ids[-1] - file_ids[0] + 1 == len(file_ids):
-            return self._database.execute(query + "BETWEEN ? AND ?", file_ids[0], file_ids[-1])
-        return execute_in_batches(self._database, query + "IN ({})", file_ids)
+            return self._execute(query + "BETWEEN ? AND ?", file_ids[0], file_ids[-1])
+        return self._execute_in_batches(query + "IN ({})", file_ids)
 
     def load_embeddings_after(self, face_id: int, limit: int) -> list[EmbeddingRow]:
         """Return the embeddings of up to `limit` faces that follow `face_id`, in ID order."""
         query = f"{_SELECT_EMBEDDINGS} WHERE id > ? ORDER BY id LIMIT ?"
-        return self._database.execute(query, face_id, limit)
+        return self._execute(query, face_id, limit)
 
     def get_last_reserved_id(self) -> int:
         """Return the highest face ID that was ever reserved, or 0."""
-        [(last_id,)] = self._database.execute("SELECT last FROM counters WHERE name = 'kept_faces'")
-        return int(last_id)
+        return self._get_last_id("kept_faces")
 
     def are_ids_used(self, after_id: int, last_id: int) -> bool:
         """Return whether each ID above `after_id` and up to `last_id` belongs to a face."""
         query = "SELECT count(*) FROM kept_faces WHERE id > ? AND id <= ?"
-        return bool(self._database.execute(query, after_id, last_id)[0][0] == last_id - after_id)
+        return bool(self._execute(query, after_id, last_id)[0][0] == last_id - after_id)
 
     def load_probes(self, face_ids: Collection[int]) -> dict[int, tuple[FloatArray, float]]:
         """Return the embeddings and the template quality of the existing `face_ids`, by ID."""
         query = f"SELECT kept_faces.id, length(looks), descriptors, qualities {FROM_FACES}"
-        probes = {}
-        for face_id, size, packed_embeddings, packed_qualities in self._select_rows(
-            query, "kept_faces.id", face_ids, "kept_faces.id"
-        ):
+        rows, probes = self._select_rows(query, "kept_faces.id", face_ids, "kept_faces.id"), {}
+        for face_id, size, packed_embeddings, packed_qualities in rows:
             count = size // _OBSERVATION_STRUCT.size
             quality = average_quality_values(_unpack_qualities(packed_qualities, count))
             probes[face_id] = unpack_embeddings(packed_embeddings, count), quality
         return probes
 
-    def filter_labeled_faces(self, face_ids: Collection[int]) -> set[int]:
-        """Return those of `face_ids` that have a label, or whose file is the source of a sample."""
-        query = (
-            "SELECT kept_faces.id FROM kept_faces JOIN kept_files ON kept_files.id = kept_file"
-            " WHERE (labeled_face IS NOT NULL"
-            " OR EXISTS (SELECT 1 FROM samples WHERE samples.digest = kept_files.digest))"
-            " AND kept_faces.id IN ({})"
-        )
-        return {face_id for (face_id,) in execute_in_batches(self._database, query, face_ids)}
-
     def list_unmeasured_ids(self) -> list[int]:
         """Return the faces from format 1, whose quality counts as 0 until it is saved."""
         query = "SELECT id FROM kept_faces WHERE qualities IS NULL ORDER BY id"
-        return [face_id for (face_id,) in self._database.execute(query)]
+        return [face_id for (face_id,) in self._execute(query)]
 
     def save_qualities(self, qualities: Mapping[int, Sequence[float]]) -> None:
         """Set the `qualities` of the observations by face ID, unless the face has them."""
-        self._database.execute_many(
+        self._execute_many(
             "UPDATE kept_faces SET qualities = ? WHERE id = ? AND qualities IS NULL",
             ((_pack_qualities(values), face_id) for face_id, values in qualities.items()),
         )
 
     def replace_observations(self, faces: Mapping[int, Sequence[FaceObservation]]) -> None:
         """Set the embeddings and qualities of all observations of `faces`, by face ID."""
-        self._database.execute_many(
+        self._execute_many(
             "UPDATE kept_faces SET descriptors = ?, qualities = ? WHERE id = ?",
             ((*_pack_template(FaceTemplate((*each,), 0))[-2:], key) for key, each in faces.items()),
         )
 
     def get_crops(self, face_id: int) -> list[FaceCrop]:
         """Return the crops of the face `face_id`, the best first, or raise `NotFoundError`."""
-        rows = self._database.execute(
+        rows = self._execute(
             "SELECT jpeg, x, y, width, height FROM kept_crops"
             " JOIN kept_faces ON kept_faces.id = face"
             f" JOIN kept_files ON kept_files.id = kept_file WHERE {NOT_EXPIRED} AND face = ?"
@@ -251,51 +232,39 @@ class CollectionStore:
     def load_template_with_crops(self, record: IndexedFaceRecord) -> FaceTemplate:
         """Return a copy of `record.template` in which every observation has its crop."""
         pairs = zip(record.template.observations, self.get_crops(record.id), strict=True)
-        return replace(
-            record.template,
-            observations=tuple(replace(observation, crop=crop) for observation, crop in pairs),
-        )
+        observations = tuple(replace(observation, crop=crop) for observation, crop in pairs)
+        return replace(record.template, observations=observations)
 
     def insert_file(
         self, file: str | None, digest: bytes, cropped: bool, expires: float | None
     ) -> int:
         """Add a file without faces and return its ID. `expires` is a Unix time, or None."""
-        return insert_row(
-            self._database,
-            "kept_files",
-            digest=digest,
-            cropped=cropped,
-            file=pack_path(file),
-            expires=expires,
-        )
+        row = {"digest": digest, "cropped": cropped, "file": pack_path(file), "expires": expires}
+        return insert_row(self._database, "kept_files", **row)
 
     def renew_files(self, names: Mapping[int, str | None], expires: float | None) -> None:
         """Set `names`, by file ID, and `expires`. An upload never changes a permanent file."""
         condition = "" if expires is None else " AND expires IS NOT NULL"
-        self._database.execute_many(
+        self._execute_many(
             f"UPDATE kept_files SET file = coalesce(?, file), expires = ? WHERE id = ?{condition}",
             ((pack_path(name), expires, file_id) for file_id, name in names.items()),
         )
 
     def save_capture_dates(self, dates: Mapping[int, str | None]) -> None:
         """Set `dates`, in the form of `Sighting.captured_at`, by file ID."""
-        self._database.execute_many(
-            "UPDATE kept_files SET captured_at = ? WHERE id = ?",
-            ((date, file_id) for file_id, date in dates.items()),
-        )
+        statement = "UPDATE kept_files SET captured_at = ? WHERE id = ?"
+        self._execute_many(statement, ((date, file_id) for file_id, date in dates.items()))
 
     def expire_files(self, file_ids: Collection[int], expires: float) -> None:
         """Make the files `file_ids` temporary, with the Unix time `expires`."""
         statement = "UPDATE kept_files SET expires = ? WHERE id IN ({})"
-        execute_in_batches(self._database, statement, file_ids, expires)
+        self._execute_in_batches(statement, file_ids, expires)
 
     def reset_file(self, file_id: int, digest: bytes, cropped: bool) -> None:
         """Delete the faces of the file `file_id`, and set its `digest` and `cropped` flag."""
-        self._database.execute("DELETE FROM kept_faces WHERE kept_file = ?", file_id)
-        self._database.execute(
-            "UPDATE kept_files SET digest = ?, cropped = ?, erased = FALSE WHERE id = ?",
-            *(digest, cropped, file_id),
-        )
+        self._execute("DELETE FROM kept_faces WHERE kept_file = ?", file_id)
+        statement = "UPDATE kept_files SET digest = ?, cropped = ?, erased = FALSE WHERE id = ?"
+        self._execute(statement, digest, cropped, file_id)
 
     def insert_faces(
         self,
@@ -307,7 +276,7 @@ class CollectionStore:
         # A replaced face leaves its new ID unused, from which `FaceScreener` detects the change.
         new_ids = reserve_ids(self._database, "kept_faces", len(templates))
         face_ids = [(reused_ids or {}).get(index, new_id) for index, new_id in enumerate(new_ids)]
-        self._database.execute_many(
+        self._execute_many(
             "INSERT INTO kept_faces (id, kept_file, ordinal, drawn, prominence, start, finish,"
             " track, page, looks, descriptors, qualities)"
             " VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
@@ -316,7 +285,7 @@ class CollectionStore:
                 for index, template in enumerate(templates)
             ),
         )
-        self._database.execute_many(
+        self._execute_many(
             "INSERT INTO kept_crops VALUES (?, ?, ?, ?, ?, ?, ?)",
             (
                 (face_id, index, *crop.box, crop.jpeg)
@@ -334,42 +303,36 @@ class CollectionStore:
             " WHERE id IN (SELECT kept_file FROM kept_faces WHERE id IN ({}))",
             "DELETE FROM kept_faces WHERE id IN ({})",
         ):
-            execute_in_batches(self._database, statement, face_ids)
-        self._database.execute(  # an upload or a sighting is never indexed again, so it can go
+            self._execute_in_batches(statement, face_ids)
+        self._execute(  # an upload or a sighting is never indexed again, so it can go
             f"DELETE FROM kept_files WHERE erased AND (expires IS NOT NULL OR {IS_SIGHTING})"
             " AND NOT EXISTS (SELECT 1 FROM kept_faces WHERE kept_file = kept_files.id)"
         )
 
     def has_expired(self) -> bool:
         """Return whether any expired file awaits deletion."""
-        return bool(
-            self._database.execute(
-                "SELECT 1 FROM kept_files WHERE expires <= ? LIMIT 1", time.time()
-            )
-        )
+        query = "SELECT 1 FROM kept_files WHERE expires <= ? LIMIT 1"
+        return bool(self._execute(query, time.time()))
 
     def delete_expired(self) -> None:
         """Delete the expired files with their faces and crops, in a transaction of its own."""
         with self._database.write_transaction():
             SightingStore(self._database).delete_expired(now := time.time())
             statement = "DELETE FROM kept_files WHERE expires <= ? RETURNING id"
-            if self._database.execute(statement, now):
+            if self._execute(statement, now):
                 LabelStore(self._database).erase_pathless_faces()
 
     def delete_temporary_files(self, file_ids: Collection[int] | None = None) -> None:
         """Delete those of `file_ids`, or of all files, that expire and are not sightings."""
         statement = f"DELETE FROM kept_files WHERE expires IS NOT NULL AND NOT {IS_SIGHTING}"
-        if file_ids is None:
-            self._database.execute(statement)
-        else:
-            execute_in_batches(self._database, statement + " AND id IN ({})", file_ids)
+        self._execute_for_keys(statement, "id", file_ids)
         LabelStore(self._database).erase_pathless_faces()
 
     def delete_all(self, *, except_sightings: bool = False) -> None:
         """Delete all files, paths, faces and clusters. Labels stay."""
         condition = f" WHERE NOT {IS_SIGHTING}" if except_sightings else ""
-        self._database.execute("DELETE FROM kept_files" + condition)
-        self._database.execute("DELETE FROM clusters")
+        self._execute("DELETE FROM kept_files" + condition)
+        self._execute("DELETE FROM clusters")
         LabelStore(self._database).erase_pathless_faces()
 
     def _select_rows(
@@ -377,9 +340,9 @@ class CollectionStore:
     ) -> list[Any]:
         """Run a query whose only parameter is the time, for some values of `column` or for all."""
         if keys is None:
-            return self._database.execute(f"{query} ORDER BY {order}", time.time())
+            return self._execute(f"{query} ORDER BY {order}", time.time())
         query += f" AND {column} IN ({{}}) ORDER BY {order}"
-        return execute_in_batches(self._database, query, keys, time.time())
+        return self._execute_in_batches(query, keys, time.time())
 
 
 def unpack_face_embeddings(packed: Sequence[bytes], dimensions: int) -> FloatArray:

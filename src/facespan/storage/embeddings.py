@@ -5,10 +5,7 @@ from typing import Any
 
 from facespan.array_types import FloatArray
 from facespan.storage.backends.base import Database
-from facespan.storage.sql_batching import (
-    execute_in_batches,
-    unpack_embeddings,
-)
+from facespan.storage.sql_batching import execute_in_batches, unpack_embeddings
 
 EmbeddingsByPerson = dict[int, FloatArray]
 """Embeddings of shape (sample_count, d), keyed by person ID."""

@@ -32,7 +32,7 @@ from facespan.storage.people import (
 from facespan.storage.sample_store import SampleStore
 from facespan.storage.scoring_model_store import ScoringModelStore
 from facespan.storage.sighting_store import SightingStore
-from facespan.storage.sql_batching import execute_in_batches, pack_path, to_vector_value
+from facespan.storage.sql_batching import Store, pack_path, to_vector_value
 from facespan.storage.xmp_store import XmpStore
 
 _MAX_FINGERPRINT_PEOPLE = 1000
@@ -51,7 +51,7 @@ class EngineRecord(NamedTuple):
     threshold: float
 
 
-class GalleryStore:
+class GalleryStore(Store):
     """Transactional access to one gallery.
 
     Every change to embeddings increments a revision and is logged, so that readers can update
@@ -59,8 +59,7 @@ class GalleryStore:
     """
 
     def __init__(self, location: Location, *, create: bool) -> None:
-        # Private to the storage package, whose backup modules also use it.
-        self._database = connect_database(location, create=create)
+        super().__init__(connect_database(location, create=create))
         self._files = tuple(os.path.realpath(location) + suffix for suffix in ("", "-journal"))
         self._file_names = tuple(map(os.path.basename, self._files))
         self.collection = CollectionStore(self._database)
@@ -88,7 +87,6 @@ class GalleryStore:
         return path.endswith(self._file_names) and os.path.realpath(path) in self._files
 
     def close(self) -> None:
-        """Close the database connection."""
         self._database.close()
 
     def read_transaction(self) -> AbstractContextManager[None]:
@@ -101,7 +99,7 @@ class GalleryStore:
 
     def get_engine(self) -> EngineRecord | None:
         """Return the engine that the gallery is bound to, or None if it is unbound."""
-        [(name, reference, identity, threshold)] = self._database.execute(
+        [(name, reference, identity, threshold)] = self._execute(
             "SELECT engine_name, engine_reference, engine_identity, engine_threshold FROM gallery"
         )
         return EngineRecord(name, os.fsdecode(reference), identity, threshold) if name else None
@@ -110,7 +108,7 @@ class GalleryStore:
         """Bind the gallery to an engine, invalidating caches if its identity differs."""
         with self._database.write_transaction():
             previous = self.get_engine()
-            self._database.execute(
+            self._execute(
                 "UPDATE gallery SET engine_name = ?, engine_reference = ?, engine_identity = ?,"
                 " engine_threshold = ?",
                 *(engine.name, pack_path(engine.reference), engine.identity, engine.threshold),
@@ -126,7 +124,7 @@ class GalleryStore:
         """
         with self._database.write_transaction():
             yield
-            self._database.execute("UPDATE gallery SET unscrubbed = unscrubbed + 1")
+            self._execute("UPDATE gallery SET unscrubbed = unscrubbed + 1")
         try:
             self.complete_erasure()
         except GalleryError as error:
@@ -137,10 +135,10 @@ class GalleryStore:
 
     def complete_erasure(self) -> None:
         """Reclaim space if an erase transaction has committed since that was last done."""
-        if pending_count := self._database.execute("SELECT unscrubbed FROM gallery")[0][0]:
+        if pending_count := self._execute("SELECT unscrubbed FROM gallery")[0][0]:
             self._database.reclaim_space()
             with self._database.write_transaction():
-                self._database.execute(
+                self._execute(
                     "UPDATE gallery SET unscrubbed = 0 WHERE unscrubbed = ?", pending_count
                 )
 
@@ -154,7 +152,7 @@ class GalleryStore:
     def is_empty(self) -> bool:
         """Return whether the gallery has no people, scoring models, indexed files or labels."""
         tables = "people", "spaces", "kept_files", "labeled_faces"
-        return not any(self._database.execute(f"SELECT 1 FROM {table} LIMIT 1") for table in tables)
+        return not any(self._execute(f"SELECT 1 FROM {table} LIMIT 1") for table in tables)
 
     def compute_fingerprint(self) -> str:
         """Implement `Gallery.compute_fingerprint`."""
@@ -165,20 +163,18 @@ class GalleryStore:
             )
             digest.update(self.scoring_models.load_model_bytes() or b"")
             # The revision covers every edit. Embeddings distinguish galleries with equal histories.
-            sampled_people = people[:: len(people) // _MAX_FINGERPRINT_PEOPLE + 1]
-            for embeddings in self.samples.load_embeddings(
-                [person.id for person in sampled_people]
-            ).values():
+            ids = [person.id for person in people[:: len(people) // _MAX_FINGERPRINT_PEOPLE + 1]]
+            for embeddings in self.samples.load_embeddings(ids).values():
                 digest.update(embeddings.tobytes())
         return digest.hexdigest()
 
     def count_people(self) -> int:
         """Return the number of people, including those who have labels and no samples."""
-        return int(self._database.execute("SELECT COUNT(*) FROM people")[0][0])
+        return int(self._execute("SELECT COUNT(*) FROM people")[0][0])
 
     def list_people(self) -> list[Person]:
         """Return all people with their sample counts, sorted by case-folded name."""
-        rows = self._database.execute(
+        rows = self._execute(
             "SELECT people.id, name, count(person) FROM people"
             " LEFT JOIN samples ON person = people.id GROUP BY people.id"
         )
@@ -204,11 +200,8 @@ class GalleryStore:
 
     def get_names(self, person_ids: Collection[int]) -> dict[int, str]:
         """Return the names of those of `person_ids` that exist."""
-        return dict(
-            execute_in_batches(
-                self._database, "SELECT id, name FROM people WHERE id IN ({})", person_ids
-            )
-        )
+        query = "SELECT id, name FROM people WHERE id IN ({})"
+        return dict(self._execute_in_batches(query, person_ids))
 
     def get_metadata(self, name: str) -> Metadata:
         """Return the metadata of the enrolled person `name`."""
@@ -234,7 +227,7 @@ class GalleryStore:
             elif new_name != old_name:
                 validate_new_name(new_name)
             self.scoring_models.rename_person(old_name, new_name)
-            self.xmp.record_rename(old_name, target_id)
+            self.xmp.save_former_name(old_name, target_id)
             if target_id == person_id:
                 set_person_name(self._database, person_id, new_name)
             else:
@@ -267,17 +260,13 @@ class GalleryStore:
     def reassign_samples(self, owners: Mapping[int, int | None]) -> None:
         """Give each sample ID its new owner, or delete it for None, inside a transaction."""
         query = "SELECT id, person FROM samples WHERE id IN ({})"
-        previous = dict(execute_in_batches(self._database, query, owners.keys()))
+        previous = dict(self._execute_in_batches(query, owners.keys()))
         moves = {key: owner for key, owner in owners.items() if owner}
         statement = "DELETE FROM samples WHERE id IN ({})"
-        execute_in_batches(self._database, statement, owners.keys() - moves.keys())
-        self._database.execute_many(
-            "UPDATE samples SET person = ? WHERE id = ?",
-            ((owner, key) for key, owner in moves.items()),
-        )
-        self.scoring_models.record_transfers(
-            {(previous[key], owner) for key, owner in moves.items()}
-        )
+        self._execute_in_batches(statement, owners.keys() - moves.keys())
+        statement = "UPDATE samples SET person = ? WHERE id = ?"
+        self._execute_many(statement, ((owner, key) for key, owner in moves.items()))
+        self.scoring_models.record_transfers({(previous[key], moves[key]) for key in moves})
         self.change_log.record_changes({*previous.values(), *moves.values()})
 
     def delete_person(self, name: str) -> None:
@@ -285,7 +274,7 @@ class GalleryStore:
         with self._database.write_transaction():
             person_id, name = self.get_person_id(name), self.resolve_name(name)
             self.labels.delete_rejections(person_id)
-            self._database.execute("DELETE FROM people WHERE id = ?", person_id)
+            self._execute("DELETE FROM people WHERE id = ?", person_id)
             self.sightings.update_expiry()
             self.attendance.delete_anonymous_rows()
             self.scoring_models.delete_trained_on(name)
@@ -301,13 +290,8 @@ class GalleryStore:
     ) -> None:
         """Switch engines, with `embeddings` by sample ID. Scoring models and indexed files go."""
         with self._database.write_transaction():
-            self._database.execute_many(
-                "UPDATE samples SET descriptor = ? WHERE id = ?",
-                (
-                    (to_vector_value(embedding), sample_id)
-                    for sample_id, embedding in embeddings.items()
-                ),
-            )
+            rows = ((to_vector_value(embedding), key) for key, embedding in embeddings.items())
+            self._execute_many("UPDATE samples SET descriptor = ? WHERE id = ?", rows)
             self.scoring_models.delete_all()
             self.collection.delete_all(except_sightings=True)
             self.set_engine(engine)
@@ -324,8 +308,4 @@ class GalleryStore:
             f"NOT EXISTS (SELECT 1 FROM {table} WHERE person = people.id)"
             for table in ("samples", "labeled_faces", "rejections")
         )
-        if person_ids is None:
-            rows = self._database.execute(query)
-        else:
-            rows = execute_in_batches(self._database, query + " AND id IN ({})", person_ids)
-        return [name for (name,) in rows]
+        return [name for (name,) in self._execute_for_keys(query, "id", person_ids)]

@@ -9,11 +9,11 @@ from collections.abc import Collection, Iterable, Mapping
 from typing import Any, Literal, NamedTuple
 
 from facespan.array_types import FloatArray
+from facespan.batching import group_values
 from facespan.records import Box
-from facespan.storage.backends.base import Database
 from facespan.storage.sighting_store import SightingStore
 from facespan.storage.sql_batching import (
-    execute_in_batches,
+    Store,
     insert_row,
     pack_embeddings,
     pack_path,
@@ -67,25 +67,18 @@ class LabelRegion(NamedTuple):
     embedding: FloatArray | None
 
 
-class LabelStore:
+class LabelStore(Store):
     """Access to labels. It is truthy if there is any. Writes require a write transaction."""
 
-    def __init__(self, database: Database) -> None:
-        self._database = database
-
     def __bool__(self) -> bool:
-        return bool(self._database.execute("SELECT 1 FROM labeled_faces LIMIT 1"))
+        return bool(self._execute("SELECT 1 FROM labeled_faces LIMIT 1"))
 
     def load_states(self, labeled_face_ids: Collection[int]) -> dict[int, LabelState]:
         """Return the decisions about those of `labeled_face_ids` that exist."""
-        rejected: dict[int, set[int]] = {}
         query = "SELECT labeled_face, person FROM rejections WHERE labeled_face IN ({})"
-        for key, person_id in execute_in_batches(self._database, query, labeled_face_ids):
-            rejected.setdefault(key, set()).add(person_id)
-        query = (
-            "SELECT id, person, ignored, origin, imported, enrolled FROM labeled_faces"
-            " WHERE id IN ({})"
-        )
+        rejected = group_values(self._execute_in_batches(query, labeled_face_ids))
+        query = "SELECT id, person, ignored, origin, imported, enrolled FROM labeled_faces"
+        rows = self._execute_in_batches(query + " WHERE id IN ({})", labeled_face_ids)
         return {
             key: LabelState(
                 person_id,
@@ -94,9 +87,7 @@ class LabelStore:
                 origin,
                 *map(bool, flags),
             )
-            for key, person_id, ignored, origin, *flags in execute_in_batches(
-                self._database, query, labeled_face_ids
-            )
+            for key, person_id, ignored, origin, *flags in rows
         }
 
     def load_rejected_embeddings(
@@ -108,42 +99,33 @@ class LabelStore:
             " ON id = labeled_face WHERE descriptor IS NOT NULL"
             " AND (labeled_faces.person IS NULL OR labeled_faces.person <> rejections.person)"
         )
-        if person_ids is None:
-            rows = self._database.execute(query)
-        else:
-            query += " AND rejections.person IN ({})"
-            rows = execute_in_batches(self._database, query, person_ids)
-        embeddings: dict[int, list[FloatArray]] = {}
-        for person_id, packed in rows:
-            embeddings.setdefault(person_id, []).append(unpack_embeddings(packed)[0])
-        return embeddings
+        rows = self._execute_for_keys(query, "rejections.person", person_ids)
+        return group_values((key, unpack_embeddings(packed)[0]) for key, packed in rows)
 
     def find_regions(self, digests: Collection[bytes]) -> list[LabelRegion]:
         """Return the regions in the contents `digests`."""
         query = _SELECT_REGIONS + "digest IN ({})"
-        return _parse_regions(execute_in_batches(self._database, query, digests))
+        return _parse_regions(self._execute_in_batches(query, digests))
 
     def find_regions_at_path(self, path: str) -> list[LabelRegion]:
         """Return the regions of the contents that were last seen at `path`."""
-        return _parse_regions(self._database.execute(_SELECT_REGIONS + "file = ?", pack_path(path)))
+        return _parse_regions(self._execute(_SELECT_REGIONS + "file = ?", pack_path(path)))
 
     def list_paths(self) -> list[str]:
         """Return the paths at which labeled contents were last seen."""
         query = "SELECT DISTINCT file FROM label_regions WHERE file IS NOT NULL"
-        return [os.fsdecode(path) for (path,) in self._database.execute(query)]
+        return [os.fsdecode(path) for (path,) in self._execute(query)]
 
     def find_regions_with_box(self, box: Box) -> list[LabelRegion]:
         """Return the regions of any content that have exactly the position and size of `box`."""
         query = _SELECT_REGIONS + "x = ? AND y = ? AND width = ? AND height = ?"
-        return _parse_regions(self._database.execute(query, *box))
+        return _parse_regions(self._execute(query, *box))
 
     def list_digests(self, labeled_face_ids: Collection[int]) -> dict[int, set[bytes]]:
         """Return the content digests of all versions of each of `labeled_face_ids`."""
         query = "SELECT labeled_face, digest FROM label_regions WHERE labeled_face IN ({})"
-        digests: dict[int, set[bytes]] = {}
-        for key, digest in execute_in_batches(self._database, query, labeled_face_ids):
-            digests.setdefault(key, set()).add(digest)
-        return digests
+        digests = group_values(self._execute_in_batches(query, labeled_face_ids))
+        return {key: set(values) for key, values in digests.items()}
 
     def list_file_ids(self, person_id: int) -> set[int]:
         """Return the indexed files in which a face is labeled or enrolled as `person_id`."""
@@ -155,11 +137,11 @@ class LabelStore:
             "SELECT kept_file FROM kept_faces WHERE labeled_face IN"
             f" (SELECT labeled_face FROM label_regions WHERE digest IN ({sample_digests}))",
         )
-        return {key for query in queries for (key,) in self._database.execute(query, person_id)}
+        return {key for query in queries for (key,) in self._execute(query, person_id)}
 
     def list_ignored_file_ids(self) -> set[int]:
         """Return the indexed files in which a face is ignored."""
-        rows = self._database.execute(
+        rows = self._execute(
             "SELECT kept_file FROM kept_faces"
             " WHERE labeled_face IN (SELECT id FROM labeled_faces WHERE ignored)"
         )
@@ -167,7 +149,7 @@ class LabelStore:
 
     def count_labels(self, person_id: int) -> tuple[int, int]:
         """Return the numbers of faces that are named as and rejected for `person_id`."""
-        [(named_count, rejected_count)] = self._database.execute(
+        [(named_count, rejected_count)] = self._execute(
             "SELECT (SELECT count(*) FROM labeled_faces WHERE person = ?),"
             " (SELECT count(*) FROM rejections WHERE person = ?)",
             *(person_id, person_id),
@@ -176,25 +158,20 @@ class LabelStore:
 
     def count_unindexed(self) -> int:
         """Return the number of labeled faces whose file is not in the collection."""
-        [(count,)] = self._database.execute(
-            f"SELECT count(*) FROM labeled_faces WHERE {_UNINDEXED}"
-        )
-        return int(count)
+        return int(self._execute(f"SELECT count(*) FROM labeled_faces WHERE {_UNINDEXED}")[0][0])
 
     def get_dimensions(self) -> int | None:
         """Return the embedding dimension, or None if no labeled face has an embedding."""
-        rows = self._database.execute(
-            "SELECT descriptor FROM labeled_faces WHERE descriptor IS NOT NULL LIMIT 1"
-        )
+        query = "SELECT descriptor FROM labeled_faces WHERE descriptor IS NOT NULL LIMIT 1"
+        rows = self._execute(query)
         return unpack_embeddings(rows[0][0]).size if rows else None
 
     def list_ids_with_crops(self) -> list[int]:
-        """Return the labeled faces that have a crop."""
-        return [key for (key,) in self._database.execute("SELECT labeled_face FROM label_crops")]
+        return [key for (key,) in self._execute("SELECT labeled_face FROM label_crops")]
 
     def find_crop(self, labeled_face_id: int) -> tuple[FaceCrop, bool] | None:
         """Return the crop of `labeled_face_id`, and whether its whole image was the face."""
-        rows = self._database.execute(
+        rows = self._execute(
             "SELECT jpeg, cropped, x, y, width, height FROM label_crops WHERE labeled_face = ?",
             labeled_face_id,
         )
@@ -203,7 +180,7 @@ class LabelStore:
     def create_labeled_face(self, crop_face_id: int | None) -> int:
         """Add a labeled face with the best crop of `crop_face_id`, if any; return its ID."""
         key = insert_row(self._database, "labeled_faces", origin="user")
-        self._database.execute(
+        self._execute(
             "INSERT INTO label_crops SELECT ?, cropped, x, y, width, height, jpeg FROM kept_crops"
             " JOIN kept_faces ON kept_faces.id = face JOIN kept_files ON kept_files.id = kept_file"
             " WHERE face = ? AND look = 0",
@@ -220,15 +197,17 @@ class LabelStore:
         template: FaceTemplate,
     ) -> None:
         """Attach labels to the indexed face `face_id`, and record its region and embedding."""
-        execute, best = self._database.execute, template.observations[0]
-        execute("UPDATE kept_faces SET labeled_face = ? WHERE id = ?", labeled_face_id, face_id)
-        if not execute(
+        best = template.observations[0]
+        self._execute(
+            "UPDATE kept_faces SET labeled_face = ? WHERE id = ?", labeled_face_id, face_id
+        )
+        if not self._execute(
             "UPDATE labeled_faces SET descriptor = ? WHERE id = ? AND origin <> 'erasure'"
             " RETURNING id",
             *(pack_embeddings(best.embedding), labeled_face_id),
         ):
             path = None  # a tombstone stores neither an embedding nor a path
-        execute(
+        self._execute(
             "INSERT INTO label_regions VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)"
             " ON CONFLICT (labeled_face, digest) DO NOTHING",
             *(labeled_face_id, digest, pack_path(path), *best.box),
@@ -237,7 +216,7 @@ class LabelStore:
 
     def update_paths(self, paths: Mapping[bytes, str]) -> None:
         """Record the `paths`, by content digest, at which the contents were last seen."""
-        self._database.execute_many(
+        self._execute_many(
             "UPDATE label_regions SET file = ? WHERE digest = ? AND EXISTS"
             " (SELECT 1 FROM labeled_faces WHERE id = labeled_face AND origin <> 'erasure')",
             ((pack_path(path), digest) for digest, path in paths.items()),
@@ -245,14 +224,12 @@ class LabelStore:
 
     def save_states(self, states: Mapping[int, LabelState]) -> None:
         """Write `states` by labeled face ID, and delete the faces that have no label left."""
-        execute_in_batches(
-            self._database, "DELETE FROM rejections WHERE labeled_face IN ({})", states.keys()
-        )
-        self._database.execute_many(
+        self._execute_in_batches("DELETE FROM rejections WHERE labeled_face IN ({})", states)
+        self._execute_many(
             "INSERT INTO rejections VALUES (?, ?)",
             ((key, person_id) for key, state in states.items() for person_id in state.rejected_ids),
         )
-        self._database.execute_many(
+        self._execute_many(
             "UPDATE labeled_faces SET person = ?, ignored = ?, origin = ?, imported = ?,"
             " enrolled = ? WHERE id = ?",
             ((*state[:2], *state[3:], key) for key, state in states.items()),
@@ -262,22 +239,21 @@ class LabelStore:
 
     def replace_embeddings(self, embeddings: Mapping[int, FloatArray]) -> None:
         """Set the embeddings of another engine by labeled face ID, and discard all others."""
-        self._database.execute("UPDATE labeled_faces SET descriptor = NULL")
-        self._database.execute_many(
+        self._execute("UPDATE labeled_faces SET descriptor = NULL")
+        self._execute_many(
             "UPDATE labeled_faces SET descriptor = ? WHERE id = ?",
             ((pack_embeddings(embedding), key) for key, embedding in embeddings.items()),
         )
 
     def merge_people(self, person_id: int, target_id: int) -> None:
         """Transfer the labels of `person_id` to `target_id`. A name outranks a rejection."""
-        execute = self._database.execute
-        execute("UPDATE labeled_faces SET person = ? WHERE person = ?", target_id, person_id)
-        execute(
+        self._execute("UPDATE labeled_faces SET person = ? WHERE person = ?", target_id, person_id)
+        self._execute(
             "INSERT INTO rejections SELECT labeled_face, ? FROM rejections WHERE person = ?"
             " ON CONFLICT DO NOTHING",
             *(target_id, person_id),
         )
-        execute(
+        self._execute(
             "DELETE FROM rejections WHERE person = ?"
             " AND labeled_face IN (SELECT id FROM labeled_faces WHERE person = ?)",
             *(target_id, target_id),
@@ -285,14 +261,12 @@ class LabelStore:
 
     def delete_rejections(self, person_id: int) -> None:
         """Delete the rejections of `person_id`, and the labeled faces that had no other label."""
-        rows = self._database.execute(
-            "DELETE FROM rejections WHERE person = ? RETURNING labeled_face", person_id
-        )
-        self._delete_if_unused([key for (key,) in rows])
+        statement = "DELETE FROM rejections WHERE person = ? RETURNING labeled_face"
+        self._delete_if_unused([key for (key,) in self._execute(statement, person_id)])
 
     def detach_rejected_faces(self, person_id: int) -> None:
         """Unname the faces of `person_id` whose rejections of others must outlive the person."""
-        self._database.execute(
+        self._execute(
             "UPDATE labeled_faces SET person = NULL, enrolled = FALSE, origin = 'user',"
             " xmp_names = NULL WHERE person = ? AND EXISTS (SELECT 1 FROM rejections"
             " WHERE labeled_face = labeled_faces.id AND rejections.person <> ?)",
@@ -301,7 +275,7 @@ class LabelStore:
 
     def erase_labels(self, person_id: int) -> set[int]:
         """Replace the labels of `person_id` that XMP also has by tombstones; return their IDs."""
-        rows = self._database.execute(
+        rows = self._execute(
             "UPDATE labeled_faces SET person = NULL, origin = 'erasure', enrolled = FALSE,"
             " descriptor = NULL, xmp_names = NULL WHERE person = ? AND imported RETURNING id",
             person_id,
@@ -312,7 +286,7 @@ class LabelStore:
             "DELETE FROM rejections WHERE labeled_face IN ({})",
             "UPDATE label_regions SET file = NULL WHERE labeled_face IN ({})",
         ):
-            execute_in_batches(self._database, statement, labeled_face_ids)
+            self._execute_in_batches(statement, labeled_face_ids)
         return labeled_face_ids
 
     def erase_pathless_faces(self) -> None:
@@ -326,26 +300,22 @@ class LabelStore:
             f" AND {_UNINDEXED} AND NOT EXISTS (SELECT 1 FROM label_regions"
             " WHERE labeled_face = labeled_faces.id AND file IS NOT NULL)"
         )
-        self._database.execute(f"DELETE FROM label_crops WHERE labeled_face IN ({selection})")
-        self._database.execute(
+        self._execute(f"DELETE FROM label_crops WHERE labeled_face IN ({selection})")
+        self._execute(
             "UPDATE labeled_faces SET descriptor = NULL"
             f" WHERE descriptor IS NOT NULL AND id IN ({selection})"
         )
 
     def delete_labeled_faces(self, labeled_face_ids: Collection[int] | None) -> None:
         """Delete `labeled_face_ids`, or all labeled faces, with their regions and crops."""
-        if labeled_face_ids is None:
-            self._database.execute("DELETE FROM labeled_faces")
-        else:
-            statement = "DELETE FROM labeled_faces WHERE id IN ({})"
-            execute_in_batches(self._database, statement, labeled_face_ids)
+        self._execute_for_keys("DELETE FROM labeled_faces WHERE TRUE", "id", labeled_face_ids)
 
     def _delete_if_unused(self, labeled_face_ids: Collection[int]) -> None:
         statement = (
             "DELETE FROM labeled_faces WHERE person IS NULL AND NOT ignored AND NOT imported"
             " AND NOT EXISTS (SELECT 1 FROM rejections WHERE labeled_face = id) AND id IN ({})"
         )
-        execute_in_batches(self._database, statement, labeled_face_ids)
+        self._execute_in_batches(statement, labeled_face_ids)
 
 
 def _parse_regions(rows: Iterable[Any]) -> list[LabelRegion]:

@@ -9,9 +9,9 @@ from typing import NamedTuple
 import numpy as np
 
 from facespan.array_types import IntArray
-from facespan.storage.backends.base import Database
+from facespan.batching import group_values
 from facespan.storage.collection_store import EmbeddingRow
-from facespan.storage.sql_batching import execute_in_batches
+from facespan.storage.sql_batching import Store
 
 REPRESENTATIVE_COUNT = 16  # the faces that stand for a larger cluster
 
@@ -33,22 +33,19 @@ class LinkageTable(NamedTuple):
     is_representative: IntArray
 
 
-class LinkageStore:
+class LinkageStore(Store):
     """Access to the linkage clusters.
 
     A face that is drawn or not linked yet, or whose file is temporary, is a cluster of its own,
     whose ID is the negated face ID.
     """
 
-    def __init__(self, database: Database) -> None:
-        self._database = database
-
     def __bool__(self) -> bool:
-        return bool(self._database.execute("SELECT 1 FROM face_linkage LIMIT 1"))
+        return bool(self._execute("SELECT 1 FROM face_linkage LIMIT 1"))
 
     def load_table(self) -> LinkageTable:
         """Return the rows of all permanent faces."""
-        rows = self._database.execute(
+        rows = self._execute(
             f"SELECT kept_faces.id, kept_file, {_CLUSTER_ID}, COALESCE(parent_cluster, 0),"
             " COALESCE(representative, FALSE)"
             f" FROM kept_faces JOIN kept_files ON kept_files.id = kept_file {_JOIN_LINKAGE}"
@@ -61,7 +58,7 @@ class LinkageStore:
         if not len(rows := np.transpose(new)[np.not_equal(old, new).any(axis=0)]):
             return
         with self._database.write_transaction():
-            self._database.execute_many(
+            self._execute_many(
                 "INSERT INTO face_linkage SELECT id, ?, ?, ? FROM kept_faces WHERE id = ?"
                 " ON CONFLICT (face) DO UPDATE SET linkage_cluster = excluded.linkage_cluster,"
                 " parent_cluster = excluded.parent_cluster,"
@@ -75,7 +72,7 @@ class LinkageStore:
     def get_cluster_ids(self, face_ids: Collection[int]) -> dict[int, int]:
         """Return the cluster ID of each of `face_ids`."""
         query = "SELECT face, linkage_cluster FROM face_linkage WHERE face IN ({})"
-        linked = dict(execute_in_batches(self._database, query, face_ids))
+        linked = dict(self._execute_in_batches(query, face_ids))
         return {key: linked.get(key, -key) for key in face_ids}
 
     def get_parent_ids(self, cluster_ids: Collection[int]) -> dict[int, int]:
@@ -84,22 +81,22 @@ class LinkageStore:
             "SELECT DISTINCT linkage_cluster, parent_cluster FROM face_linkage"
             " WHERE linkage_cluster IN ({}) AND representative = TRUE AND parent_cluster > 0"
         )
-        return dict(execute_in_batches(self._database, query, cluster_ids))
+        return dict(self._execute_in_batches(query, cluster_ids))
 
     def count_faces(self) -> dict[int, int]:
         """Return the size of each cluster of several faces."""
         query = "SELECT linkage_cluster, COUNT(*) FROM face_linkage GROUP BY 1 HAVING COUNT(*) > 1"
-        return dict(self._database.execute(query))
+        return dict(self._execute(query))
 
     def list_first_face_ids(self) -> list[int]:
         """Return one face of each cluster of linked faces."""
         query = "SELECT MIN(face) FROM face_linkage GROUP BY linkage_cluster ORDER BY 1"
-        return [key for (key,) in self._database.execute(query)]
+        return [key for (key,) in self._execute(query)]
 
     def list_face_ids(self, cluster_ids: Collection[int]) -> list[int]:
         """Return all faces of `cluster_ids`."""
         query = "SELECT face FROM face_linkage WHERE linkage_cluster IN ({})"
-        rows = execute_in_batches(self._database, query, cluster_ids)
+        rows = self._execute_in_batches(query, cluster_ids)
         return [key for (key,) in rows] + [-key for key in cluster_ids if key < 0]
 
     def list_representatives(self, cluster_ids: Collection[int]) -> dict[int, list[int]]:
@@ -108,10 +105,8 @@ class LinkageStore:
             "SELECT linkage_cluster, face FROM face_linkage"
             " WHERE linkage_cluster IN ({}) AND representative = TRUE"
         )
-        members = {key: [-key] for key in cluster_ids if key < 0}
-        for cluster_id, face_id in execute_in_batches(self._database, query, cluster_ids):
-            members.setdefault(cluster_id, []).append(face_id)
-        return members
+        members = group_values(self._execute_in_batches(query, cluster_ids))
+        return {key: [-key] for key in cluster_ids if key < 0} | members
 
     def load_context_embeddings(self, file_ids: Collection[int]) -> list[EmbeddingRow]:
         """Return the representatives of the clusters in `file_ids`, and of their parents."""
@@ -119,29 +114,23 @@ class LinkageStore:
             "SELECT DISTINCT linkage_cluster, parent_cluster FROM kept_faces"
             " JOIN face_linkage ON face = id WHERE kept_file IN ({})"
         )
-        rows = execute_in_batches(self._database, query, file_ids)
+        rows = self._execute_in_batches(query, file_ids)
         query = (
             "SELECT id, kept_file, descriptors FROM face_linkage JOIN kept_faces ON id = face"
             " WHERE linkage_cluster IN ({}) AND representative = TRUE"
         )
-        return execute_in_batches(
-            self._database, query, {key for row in rows for key in row if key}
-        )
+        return self._execute_in_batches(query, {key for row in rows for key in row if key})
 
     def list_file_ids(self, cluster_ids: Collection[int]) -> set[int]:
         """Return the files that have a face in the linked `cluster_ids` or their children."""
         query = "SELECT kept_file FROM face_linkage JOIN kept_faces ON id = face WHERE "
-        return {
-            file_id
-            for column in ("linkage_cluster", "parent_cluster")
-            for (file_id,) in execute_in_batches(
-                self._database, query + column + " IN ({})", cluster_ids
-            )
-        }
+        rows = self._execute_in_batches(query + "linkage_cluster IN ({})", cluster_ids)
+        rows += self._execute_in_batches(query + "parent_cluster IN ({})", cluster_ids)
+        return {file_id for (file_id,) in rows}
 
     def list_labeled_faces(self) -> list[tuple[int, int, int]]:
         """Return the cluster ID, the person ID and the face ID of each face labeled with a name."""
-        return self._database.execute(
+        return self._execute(
             f"SELECT {_CLUSTER_ID}, person, kept_faces.id FROM labeled_faces"
             f" JOIN kept_faces ON labeled_face = labeled_faces.id {_JOIN_LINKAGE}"
             " WHERE person IS NOT NULL AND NOT drawn ORDER BY labeled_faces.id"
@@ -149,7 +138,7 @@ class LinkageStore:
 
     def list_rejected_faces(self) -> list[tuple[int, int, int]]:
         """Return the cluster ID, the person ID and the face ID of each rejection."""
-        return self._database.execute(
+        return self._execute(
             f"SELECT {_CLUSTER_ID}, person, kept_faces.id FROM rejections"
             f" JOIN kept_faces ON kept_faces.labeled_face = rejections.labeled_face {_JOIN_LINKAGE}"
         )

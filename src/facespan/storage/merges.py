@@ -38,7 +38,7 @@ def merge_people(database: Database, source_id: int, name: str, target_id: int) 
         raise ConflictError(f"cannot merge the two people: their combined {error}") from error
     [(merge_id,)] = execute("SELECT coalesce(max(id), 0) + 1 FROM merges")
     execute("INSERT INTO merges VALUES (?, ?, ?, '')", merge_id, target_id, name)
-    _set_aside_duplicates(database, merge_id, source_id, target_id)
+    _move_duplicates(database, merge_id, source_id, target_id)
     former_names = _list_keys(database, "name_hash", "former_names", source_id)
     record = {
         "id": source_id,
@@ -136,14 +136,11 @@ def _match_faces(
     """Return the IDs in `current` of the `recorded` faces. An undone deletion gives a new ID."""
     current_ids = {key for key, _ in current}
     deleted = {face_hash for key, face_hash in recorded if key not in current_ids}
-    return {key for key, _ in recorded} | {
-        key for key, face_hash in current if face_hash in deleted
-    }
+    restored_ids = {key for key, face_hash in current if face_hash in deleted}
+    return {key for key, _ in recorded} | restored_ids
 
 
-def _set_aside_duplicates(
-    database: Database, merge_id: int, source_id: int, target_id: int
-) -> None:
+def _move_duplicates(database: Database, merge_id: int, source_id: int, target_id: int) -> None:
     """Move the samples that the target also has to `merged_samples`, tied to the target's."""
     query = "SELECT descriptor, id FROM samples WHERE person = ?"
     target_ids = dict(database.execute(query, target_id))

@@ -6,10 +6,11 @@ import struct
 from collections.abc import Collection, Iterable, Mapping
 from typing import Any, NamedTuple, Self
 
+from facespan.batching import group_values
 from facespan.media.sources.paths import find_device
 from facespan.records import IndexedPath
 from facespan.storage.backends.base import Database
-from facespan.storage.sql_batching import execute_in_batches
+from facespan.storage.sql_batching import Store
 
 _STATUS_STRUCT = struct.Struct("<3qQ")
 _SELECT_PATHS = (
@@ -53,16 +54,13 @@ class PathRecord(NamedTuple):
     status: FileStatus
 
 
-class PathStore:
+class PathStore(Store):
     """Access to the absolute paths of indexed files. Writes require a write transaction."""
-
-    def __init__(self, database: Database) -> None:
-        self._database = database
 
     def find_paths(self, paths: Iterable[str]) -> dict[str, PathRecord]:
         """Return the records of those of `paths` that are indexed."""
         keys = {*map(os.fsencode, paths)}
-        return _parse_rows(execute_in_batches(self._database, _SELECT_PATHS + "path IN ({})", keys))
+        return _parse_rows(self._execute_in_batches(_SELECT_PATHS + "path IN ({})", keys))
 
     def list_paths_under(self, root: str) -> dict[str, PathRecord]:
         """Return the records of the path `root` and of all paths below it."""
@@ -76,14 +74,12 @@ class PathStore:
     def list_file_paths(self, file_ids: Collection[int]) -> dict[int, list[str]]:
         """Return the sorted paths of each of `file_ids` that has any."""
         query = "SELECT kept_file, path FROM kept_paths WHERE kept_file IN ({})"
-        paths: dict[int, list[str]] = {}
-        for file_id, path in sorted(execute_in_batches(self._database, query, file_ids)):
-            paths.setdefault(file_id, []).append(os.fsdecode(path))
-        return paths
+        rows = sorted(self._execute_in_batches(query, file_ids))
+        return group_values((file_id, os.fsdecode(path)) for file_id, path in rows)
 
     def save_paths(self, rows: Iterable[tuple[str, int, FileStatus]]) -> None:
         """Add or replace `rows` of a path, its file ID and its status."""
-        self._database.execute_many(
+        self._execute_many(
             "INSERT INTO kept_paths (path, kept_file, status) VALUES (?, ?, ?) ON CONFLICT (path)"
             " DO UPDATE SET kept_file = excluded.kept_file, status = excluded.status",
             (
@@ -95,16 +91,13 @@ class PathStore:
     def delete_paths(self, paths: Iterable[str]) -> None:
         """Delete `paths`, and leave their files."""
         statement = "DELETE FROM kept_paths WHERE path IN ({})"
-        execute_in_batches(self._database, statement, {*map(os.fsencode, paths)})
+        self._execute_in_batches(statement, {*map(os.fsencode, paths)})
 
     def load_indexed_paths(self, roots: Iterable[str] | None = None) -> dict[str, IndexedPath]:
         """Return the arguments of `index` among the canonical `roots`, or all, in their order."""
-        query = "SELECT root, path, exclusions, cropped, xmp FROM kept_arguments"
-        if roots is None:
-            rows = self._database.execute(query)
-        else:
-            keys = {*map(os.fsencode, roots)}
-            rows = execute_in_batches(self._database, query + " WHERE root IN ({})", keys)
+        query = "SELECT root, path, exclusions, cropped, xmp FROM kept_arguments WHERE TRUE"
+        keys = None if roots is None else {*map(os.fsencode, roots)}
+        rows = self._execute_for_keys(query, "root", keys)
         return {
             os.fsdecode(root): IndexedPath(
                 os.fsdecode(path), tuple(json.loads(exclusions)), bool(cropped), bool(xmp)
@@ -115,7 +108,7 @@ class PathStore:
     def save_indexed_paths(self, paths: Mapping[str, IndexedPath]) -> None:
         """Add or replace arguments of `index`, by their canonical path."""
         self.delete_indexed_paths(paths)
-        self._database.execute_many(
+        self._execute_many(
             "INSERT INTO kept_arguments VALUES (?, ?, ?, ?, ?)",
             (
                 (os.fsencode(root), os.fsencode(x.path), json.dumps(x.exclude), x.cropped, x.xmp)
@@ -126,14 +119,14 @@ class PathStore:
     def delete_indexed_paths(self, roots: Iterable[str]) -> None:
         """Delete the arguments of `index` with the canonical `roots`, and leave their files."""
         statement = "DELETE FROM kept_arguments WHERE root IN ({})"
-        execute_in_batches(self._database, statement, {*map(os.fsencode, roots)})
+        self._execute_in_batches(statement, {*map(os.fsencode, roots)})
 
     def _select_under(self, query: str, root: str) -> list[Any]:
         prefix = os.fsencode(root.rstrip(os.sep) + os.sep)
         end = prefix[:-1] + bytes([prefix[-1] + 1])
         return [
-            *self._database.execute(query + "path = ?", os.fsencode(root)),
-            *self._database.execute(query + "path >= ? AND path < ?", prefix, end),
+            *self._execute(query + "path = ?", os.fsencode(root)),
+            *self._execute(query + "path >= ? AND path < ?", prefix, end),
         ]
 
 

@@ -5,6 +5,7 @@
 
 from collections.abc import Collection, Iterable
 
+from facespan.batching import group_values
 from facespan.errors import UsageError
 from facespan.person_metadata import Metadata, decode_metadata, encode_metadata
 from facespan.person_names import compute_name_key, validate_new_name
@@ -23,9 +24,8 @@ def find_people(database: Database, names: Collection[str]) -> dict[str, tuple[i
     differing_keys = [key for name, key in keys.items() if key != name]
     rows = execute_in_batches(database, query.format("name"), differing_keys)
     rows += execute_in_batches(database, query.format("name_key"), keys.values())
-    variants: dict[str, list[tuple[int, str]]] = {}
-    for row in sorted({*rows, *people.values()}):
-        variants.setdefault(compute_name_key(row[1]), []).append(row)
+    candidates = sorted({*rows, *people.values()})
+    variants = group_values((compute_name_key(row[1]), row) for row in candidates)
     for name, key in keys.items():
         if len(matches := variants.get(key, [])) > 1:
             spellings = " and ".join(repr(stored_name) for _, stored_name in matches)
@@ -54,18 +54,14 @@ def find_or_create_people(database: Database, names: Iterable[str]) -> dict[str,
 
 def insert_people(database: Database, ids: Iterable[int], names: Iterable[str]) -> None:
     """Insert into `database` a person for each pair of `ids` and `names`, without checks."""
-    rows = zip(ids, names, strict=True)
-    database.bulk_insert(
-        "people", "id, name, name_key", ((*row, _compute_stored_key(row[1])) for row in rows)
-    )
+    rows = ((key, name, _compute_stored_key(name)) for key, name in zip(ids, names, strict=True))
+    database.bulk_insert("people", "id, name, name_key", rows)
 
 
 def set_person_name(database: Database, person_id: int, name: str) -> None:
     """Set the name of `person_id` in `database` to `name`, which no other person may have."""
-    database.execute(
-        "UPDATE people SET name = ?, name_key = ? WHERE id = ?",
-        *(name, _compute_stored_key(name), person_id),
-    )
+    statement = "UPDATE people SET name = ?, name_key = ? WHERE id = ?"
+    database.execute(statement, name, _compute_stored_key(name), person_id)
 
 
 def load_metadata(database: Database, person_id: int) -> Metadata:
@@ -76,9 +72,8 @@ def load_metadata(database: Database, person_id: int) -> Metadata:
 
 def save_metadata(database: Database, person_id: int, metadata: Metadata) -> None:
     """Replace the metadata of `person_id`; raise `UsageError` if it is invalid."""
-    database.execute(
-        "UPDATE people SET metadata = ? WHERE id = ?", encode_metadata(metadata), person_id
-    )
+    text = encode_metadata(metadata)
+    database.execute("UPDATE people SET metadata = ? WHERE id = ?", text, person_id)
 
 
 def fill_name_keys(database: Database) -> None:

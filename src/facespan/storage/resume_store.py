@@ -53,7 +53,6 @@ class ResumeStore:
         return os.fsdecode(row[0]) if row else None
 
     def read_inputs(self) -> dict[str, InputState]:
-        """Return the recorded state of each path."""
         return {
             path: InputState(version, int(device) if device else None)
             for path, version, device in self._connection.execute("SELECT * FROM inputs")

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from facespan.array_types import FloatArray
+from facespan.batching import group_values
 from facespan.errors import NotFoundError
 from facespan.records import Box, Sample
 from facespan.storage.backends.base import Database
@@ -19,7 +20,7 @@ from facespan.storage.embeddings import (
 )
 from facespan.storage.people import find_or_create_people
 from facespan.storage.sql_batching import (
-    execute_in_batches,
+    Store,
     insert_row,
     pack_path,
     reserve_ids,
@@ -57,36 +58,30 @@ class SampleReference(NamedTuple):
     embedding: FloatArray
 
 
-class SampleStore:
+class SampleStore(Store):
     """Access to samples. A NULL quality counts as `DEFAULT_QUALITY`."""
 
     def __init__(self, database: Database, change_log: ChangeLog) -> None:
-        self._database, self._change_log = database, change_log
+        super().__init__(database)
+        self._change_log = change_log
         # Measurements by sample ID that a read-only gallery could not store.
         self.unsaved_qualities: dict[int, float] = {}
 
     def list_samples(self, person_id: int) -> list[Sample]:
-        """List the metadata of a person's samples."""
-        rows = self._database.execute(
+        rows = self._execute(
             "SELECT id, file, time, cropped, sample, quality FROM samples"
             " LEFT JOIN crops ON sample = id WHERE person = ? ORDER BY id",
             person_id,
         )
+        unsaved = self.unsaved_qualities
         return [
-            Sample(
-                sample_id,
-                unpack_path(file),
-                time,
-                bool(cropped),
-                crop is not None,
-                self.unsaved_qualities.get(sample_id, quality),
-            )
-            for sample_id, file, time, cropped, crop, quality in rows
+            Sample(key, unpack_path(file), time, bool(cropped), bool(crop), unsaved.get(key, value))
+            for key, file, time, cropped, crop, value in rows
         ]
 
     def list_sample_records(self, person_id: int) -> list[SampleRecord]:
         """List a person's samples with their embeddings."""
-        rows = self._database.execute(
+        rows = self._execute(
             "SELECT descriptor, digest, file, time, cropped, poise, quality FROM samples"
             " WHERE person = ? ORDER BY id",
             person_id,
@@ -105,14 +100,12 @@ class SampleStore:
 
     def find_samples(self, digests: Collection[bytes]) -> dict[bytes, list[SampleReference]]:
         """Return the samples that were enrolled from each of the contents `digests`."""
-        samples: dict[bytes, list[SampleReference]] = {}
-        for sample in self._select_sample_references("digest", digests):
-            samples.setdefault(sample.digest, []).append(sample)
-        return samples
+        samples = self._select_references("digest", digests)
+        return group_values((sample.digest, sample) for sample in samples)
 
     def find_sample(self, sample_id: int) -> SampleReference | None:
         """Return the sample `sample_id`, or None if it does not exist or has no source."""
-        return next(iter(self._select_sample_references("id", [sample_id])), None)
+        return next(iter(self._select_references("id", [sample_id])), None)
 
     def load_embeddings(self, person_ids: Collection[int] | None = None) -> EmbeddingsByPerson:
         """Load the embeddings of `person_ids`, or of all people."""
@@ -127,12 +120,11 @@ class SampleStore:
 
     def get_dimensions(self) -> int | None:
         """Return the embedding dimension, or None if there are no samples."""
-        rows = self._database.execute("SELECT descriptor FROM samples LIMIT 1")
+        rows = self._execute("SELECT descriptor FROM samples LIMIT 1")
         return unpack_embeddings(rows[0][0]).size if rows else None
 
     def get_crop(self, sample_id: int) -> FaceCrop:
-        """Load the face crop of a sample."""
-        rows = self._database.execute(
+        rows = self._execute(
             "SELECT jpeg, x, y, width, height FROM crops WHERE sample = ?", sample_id
         )
         if not rows:
@@ -147,9 +139,7 @@ class SampleStore:
             return []
         with self._database.write_transaction():
             person_id = find_or_create_people(self._database, [name])[name]
-            added_samples = [
-                self._insert_sample(person_id, record, crop) for record, crop in samples
-            ]
+            added_samples = [self._insert_sample(person_id, *sample) for sample in samples]
             self._change_log.record_changes([person_id])
         return added_samples
 
@@ -167,13 +157,13 @@ class SampleStore:
 
     def list_unmeasured(self) -> list[tuple[int, int, bool]]:
         """Return the sample ID, person ID and `cropped` flag of the samples from format 1."""
-        return self._database.execute(
+        return self._execute(
             f"SELECT id, person, cropped FROM samples WHERE {_UNMEASURED} ORDER BY id"
         )
 
     def save_qualities(self, qualities: Mapping[int, float]) -> None:
         """Set `qualities` by sample ID, inside the caller's write transaction."""
-        self._database.execute_many(
+        self._execute_many(
             "UPDATE samples SET quality = ? WHERE id = ?",
             ((quality, sample_id) for sample_id, quality in qualities.items()),
         )
@@ -204,15 +194,11 @@ class SampleStore:
         self, names: Sequence[str], embeddings: FloatArray, qualities: Sequence[float | None]
     ) -> list[int]:
         """Return the person ID of each sample that was inserted."""
-        database = self._database
-        [(last_person_id,)] = database.execute("SELECT coalesce(max(id), 0) FROM people")
-        ids_by_name = find_or_create_people(database, names)
-        existing_ids = {
-            person_id for person_id in ids_by_name.values() if person_id <= last_person_id
-        }
+        [(last_person_id,)] = self._execute("SELECT coalesce(max(id), 0) FROM people")
+        ids_by_name = find_or_create_people(self._database, names)
+        existing_ids = {key for key in ids_by_name.values() if key <= last_person_id}
         query = "SELECT person, descriptor FROM samples WHERE person IN ({})"
-        existing_keys = set(execute_in_batches(database, query, existing_ids))
-
+        existing_keys = set(self._execute_in_batches(query, existing_ids))
         unique_rows = {
             (ids_by_name[name], row.tobytes()): (row, quality)
             for name, row, quality in zip(
@@ -220,26 +206,21 @@ class SampleStore:
             )
         }
         new_rows = [(key[0], *row) for key, row in unique_rows.items() if key not in existing_keys]
-        samples = zip(reserve_ids(database, "samples", len(new_rows)), new_rows, strict=True)
-        database.bulk_insert(
-            "samples",
-            "id, person, descriptor, quality, cropped, poise",
-            ((sample_id, *row, False, 0.0) for sample_id, row in samples),
+        ids = reserve_ids(self._database, "samples", len(new_rows))
+        rows = ((key, *row, False, 0.0) for key, row in zip(ids, new_rows, strict=True))
+        self._database.bulk_insert(
+            "samples", "id, person, descriptor, quality, cropped, poise", rows
         )
         return [person_id for person_id, _, _ in new_rows]
 
-    def _select_sample_references(
-        self, column: str, keys: Collection[object]
-    ) -> list[SampleReference]:
+    def _select_references(self, column: str, keys: Collection[object]) -> list[SampleReference]:
         query = (
             "SELECT id, person, digest, descriptor FROM samples"
             f" WHERE digest IS NOT NULL AND {column} IN ({{}})"
         )
         return [
             SampleReference(sample_id, person_id, digest, unpack_embeddings(packed)[0])
-            for sample_id, person_id, digest, packed in execute_in_batches(
-                self._database, query, keys
-            )
+            for sample_id, person_id, digest, packed in self._execute_in_batches(query, keys)
         ]
 
     def _insert_sample(self, person_id: int, record: SampleRecord, crop: FaceCrop | None) -> Sample:
@@ -256,7 +237,7 @@ class SampleStore:
             quality=record.quality,
         )
         if crop:
-            self._database.execute(
+            self._execute(
                 "INSERT INTO crops VALUES (?, ?, ?, ?, ?, ?)", sample_id, *crop.box, crop.jpeg
             )
         return Sample(

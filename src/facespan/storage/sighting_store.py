@@ -7,8 +7,7 @@ has the expiry time, which the file has too unless its face is labeled with a na
 import time
 from collections.abc import Collection
 
-from facespan.storage.backends.base import Database
-from facespan.storage.sql_batching import execute_in_batches
+from facespan.storage.sql_batching import Store
 
 IS_SIGHTING = "kept_files.id IN (SELECT kept_file FROM kept_frames)"
 
@@ -22,58 +21,55 @@ _UPDATE_EXPIRY = (
 _MAX_IMMEDIATE_SCRUB_ROWS, _SCRUB_DELAY_SECONDS_PER_ROW, _MAX_SCRUB_DELAY_SECONDS = 2000, 0.1, 86400
 
 
-class SightingStore:
+class SightingStore(Store):
     """Access to stored sightings. Writes require the caller's write transaction."""
-
-    def __init__(self, database: Database) -> None:
-        self._database = database
 
     def insert_frame(self, file_id: int, expires: float, jpeg: bytes) -> None:
         """Make the file `file_id` a sighting that expires at the Unix time `expires`."""
-        self._database.execute("INSERT INTO kept_frames VALUES (?, ?, ?)", file_id, expires, jpeg)
+        self._execute("INSERT INTO kept_frames VALUES (?, ?, ?)", file_id, expires, jpeg)
 
     def find_frame(self, file_id: int) -> bytes | None:
         """Return the JPEG frame of `file_id`, or None if that is not a sighting."""
-        rows = self._database.execute("SELECT jpeg FROM kept_frames WHERE kept_file = ?", file_id)
+        rows = self._execute("SELECT jpeg FROM kept_frames WHERE kept_file = ?", file_id)
         return rows[0][0] if rows else None
 
     def list_file_ids(self) -> set[int]:
         """Return the file IDs of all sightings."""
-        return {key for (key,) in self._database.execute("SELECT kept_file FROM kept_frames")}
+        return {key for (key,) in self._execute("SELECT kept_file FROM kept_frames")}
 
     def update_expiry(self, labeled_face_ids: Collection[int] | None = None) -> None:
         """Apply the changed labels `labeled_face_ids`, or the deletion of any, to the sightings."""
         if labeled_face_ids is None:
-            self._database.execute(f"{_UPDATE_EXPIRY} AND expires IS NULL")
+            self._execute(f"{_UPDATE_EXPIRY} AND expires IS NULL")
         else:
             selection = "id IN (SELECT kept_file FROM kept_faces WHERE labeled_face IN ({}))"
             statement = f"{_UPDATE_EXPIRY} AND {selection}"
-            execute_in_batches(self._database, statement, labeled_face_ids)
+            self._execute_in_batches(statement, labeled_face_ids)
 
     def delete_expired(self, now: float) -> None:
         """Delete the sightings that expired by `now` with their labels, and schedule a scrub."""
-        execute, expired = self._database.execute, f"expires <= ? AND {IS_SIGHTING}"
-        if not execute(f"SELECT 1 FROM kept_files WHERE {expired} LIMIT 1", now):
+        expired = f"expires <= ? AND {IS_SIGHTING}"
+        if not self._execute(f"SELECT 1 FROM kept_files WHERE {expired} LIMIT 1", now):
             return
-        execute(
+        self._execute(
             "DELETE FROM labeled_faces WHERE id IN (SELECT labeled_face FROM kept_faces"
             f" JOIN kept_files ON kept_files.id = kept_file WHERE {expired})",
             now,
         )
-        execute(f"DELETE FROM kept_files WHERE {expired}", now)
-        if execute("SELECT 1 FROM gallery WHERE scrub_due IS NULL"):
-            [(row_count,)] = execute(
+        self._execute(f"DELETE FROM kept_files WHERE {expired}", now)
+        if self._execute("SELECT 1 FROM gallery WHERE scrub_due IS NULL"):
+            [(row_count,)] = self._execute(
                 "SELECT (SELECT count(*) FROM kept_crops) + (SELECT count(*) FROM samples)"
             )
             delay = min(_SCRUB_DELAY_SECONDS_PER_ROW * row_count, _MAX_SCRUB_DELAY_SECONDS)
             is_small = row_count <= _MAX_IMMEDIATE_SCRUB_ROWS
-            execute("UPDATE gallery SET scrub_due = ?", now if is_small else now + delay)
+            self._execute("UPDATE gallery SET scrub_due = ?", now if is_small else now + delay)
 
     def request_due_scrub(self) -> bool:
         """Mark a scheduled scrub as pending if it is due, in a transaction of its own."""
-        execute, now = self._database.execute, time.time()
-        if not execute("SELECT 1 FROM gallery WHERE scrub_due <= ?", now):
+        now = time.time()
+        if not self._execute("SELECT 1 FROM gallery WHERE scrub_due <= ?", now):
             return False
         with self._database.write_transaction():
             statement = "UPDATE gallery SET scrub_due = NULL, unscrubbed = unscrubbed + 1"
-            return bool(execute(f"{statement} WHERE scrub_due <= ? RETURNING 1", now))
+            return bool(self._execute(f"{statement} WHERE scrub_due <= ? RETURNING 1", now))

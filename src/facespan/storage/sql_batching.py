@@ -14,6 +14,30 @@ _STORED_DTYPE = np.dtype("<f4")
 _MAX_KEYS_PER_STATEMENT = 10_000  # both backends limit the number of bound parameters
 
 
+class Store:
+    """The base class of the stores, each of which holds the SQL of some tables."""
+
+    def __init__(self, database: Database) -> None:
+        self._database = database
+        self._execute, self._execute_many = database.execute, database.execute_many
+
+    def _execute_in_batches(
+        self, statement: str, keys: Collection[Any], *parameters: object
+    ) -> list[Any]:
+        return execute_in_batches(self._database, statement, keys, *parameters)
+
+    def _execute_for_keys(
+        self, statement: str, column: str, keys: Collection[Any] | None
+    ) -> list[Any]:
+        """Limit the final WHERE clause of `statement` to `keys` in `column`, unless it is None."""
+        if keys is None:
+            return self._execute(statement)
+        return self._execute_in_batches(f"{statement} AND {column} IN ({{}})", keys)
+
+    def _get_last_id(self, table: str) -> int:
+        return int(self._execute("SELECT last FROM counters WHERE name = ?", table)[0][0])
+
+
 def insert_row(database: Database, table: str, **row: object) -> int:
     """Insert `row` under a new ID, and return that ID."""
     [row_id] = reserve_ids(database, table, 1)
@@ -64,7 +88,6 @@ def pack_path(path: str | None) -> bytes | None:
 
 
 def unpack_path(packed: bytes | None) -> str | None:
-    """Return the path that `pack_path` encoded as `packed`."""
     return None if packed is None else os.fsdecode(packed)
 
 

@@ -33,13 +33,11 @@ class MigratedCopy:
 
     @contextmanager
     def read_transaction(self) -> Iterator[None]:
-        """Open a context that reads one consistent state."""
         with self._select_database() as database, database.read_transaction():
             yield
 
     @contextmanager
     def write_transaction(self) -> Iterator[None]:
-        """Open a write transaction on the source, or raise `ReadOnlyError` if it is unmigrated."""
         with self._select_database() as database:
             if database is not self._source:
                 raise ReadOnlyError(
@@ -50,26 +48,21 @@ class MigratedCopy:
                 yield
 
     def execute(self, statement: str, *parameters: object) -> list[Any]:
-        """Execute `statement` with `parameters` and return all result rows."""
         with self._select_database() as database:
             return database.execute(statement, *parameters)
 
     def execute_many(self, statement: str, rows: Iterable[Sequence[object]]) -> None:
-        """Execute `statement` once for each of `rows`."""
         with self.write_transaction():
             self._source.execute_many(statement, rows)
 
     def bulk_insert(self, table: str, columns: str, rows: Iterable[Sequence[object]]) -> None:
-        """Insert `rows` into `columns` of `table`."""
         with self.write_transaction():
             self._source.bulk_insert(table, columns, rows)
 
     def reclaim_space(self) -> None:
-        """Vacuum the source."""
         self._source.reclaim_space()
 
     def close(self) -> None:
-        """Close the source and delete the copy."""
         with self._lock:
             self._close_copy()
             self._source.close()

@@ -17,11 +17,7 @@ from psycopg.errors import InsufficientPrivilege, ReadOnlySqlTransaction
 from psycopg.pq import Format, TransactionStatus
 
 from facespan.errors import GalleryError
-from facespan.storage.backends.base import (
-    LOCK_TIMEOUT_SECONDS,
-    GalleryNotFoundError,
-    ReadOnlyError,
-)
+from facespan.storage.backends.base import LOCK_TIMEOUT_SECONDS, GalleryNotFoundError, ReadOnlyError
 from facespan.storage.migration import migrate_database
 from facespan.storage.schema import TABLE_NAMES
 
@@ -95,18 +91,15 @@ class PostgresDatabase:
             raise
 
     def read_transaction(self) -> AbstractContextManager[None]:
-        """Return a read-only context that reads one consistent state."""
         return self._open_transaction("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY")
 
     def write_transaction(self) -> AbstractContextManager[None]:
-        """Return a context that holds the write lock and commits on exit."""
         # An EXCLUSIVE lock blocks other writers but not readers.
         return self._open_transaction(
             "BEGIN ISOLATION LEVEL READ COMMITTED", "LOCK TABLE facespan IN EXCLUSIVE MODE"
         )
 
     def execute(self, statement: str, *parameters: object) -> list[Any]:
-        """Execute `statement` with `parameters` and return all result rows."""
         with self._lock_and_translate_errors():
             try:
                 return self._fetch_rows(statement, parameters)
@@ -118,12 +111,10 @@ class PostgresDatabase:
             return self._fetch_rows(statement, parameters)
 
     def execute_many(self, statement: str, rows: Iterable[Sequence[object]]) -> None:
-        """Execute `statement` once for each of `rows`."""
         with self._lock_and_translate_errors():
             self._connection.cursor().executemany(_convert_placeholders(statement), rows)
 
     def bulk_insert(self, table: str, columns: str, rows: Iterable[Sequence[object]]) -> None:
-        """Insert `rows` into `columns` of `table` with a binary COPY."""
         with self._lock_and_translate_errors():
             cursor = self._connection.execute(f"SELECT {columns} FROM {table} LIMIT 0")
             column_types = [column.type_code for column in cursor.description or ()]
@@ -133,17 +124,14 @@ class PostgresDatabase:
                     copy.write_row(row)
 
     def reclaim_space(self) -> None:
-        """Run VACUUM on all gallery tables."""
         self.execute(f"VACUUM {', '.join(TABLE_NAMES)}")
 
     def close(self) -> None:
-        """Close the connection."""
         with self._lock:
             self._closed = True
             self._connection.close()
 
     def get_format_version(self) -> int:
-        """Return the format version in the `facespan` table."""
         return int(self.execute("SELECT coalesce(max(format), 0) FROM facespan")[0][0])
 
     def set_format_version(self, version: int) -> None:

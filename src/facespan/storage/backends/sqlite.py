@@ -10,11 +10,7 @@ from typing import Any
 from urllib.parse import quote
 
 from facespan.errors import GalleryError
-from facespan.storage.backends.base import (
-    LOCK_TIMEOUT_SECONDS,
-    GalleryNotFoundError,
-    ReadOnlyError,
-)
+from facespan.storage.backends.base import LOCK_TIMEOUT_SECONDS, GalleryNotFoundError, ReadOnlyError
 from facespan.storage.migration import migrate_database
 
 _APPLICATION_ID = int.from_bytes(b"FcSp")
@@ -61,25 +57,20 @@ class SQLiteConnection:
             raise
 
     def read_transaction(self) -> AbstractContextManager[None]:
-        """Return a context that reads one consistent state."""
         return self._open_transaction("BEGIN")
 
     def write_transaction(self) -> AbstractContextManager[None]:
-        """Return a context that holds the write lock and commits on exit."""
         return self._open_transaction("BEGIN IMMEDIATE")
 
     def execute(self, statement: str, *parameters: object) -> list[Any]:
-        """Execute `statement` with `parameters` and return all result rows."""
         with self._lock, self._error_translator:
             return self._connection.execute(statement, parameters).fetchall()
 
     def execute_many(self, statement: str, rows: Iterable[Sequence[object]]) -> None:
-        """Execute `statement` once for each of `rows`."""
         with self._lock, self._error_translator:
             self._connection.executemany(statement, rows)
 
     def bulk_insert(self, table: str, columns: str, rows: Iterable[Sequence[object]]) -> None:
-        """Insert `rows` into `columns` of `table` with one prepared statement."""
         placeholders = ", ".join("?" for _ in columns.split(","))
         self.execute_many(f"INSERT INTO {table} ({columns}) VALUES ({placeholders})", rows)
 
@@ -92,16 +83,13 @@ class SQLiteConnection:
         self.execute("PRAGMA wal_checkpoint(TRUNCATE)")  # another program may have enabled WAL
 
     def close(self) -> None:
-        """Close the connection."""
         with self._lock:
             self._connection.close()
 
     def get_format_version(self) -> int:
-        """Return the format version in the file header."""
         return int(self.execute("PRAGMA user_version")[0][0])
 
     def set_format_version(self, version: int) -> None:
-        """Write `version` to the file header."""
         self.execute(f"PRAGMA user_version = {version}")
 
     @contextmanager

@@ -2,19 +2,21 @@
 
 from collections import defaultdict
 from collections.abc import Collection
+from io import BytesIO
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from facespan.batching import group_values
 from facespan.storage.backends.base import Database
 from facespan.storage.backup import schema
 from facespan.storage.sql_batching import pack_path, unpack_path
 from facespan.storage.xmp_store import pack_hashes, unpack_hashes
 
-SELECT_LABELED_FACES = (
-    "SELECT id, person, ignored, origin, imported, enrolled, descriptor, xmp_names"
-    " FROM labeled_faces"
-)
+_FACE_COLUMNS = "id, person, ignored, origin, imported, enrolled, descriptor, xmp_names"
+_REGION_COLUMNS = "digest, file, x, y, width, height, page, start, finish"
+_CROP_COLUMNS = "cropped, x, y, width, height, jpeg"
+SELECT_LABELED_FACES = f"SELECT {_FACE_COLUMNS} FROM labeled_faces"
 
 
 class LabelBatch(NamedTuple):
@@ -33,23 +35,13 @@ def load_label_batch(database: Database, columns: list[list[Any]]) -> LabelBatch
         query = f"SELECT labeled_face, {fields} FROM {table} WHERE labeled_face BETWEEN ? AND ?"
         return database.execute(query + " ORDER BY 1, 2", ids[0], ids[-1])
 
-    rejected_ids, regions = defaultdict(list), defaultdict(list)
-    for key, person_id in select_rows("rejections", "person"):
-        rejected_ids[key].append(person_id)
-    for key, digest, file, *box, page, start, end in select_rows(
-        "label_regions", "digest, file, x, y, width, height, page, start, finish"
-    ):
-        regions[key].append(
-            schema.RegionEntry.model_construct(
-                digest=digest.hex(),
-                file=unpack_path(file),
-                box=box,
-                page=page,
-                start=start,
-                end=end,
-            )
+    rejected_ids, regions = group_values(select_rows("rejections", "person")), defaultdict(list)
+    for key, digest, file, *box, page, start, end in select_rows("label_regions", _REGION_COLUMNS):
+        region = schema.RegionEntry.model_construct(
+            digest=digest.hex(), file=unpack_path(file), box=box, page=page, start=start, end=end
         )
-    crop_rows = select_rows("label_crops", "cropped, x, y, width, height, jpeg")
+        regions[key].append(region)
+    crop_rows = select_rows("label_crops", _CROP_COLUMNS)
     crops = {
         key: schema.LabelCropEntry.model_construct(
             cropped=bool(cropped), x=x, y=y, width=width, height=height, byte_count=len(jpeg)
@@ -59,7 +51,7 @@ def load_label_batch(database: Database, columns: list[list[Any]]) -> LabelBatch
     chunk = schema.LabelsChunk.model_construct(
         ids=ids,
         person_ids=person_ids,
-        rejected_ids=[rejected_ids[key] for key in ids],
+        rejected_ids=[rejected_ids.get(key, []) for key in ids],
         ignored_flags=[*map(bool, ignored)],
         origins=origins,
         imported_flags=[*map(bool, imported)],
@@ -69,14 +61,15 @@ def load_label_batch(database: Database, columns: list[list[Any]]) -> LabelBatch
         xmp_name_hashes=[None if each is None else unpack_hashes(each) for each in xmp_names],
         crops=[*map(crops.get, ids)],
     )
-    return LabelBatch(
-        chunk, b"".join(filter(None, embeddings)), b"".join(row[-1] for row in crop_rows)
-    )
+    jpeg_data = b"".join(row[-1] for row in crop_rows)
+    return LabelBatch(chunk, b"".join(filter(None, embeddings)), jpeg_data)
 
 
 def validate_label_batch(batch: LabelBatch, person_ids: Collection[int]) -> None:
     """Raise `ValueError` if `batch` is inconsistent or has a person outside `person_ids`."""
     columns = batch.columns
+    if any(columns.embedding_flags) and not batch.embedding_data:
+        raise ValueError("the labels have embeddings, but dimensions is 0")
     referenced_ids = {*filter(None, columns.person_ids)}.union(*columns.rejected_ids)
     if not referenced_ids.issubset(person_ids):
         raise ValueError("a label refers to a person who is not in the people table")
@@ -91,40 +84,24 @@ def validate_label_batch(batch: LabelBatch, person_ids: Collection[int]) -> None
 def insert_label_batch(database: Database, batch: LabelBatch) -> None:
     """Insert a validated `batch` into the label tables of `database`."""
     columns = batch.columns
+    embeddings, jpegs = BytesIO(batch.embedding_data), BytesIO(batch.jpeg_data)
     embedding_size = len(batch.embedding_data) // max(sum(columns.embedding_flags), 1)
-    embedding_ends = np.cumsum(columns.embedding_flags) * embedding_size
-    embeddings = (
-        batch.embedding_data[end - embedding_size : end] if flag else None
-        for flag, end in zip(columns.embedding_flags, embedding_ends, strict=True)
+    faces = zip(
+        *(columns.ids, columns.person_ids, columns.ignored_flags, columns.origins),
+        *(columns.imported_flags, columns.enrolled_flags),
+        (embeddings.read(embedding_size) if flag else None for flag in columns.embedding_flags),
+        map(pack_hashes, columns.xmp_name_hashes),
+        strict=True,
     )
-    database.bulk_insert(
-        "labeled_faces",
-        "id, person, ignored, origin, imported, enrolled, descriptor, xmp_names",
-        zip(
-            *(columns.ids, columns.person_ids, columns.ignored_flags, columns.origins),
-            *(columns.imported_flags, columns.enrolled_flags, embeddings),
-            map(pack_hashes, columns.xmp_name_hashes),
-            strict=True,
-        ),
-    )
-    rejections, regions, crops, end = [], [], [], 0
+    database.bulk_insert("labeled_faces", _FACE_COLUMNS, faces)
+    rejections, regions, crops = [], [], []
     for index, key in enumerate(columns.ids):
         rejections += [(key, person_id) for person_id in columns.rejected_ids[index]]
-        regions += [
-            (
-                *(key, bytes.fromhex(region.digest), pack_path(region.file), *region.box),
-                *(region.page, region.start, region.end),
-            )
-            for region in columns.regions[index]
-        ]
+        for region in columns.regions[index]:
+            position = *region.box, region.page, region.start, region.end
+            regions.append((key, bytes.fromhex(region.digest), pack_path(region.file), *position))
         if crop := columns.crops[index]:
-            start, end = end, end + crop.byte_count
-            box = crop.x, crop.y, crop.width, crop.height
-            crops.append((key, crop.cropped, *box, batch.jpeg_data[start:end]))
+            crops.append((key, crop.cropped, *crop.read_row(jpegs)))
     database.bulk_insert("rejections", "labeled_face, person", rejections)
-    database.bulk_insert(
-        "label_regions",
-        "labeled_face, digest, file, x, y, width, height, page, start, finish",
-        regions,
-    )
-    database.bulk_insert("label_crops", "labeled_face, cropped, x, y, width, height, jpeg", crops)
+    database.bulk_insert("label_regions", f"labeled_face, {_REGION_COLUMNS}", regions)
+    database.bulk_insert("label_crops", f"labeled_face, {_CROP_COLUMNS}", crops)

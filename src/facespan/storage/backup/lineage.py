@@ -14,15 +14,7 @@ from facespan.storage.sql_batching import execute_in_batches, unpack_embeddings
 
 
 def check_backup_superseded(database: Database, path: Path) -> None:
-    """Raise `ConflictError` if the backup `path` may be the only copy of its data.
-
-    A path that is not a backup passes this check.
-    """
-    if not path.is_file():
-        return
-    with path.open("rb") as file:
-        if not schema.has_backup_signature(file.read(schema.SIGNATURE_READ_BYTES)):
-            return
+    """Raise `ConflictError` if the backup `path` may be the only copy of its data."""
     try:
         with BackupReader(path) as reader, database.read_transaction():
             cause = _find_divergence(database, reader)
@@ -67,12 +59,11 @@ def _compare_samples(database: Database, reader: BackupReader) -> Iterator[bool]
         indices = {sample_id: index for index, sample_id in enumerate(columns.ids)}
         for sample_id, digest, embedding in execute_in_batches(database, query, indices):
             # A digest survives `reindex`. An imported embedding has none, and is never recomputed.
+            index = indices[sample_id]
             if digest:
-                yield digest.hex() == columns.digests[indices[sample_id]]
+                yield digest.hex() == columns.digests[index]
             else:
-                yield np.array_equal(
-                    unpack_embeddings(embedding)[0], embeddings[indices[sample_id]]
-                )
+                yield np.array_equal(unpack_embeddings(embedding)[0], embeddings[index])
 
 
 def _compare_labels(database: Database, reader: BackupReader) -> Iterator[bool]:

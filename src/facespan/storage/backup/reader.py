@@ -2,7 +2,7 @@
 
 import json
 import struct
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from itertools import pairwise
 from pathlib import Path
@@ -17,7 +17,6 @@ from facespan.errors import DataError
 from facespan.matching.serialization import deserialize_scoring_model
 from facespan.storage.backup import schema
 from facespan.storage.backup.labels import LabelBatch, validate_label_batch
-from facespan.storage.backup.migration import migrate_document
 from facespan.storage.backup.schema import build_member_name
 from facespan.storage.sql_batching import unpack_embeddings
 
@@ -25,6 +24,8 @@ _Model = TypeVar("_Model", bound=schema.BackupModel)
 _Chunk = TypeVar("_Chunk", bound=schema.TableChunk)
 
 _CORRUPTION_ERRORS = (BadZipFile, EOFError, OverflowError, RuntimeError, ValueError, struct.error)
+# By table, the version that added a column and its key. In an older backup, its values are null.
+_ADDED_COLUMNS = {"people": (2, "metadata"), "samples": (2, "quality"), "labels": (3, "xmp_names")}
 
 
 class BackupError(DataError):
@@ -67,50 +68,28 @@ class BackupReader:
     def iterate_people(self) -> Iterator[schema.PeopleChunk]:
         """Yield the chunks of the people table, in ID order."""
         row_count, max_id = self.manifest.person_count, self.manifest.last_ids.people
-        with self._translate_errors():
-            yield from self._iterate_chunks("people", schema.PeopleChunk, row_count, max_id)
+        return self._iterate_chunks("people", schema.PeopleChunk, row_count, max_id)
 
     def iterate_samples(self) -> Iterator[SampleBatch]:
         """Yield the chunks of the samples table with their embeddings and crops, in ID order."""
         row_count, max_id = self.manifest.sample_count, self.manifest.last_ids.samples
-        with self._translate_errors():
-            chunks = self._iterate_chunks("samples", schema.SamplesChunk, row_count, max_id)
-            for index, chunk in enumerate(chunks):
-                packed_embeddings = self._read_sized_member(
-                    build_member_name("samples", index, "f32"),
-                    4 * len(chunk.ids) * self.manifest.dimensions,
-                )
-                jpeg_data = self._read_sized_member(
-                    build_member_name("samples", index, "jpegs"),
-                    sum(crop.byte_count for crop in chunk.crops if crop),
-                )
-                yield SampleBatch(
-                    chunk, unpack_embeddings(packed_embeddings, len(chunk.ids)), jpeg_data
-                )
+        chunks = self._iterate_chunks("samples", schema.SamplesChunk, row_count, max_id)
+        for index, chunk in enumerate(chunks):
+            packed, jpeg_data = self._read_chunk_data("samples", index, len(chunk.ids), chunk.crops)
+            yield SampleBatch(chunk, unpack_embeddings(packed, len(chunk.ids)), jpeg_data)
 
     def iterate_labels(self) -> Iterator[LabelBatch]:
         """Yield the chunks of the labeled faces with their embeddings and crops, in ID order."""
         row_count, max_id = self.manifest.label_count, self.manifest.last_ids.labeled_faces
-        with self._translate_errors():
-            chunks = self._iterate_chunks("labels", schema.LabelsChunk, row_count, max_id)
-            for index, chunk in enumerate(chunks):
-                embedding_data = self._read_sized_member(
-                    build_member_name("labels", index, "f32"),
-                    4 * sum(chunk.embedding_flags) * self.manifest.dimensions,
-                )
-                if any(chunk.embedding_flags) and not embedding_data:
-                    raise ValueError("the labels have embeddings, but dimensions is 0")
-                jpeg_data = self._read_sized_member(
-                    build_member_name("labels", index, "jpegs"),
-                    sum(crop.byte_count for crop in chunk.crops if crop),
-                )
-                yield LabelBatch(chunk, embedding_data, jpeg_data)
+        chunks = self._iterate_chunks("labels", schema.LabelsChunk, row_count, max_id)
+        for index, chunk in enumerate(chunks):
+            data = self._read_chunk_data("labels", index, sum(chunk.embedding_flags), chunk.crops)
+            yield LabelBatch(chunk, *data)
 
     def iterate_attendance(self) -> Iterator[schema.AttendanceChunk]:
         """Yield the chunks of the attendance table, in ID order."""
         row_count, max_id = self.manifest.attendance_count, self.manifest.last_ids.attendance
-        with self._translate_errors():
-            yield from self._iterate_chunks("attendance", schema.AttendanceChunk, row_count, max_id)
+        return self._iterate_chunks("attendance", schema.AttendanceChunk, row_count, max_id)
 
     def iterate_scoring_models(self) -> Iterator[tuple[schema.ScoringModelEntry, bytes]]:
         """Yield the metadata and the serialized arrays of each scoring model, oldest first."""
@@ -132,8 +111,6 @@ class BackupReader:
                 f"{self._path} has version {version} and this facespan reads up to"
                 f" {schema.BACKUP_VERSION}; upgrade facespan"
             )
-        if isinstance(version, int):
-            document = migrate_document(document, "manifest", version)
         manifest = _validate_document(document, schema.Manifest, schema.MANIFEST_MEMBER)
         if not manifest.engine and (
             manifest.sample_count or manifest.scoring_models or manifest.label_count
@@ -177,27 +154,36 @@ class BackupReader:
     def _iterate_chunks(
         self, table: str, chunk_type: type[_Chunk], row_count: int, max_id: int
     ) -> Iterator[_Chunk]:
-        previous_id = 0
-        for index, start in enumerate(range(0, row_count, schema.ROWS_PER_CHUNK)):
-            name = build_member_name(table, index)
-            document = migrate_document(self._read_json(name), table, self.manifest.version)
-            chunk = _validate_document(document, chunk_type, name)
-            expected_length = min(row_count - start, schema.ROWS_PER_CHUNK)
-            if any(len(column) != expected_length for _, column in chunk):
-                raise ValueError(f"every column of {name} must have {expected_length} rows")
-            _validate_id_order(table, chunk.ids, previous_id, max_id)
-            yield chunk
-            previous_id = chunk.ids[-1]
+        previous_id, (min_version, added_key) = 0, _ADDED_COLUMNS.get(table, (1, ""))
+        with self._translate_errors():
+            for index, start in enumerate(range(0, row_count, schema.ROWS_PER_CHUNK)):
+                document = self._read_json(name := build_member_name(table, index))
+                length = min(row_count - start, schema.ROWS_PER_CHUNK)
+                if self.manifest.version < min_version and isinstance(document, dict):
+                    document[added_key] = [None] * length
+                chunk = _validate_document(document, chunk_type, name)
+                if any(len(column) != length for _, column in chunk):
+                    raise ValueError(f"every column of {name} must have {length} rows")
+                _validate_id_order(table, chunk.ids, previous_id, max_id)
+                yield chunk
+                previous_id = chunk.ids[-1]
 
     def _read_json(self, name: str) -> object:
         # pydantic's parser rejects the lone surrogates that represent non-UTF-8 file names.
         return json.loads(self._read_member(name, schema.MAX_JSON_MEMBER_BYTES))
 
-    def _read_sized_member(self, name: str, expected_bytes: int) -> bytes:
-        content = self._read_member(name)
-        if len(content) != expected_bytes:
-            raise ValueError(f"{name} has {len(content)} bytes, expected {expected_bytes}")
-        return content
+    def _read_chunk_data(
+        self, table: str, index: int, embedding_count: int, crops: Iterable[schema.CropEntry | None]
+    ) -> Iterator[bytes]:
+        """Yield the packed embeddings and the concatenated crops of a chunk."""
+        embedding_bytes = 4 * embedding_count * self.manifest.dimensions
+        jpeg_bytes = sum(crop.byte_count for crop in crops if crop)
+        with self._translate_errors():
+            for extension, size in ("f32", embedding_bytes), ("jpegs", jpeg_bytes):
+                content = self._read_member(name := build_member_name(table, index, extension))
+                if len(content) != size:
+                    raise ValueError(f"{name} has {len(content)} bytes, expected {size}")
+                yield content
 
     def _read_member(self, name: str, max_bytes: int = schema.MAX_BINARY_MEMBER_BYTES) -> bytes:
         """Read a member and verify its CRC. Rejecting compression rules out ZIP bombs."""

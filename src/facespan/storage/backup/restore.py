@@ -1,6 +1,7 @@
 """Restoration of a validated backup into an empty gallery."""
 
 from contextlib import closing
+from io import BytesIO
 from pathlib import Path
 
 from facespan.errors import ConflictError
@@ -36,10 +37,7 @@ def import_backup(path: Location, location: Location = "faces.db") -> int:
     FacespanError
         If the backup is invalid or the gallery is not empty.
     """
-    with (
-        BackupReader(Path(path)) as reader,
-        closing(store := GalleryStore(location, create=True)),
-    ):
+    with BackupReader(Path(path)) as reader, closing(store := GalleryStore(location, create=True)):
         return restore_backup(store, reader)
 
 
@@ -53,9 +51,7 @@ def restore_backup(store: GalleryStore, reader: BackupReader) -> int:
                 " import into a new one"
             )
         if engine := manifest.engine:
-            store.set_engine(
-                EngineRecord(engine.name, engine.reference, engine.identity, engine.threshold)
-            )
+            store.set_engine(EngineRecord(**vars(engine)))
         for chunk in reader.iterate_people():
             insert_people(database, chunk.ids, chunk.names)
             for person_id, metadata in zip(chunk.ids, chunk.metadata, strict=True):
@@ -73,24 +69,19 @@ def restore_backup(store: GalleryStore, reader: BackupReader) -> int:
             "INSERT INTO former_names VALUES (?, ?) ON CONFLICT DO NOTHING",
             ((entry.name_hash, entry.person_id) for entry in manifest.former_names),
         )
-        database.execute_many(
-            "INSERT INTO xmp_exports VALUES (?) ON CONFLICT DO NOTHING",
-            ((export_id,) for export_id in manifest.xmp_export_ids),
-        )
+        statement = "INSERT INTO xmp_exports VALUES (?) ON CONFLICT DO NOTHING"
+        database.execute_many(statement, zip(manifest.xmp_export_ids))
         store.paths.save_indexed_paths(
             {root: IndexedPath(**vars(each)) for root, each in manifest.indexed_paths.items()}
         )
         for entry, model_bytes in reader.iterate_scoring_models():
-            database.execute(
-                "INSERT INTO spaces VALUES (?, ?, ?)", entry.id, entry.method, model_bytes
-            )
-            database.bulk_insert(
-                "space_people", "space, name", ((entry.id, name) for name in entry.training_names)
-            )
+            statement = "INSERT INTO spaces VALUES (?, ?, ?)"
+            database.execute(statement, entry.id, entry.method, model_bytes)
+            names = ((entry.id, name) for name in entry.training_names)
+            database.bulk_insert("space_people", "space, name", names)
+        statement = "UPDATE counters SET last = ? WHERE name = ? AND last < ?"
         for table, last_id in manifest.last_ids.model_dump(by_alias=True).items():
-            database.execute(
-                "UPDATE counters SET last = ? WHERE name = ? AND last < ?", last_id, table, last_id
-            )
+            database.execute(statement, last_id, table, last_id)
         store.change_log.record_changes(None)
     return manifest.person_count
 
@@ -114,10 +105,6 @@ def _insert_samples(database: Database, batch: SampleBatch) -> None:
         "id, person, descriptor, digest, file, time, cropped, poise, quality",
         sample_rows,
     )
-    crop_rows, end = [], 0
-    for sample_id, crop in zip(columns.ids, columns.crops, strict=True):
-        if crop:
-            start, end = end, end + crop.byte_count
-            box = crop.x, crop.y, crop.width, crop.height
-            crop_rows.append((sample_id, *box, batch.jpeg_data[start:end]))
+    crops, jpegs = zip(columns.ids, columns.crops, strict=True), BytesIO(batch.jpeg_data)
+    crop_rows = ((sample_id, *crop.read_row(jpegs)) for sample_id, crop in crops if crop)
     database.bulk_insert("crops", "sample, x, y, width, height, jpeg", crop_rows)

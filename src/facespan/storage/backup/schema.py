@@ -5,7 +5,7 @@ Every field declares its stored key as an alias, so renaming a field does not ch
 
 import os
 import re
-from typing import Annotated, Literal, TypeVar
+from typing import Annotated, BinaryIO, Literal, TypeVar
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, FailFast, Field, FiniteFloat
 
@@ -150,6 +150,10 @@ class CropEntry(BackupModel):
     width: _Int32 = Field(alias="width")
     height: _Int32 = Field(alias="height")
     byte_count: int = Field(alias="bytes", ge=1, le=MAX_BINARY_MEMBER_BYTES)
+
+    def read_row(self, jpegs: BinaryIO) -> tuple[int, int, int, int, bytes]:
+        """Return the box, and the JPEG data at the current position of `jpegs`."""
+        return self.x, self.y, self.width, self.height, jpegs.read(self.byte_count)
 
 
 class TableChunk(BackupModel):
