@@ -25,6 +25,9 @@ _DATE_PATTERN = re.compile(
     re.ASCII,
 )
 _EPOCHS = "1904-01-01T00:00:00", "1970-01-01T00:00:00"
+_LOCAL_DATE_KEYS = "com.apple.quicktime.creationdate", "date_recorded"
+# A clock that was never set starts at an epoch, and FFmpeg can shift QuickTime's to 2036.
+_EPOCH_PREFIXES = "1904-01-01", "1969-12-31", "1970-01-01", "2001-01-01T00:00:00", "2036-01-01"
 
 
 def read_capture_date(content: Path | bytes, sidecars: Sequence[bytes] = ()) -> str | None:
@@ -58,9 +61,7 @@ def _read_metadata(content: Path | bytes) -> tuple[Sequence[bytes], Sequence[str
                 head = file.read(_HEAD_BYTES)
         assert isinstance(head, bytes)
         if not IMAGE_SIGNATURE.match(head):
-            from facespan.media.video.metadata import read_video_metadata
-
-            return read_video_metadata(content)
+            return _read_video_metadata(content)
         if head.startswith(b"\xff\xd8"):
             with suppress(MediaError):  # the metadata of most JPEG files ends within `head`
                 return open_image(head).list_metadata_blocks(), ()
@@ -113,3 +114,20 @@ def _normalize_date(text: str) -> str | None:
             datetime.fromisoformat(candidate if len(candidate) > 7 else f"{candidate}-01")
             return candidate
     return year
+
+
+def _read_video_metadata(content: Path | bytes) -> tuple[list[bytes], list[str]]:
+    """Return the XMP packets and the unparsed dates, those in local time first."""
+    from facespan.media.video.container import open_video
+
+    with open_video(content, header_only=True) as container:
+        sources = *(stream.metadata for stream in container.streams.video), container.metadata
+        tags = {key.lower(): value for source in sources for key, value in source.items()}
+    created = tags.get("creation_time", "").partition(";")[0]  # FFmpeg joins repeated tags
+    with suppress(KeyError, ValueError, OverflowError):  # without an offset, it is left as written
+        zone = datetime.strptime(tags["com.samsung.android.utc_offset"], "%z").tzinfo
+        created = datetime.fromisoformat(created).astimezone(zone).isoformat()
+    # `date` has the local time of a camera, but only the year of a published work.
+    dates = sorted([tags.get("date", ""), created], key=lambda date: "T" not in date)
+    dates = [*(tags.get(key, "") for key in _LOCAL_DATE_KEYS), *dates]
+    return [tags.get("xmp", "").encode()], [x for x in dates if not x.startswith(_EPOCH_PREFIXES)]

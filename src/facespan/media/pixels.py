@@ -38,7 +38,6 @@ def load_samples(image: Image.Image) -> Samples:
 
 
 def validate_channel_order(channel_order: str) -> None:
-    """Raise `UsageError` unless `channel_order` is "rgb" or "bgr"."""
     if channel_order not in ("rgb", "bgr"):
         raise UsageError(f"channel_order must be 'rgb' or 'bgr', got {channel_order!r}")
 

@@ -62,11 +62,8 @@ class Annotator:
             if result.templates or not result.error
             for page_result, page_rows in _split_pages(result, rows)
         ]
-        list(
-            parallel_map(
-                lambda job: _write_copy(*job), [job for job in jobs if job[2].suffix == ".jpg"]
-            )
-        )
+        image_jobs = [job for job in jobs if job[2].suffix == ".jpg"]
+        list(parallel_map(lambda job: _write_copy(*job), image_jobs))
         for result, rows, target, marker in jobs:
             if target.suffix == ".mp4":  # the encoder is already multithreaded
                 _write_copy(result, rows, target, marker)
@@ -82,15 +79,13 @@ class Annotator:
             stem += f"-page-{page}"
         suffix = ".jpg" if source.detect_kind() == "image" else ".mp4"
         numbers = self._counters_by_name[compute_path_key(stem + suffix)]
-        paths = (
-            self._output_directory / f"{stem}-annotated{f'-{n}' * (n > 1)}{suffix}" for n in numbers
-        )
-        replaceable_paths = (
-            path for path in paths if not get_file_id(path) or marker in _read_marker_regions(path)
-        )
-        return next(
-            path for path in replaceable_paths if get_file_id(path) not in self._input_file_ids
-        ), marker
+        while True:
+            number = next(numbers)
+            path = self._output_directory / f"{stem}-annotated{f'-{number}' * (number > 1)}{suffix}"
+            file_id = get_file_id(path)
+            is_replaceable = not file_id or marker in _read_marker_regions(path)
+            if is_replaceable and file_id not in self._input_file_ids:
+                return path, marker
 
 
 def is_annotated_copy(path: Path) -> bool:
@@ -133,10 +128,8 @@ def _write_copy(
     """Write one copy. Names that no font can render become numbers, listed in a text file."""
     content = result.source.content
     assert not isinstance(content, str)
-    names = dict.fromkeys(
-        row.name for row in sightings if row.name and not can_render_text(row.name)
-    )
-    legend = {name: f"#{number}" for number, name in enumerate(names, 1)}
+    names = [row.name for row in sightings if row.name and not can_render_text(row.name)]
+    legend = {name: f"#{number}" for number, name in enumerate(dict.fromkeys(names), 1)}
     sightings = sightings[: len(result.templates)]  # an error row has no template
     use_short_labels = target.suffix == ".jpg" and len(sightings) > _MAX_FULL_LABEL_COUNT
     styled_rows = zip(result.templates, sightings, assign_colors(sightings), strict=True)
@@ -177,7 +170,6 @@ def _write_copy(
             with temporary_file.open("ab") as file:
                 file.write((8 + len(marker)).to_bytes(4) + b"free" + marker)  # an MP4 padding box
     if legend:
+        text = "".join(f"{number} {name}\n" for name, number in legend.items())
         with atomic_write(target.with_name(f"{target.name}.txt")) as temporary_file:
-            temporary_file.write_text(
-                "".join(f"{n} {name}\n" for name, n in legend.items()), "utf-8"
-            )
+            temporary_file.write_text(text, "utf-8")

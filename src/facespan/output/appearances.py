@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from facespan.batching import group_values
 from facespan.records import Sighting
 
 _MAX_JOINED_GAP_SECONDS = 0.002  # timestamp rounding; less than one frame at any usual rate
@@ -63,11 +64,8 @@ def list_appearances(sightings: Iterable[Sighting]) -> list[Appearance]:
 
 def merge_appearances(intervals: Iterable[Appearance]) -> list[Appearance]:
     """Merge the overlapping and adjacent `intervals` of each name, by file and then by start."""
-    tracks_by_file: dict[str | None, list[Appearance]] = {}
-    for track in intervals:
-        tracks_by_file.setdefault(track.file, []).append(track)
     appearances: list[Appearance] = []
-    for tracks in tracks_by_file.values():
+    for tracks in group_values((track.file, track) for track in intervals).values():
         latest_indices: dict[str, int] = {}
         for track in sorted(tracks, key=lambda track: (track.start, track.name)):
             index = latest_indices.get(track.name)
@@ -92,24 +90,15 @@ def summarize_sightings(sightings: Iterable[Sighting]) -> list[PersonSummary]:
     list of PersonSummary
         The totals by file, in input order, then by descending screen time.
     """
-    rows_by_file: dict[str | None, list[Sighting]] = {}
-    for row in sightings:
-        if row.name:
-            rows_by_file.setdefault(row.file, []).append(row)
-    return [
-        summary for file, rows in rows_by_file.items() for summary in _summarize_file(file, rows)
-    ]
+    rows_by_file = group_values((row.file, row) for row in sightings if row.name)
+    return [each for file, rows in rows_by_file.items() for each in _summarize_file(file, rows)]
 
 
 def _summarize_file(file: str | None, rows: list[Sighting]) -> list[PersonSummary]:
     face_counts = Counter(row.name for row in rows if row.name and row.start is None)
     summaries = [PersonSummary(file, name, count) for name, count in face_counts.items()]
-    appearances_by_name: dict[str, list[Appearance]] = {}
-    for appearance in list_appearances(rows):
-        appearances_by_name.setdefault(appearance.name, []).append(appearance)
-    for name, spans in appearances_by_name.items():
+    for name, spans in group_values((span.name, span) for span in list_appearances(rows)).items():
         seconds = round(sum(span.end - span.start for span in spans), 6)
-        summaries.append(
-            PersonSummary(file, name, len(spans), seconds, spans[0].start, spans[-1].end)
-        )
+        first, last = spans[0].start, spans[-1].end
+        summaries.append(PersonSummary(file, name, len(spans), seconds, first, last))
     return sorted(summaries, key=lambda summary: (-(summary.screen_time or 0), summary.name))

@@ -43,22 +43,16 @@ def write_contact_sheet(
             line, next_column = line + 1, 0
         positions.append((next_column * column_width, line * row_height))
         next_column += len(tiles) + 1 if packed else column_count
-    sheet = np.full(
-        ((line + 1) * row_height + _GAP_SIZE, column_count * column_width + _GAP_SIZE, 3),
-        BACKGROUND_COLOR,
-        np.uint8,
-    )
+    shape = (line + 1) * row_height + _GAP_SIZE, column_count * column_width + _GAP_SIZE, 3
+    sheet = np.full(shape, BACKGROUND_COLOR, np.uint8)
     for (left, top), (heading, tiles) in zip(positions, rows, strict=True):
         paste_image(sheet, render_label(heading, 17, BACKGROUND_COLOR), left + 2, top + _GAP_SIZE)
         for column, tile in enumerate(tiles):
-            tile_image = np.array(
-                ImageOps.pad(Image.fromarray(tile.pixels), (_TILE_SIZE, _TILE_SIZE))
-            )
+            image = np.array(ImageOps.pad(Image.fromarray(tile.pixels), (_TILE_SIZE, _TILE_SIZE)))
             if tile.caption:
-                paste_image(tile_image, render_label(tile.caption, 12, tile.color), 0, _TILE_SIZE)
-            paste_image(
-                sheet, tile_image, left + column * column_width + _GAP_SIZE, top + _HEADING_HEIGHT
-            )
+                paste_image(image, render_label(tile.caption, 12, tile.color), 0, _TILE_SIZE)
+            x = left + column * column_width + _GAP_SIZE
+            paste_image(sheet, image, x, top + _HEADING_HEIGHT)
     signature = PngImagePlugin.PngInfo()
     signature.add_text("Software", _SIGNATURE)
     write_image(target, Image.fromarray(sheet), "PNG", pnginfo=signature)

@@ -6,10 +6,10 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing
 from dataclasses import dataclass
 from fractions import Fraction
-from itertools import groupby
 from pathlib import Path
 
 from facespan.array_types import RGBImage
+from facespan.batching import group_values
 from facespan.errors import MediaError, UsageError
 from facespan.media.video.audio import AudioReader
 from facespan.media.video.reader import VideoCursor
@@ -86,7 +86,7 @@ def write_reel(
         if not overwrite:
             raise UsageError(f"{target} exists; pass overwrite=True to replace it")
     clips = merge_appearances(clip._replace(name="") for clip in list_clips(rows))
-    clips_by_file = {file: list(group) for file, group in groupby(clips, lambda c: c.file or "")}
+    clips_by_file = group_values((clip.file or "", clip) for clip in clips)
     timings, seconds_by_size = [], Counter[tuple[int, int]]()
     for file, file_clips in clips_by_file.items():
         with prefix_media_errors(file):

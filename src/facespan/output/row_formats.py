@@ -22,10 +22,8 @@ def escape_control_characters(text: str) -> str:
 def format_row(row: Row, output_format: str, is_terminal: bool = False) -> str:
     """Return `row` as a line in `output_format`. With `is_terminal`, CSV is escaped further."""
     if output_format == "jsonl":
-        return (
-            CONTROL_CHARACTERS.sub(lambda match: f"\\u{ord(match[0]):04x}", _encode_json(row))
-            + "\n"
-        )
+        text = _encode_json(row)
+        return CONTROL_CHARACTERS.sub(lambda match: f"\\u{ord(match[0]):04x}", text) + "\n"
     text = format_csv_line(row.values())
     return escape_control_characters(text[:-1]) + "\n" if is_terminal else text
 

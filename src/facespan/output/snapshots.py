@@ -55,15 +55,10 @@ def _read_best_frames(
 ) -> Iterator[tuple[FaceTemplate, RGBImage]]:
     from facespan.media.video.reader import read_video
 
-    def get_best_time(track: FaceTemplate) -> float:
-        time = track.observations[0].time
-        assert time is not None
-        return time
-
     assert isinstance(source.content, Path | bytes)
-    pending = sorted(tracks, key=get_best_time, reverse=True)
+    pending = sorted(tracks, key=lambda track: track.observations[0].time or 0, reverse=True)
     # The analysis has reported any damage.
     with suppress(MediaError), closing(read_video(source.content)) as frames:
         while pending and (frame := next(frames, None)):
-            while pending and get_best_time(pending[-1]) < frame.end_time:
+            while pending and (pending[-1].observations[0].time or 0) < frame.end_time:
                 yield pending.pop(), frame.render_pixels()

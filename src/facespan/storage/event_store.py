@@ -61,7 +61,6 @@ class EventStore(Store):
         return self._get_last_id("camera_events")
 
     def list_events(self, after_id: int, limit: int) -> list[CameraEvent]:
-        """Return the first `limit` events that follow `after_id`."""
         return self._select_events("camera_events.id > ? ORDER BY 1 LIMIT ?", after_id, limit)
 
     def list_sightings(self, camera: str, limit: int) -> list[CameraEvent]:

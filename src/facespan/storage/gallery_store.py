@@ -90,11 +90,9 @@ class GalleryStore(Store):
         self._database.close()
 
     def read_transaction(self) -> AbstractContextManager[None]:
-        """Return a context in which all reads see one consistent state."""
         return self._database.read_transaction()
 
     def write_transaction(self) -> AbstractContextManager[None]:
-        """Return a context whose writes are atomic and durable."""
         return self._database.write_transaction()
 
     def get_engine(self) -> EngineRecord | None:
@@ -204,12 +202,10 @@ class GalleryStore(Store):
         return dict(self._execute_in_batches(query, person_ids))
 
     def get_metadata(self, name: str) -> Metadata:
-        """Return the metadata of the enrolled person `name`."""
         with self._database.read_transaction():
             return load_metadata(self._database, self.get_person_id(name))
 
     def set_metadata(self, name: str, metadata: Metadata) -> None:
-        """Replace the metadata of the enrolled person `name`."""
         with self._database.write_transaction():
             save_metadata(self._database, self.get_person_id(name), metadata)
 

@@ -70,7 +70,6 @@ class LinkageStore(Store):
             )
 
     def get_cluster_ids(self, face_ids: Collection[int]) -> dict[int, int]:
-        """Return the cluster ID of each of `face_ids`."""
         query = "SELECT face, linkage_cluster FROM face_linkage WHERE face IN ({})"
         linked = dict(self._execute_in_batches(query, face_ids))
         return {key: linked.get(key, -key) for key in face_ids}
@@ -94,7 +93,6 @@ class LinkageStore(Store):
         return [key for (key,) in self._execute(query)]
 
     def list_face_ids(self, cluster_ids: Collection[int]) -> list[int]:
-        """Return all faces of `cluster_ids`."""
         query = "SELECT face FROM face_linkage WHERE linkage_cluster IN ({})"
         rows = self._execute_in_batches(query, cluster_ids)
         return [key for (key,) in rows] + [-key for key in cluster_ids if key < 0]

@@ -58,7 +58,6 @@ class PathStore(Store):
     """Access to the absolute paths of indexed files. Writes require a write transaction."""
 
     def find_paths(self, paths: Iterable[str]) -> dict[str, PathRecord]:
-        """Return the records of those of `paths` that are indexed."""
         keys = {*map(os.fsencode, paths)}
         return _parse_rows(self._execute_in_batches(_SELECT_PATHS + "path IN ({})", keys))
 

@@ -65,7 +65,6 @@ def set_person_name(database: Database, person_id: int, name: str) -> None:
 
 
 def load_metadata(database: Database, person_id: int) -> Metadata:
-    """Return the metadata of `person_id`, which is empty by default."""
     [(text,)] = database.execute("SELECT metadata FROM people WHERE id = ?", person_id)
     return decode_metadata(text)
 

@@ -190,9 +190,9 @@ ALTER TABLE labeled_faces ADD COLUMN xmp_names {bytes}
 
 _FORMAT_2_METADATA = "ALTER TABLE people ADD COLUMN metadata TEXT"
 
-# `former_names` has the checksums of renamed people's names, and of erased ones with no person.
-# `xmp_exports` has the IDs that sidecars record with each region that this gallery wrote.
-_FORMAT_3_XMP = """
+_FORMAT_3 = """
+-- `former_names` has the checksums of renamed people's names, and of erased ones with no person.
+-- `xmp_exports` has the IDs that sidecars record with each region that this gallery wrote.
 CREATE TABLE former_names (
     name_hash BIGINT PRIMARY KEY,
     person BIGINT REFERENCES people ON DELETE CASCADE
@@ -204,10 +204,8 @@ CREATE TABLE xmp_exports (id BIGINT PRIMARY KEY);
 CREATE TABLE xmp_suggestions (
     face BIGINT PRIMARY KEY REFERENCES kept_faces ON DELETE CASCADE,
     name TEXT NOT NULL
-)
-"""
+);
 
-_FORMAT_3_LINKAGE = """
 DROP TABLE face_neighbors;
 
 CREATE TABLE face_linkage (
@@ -217,22 +215,18 @@ CREATE TABLE face_linkage (
     representative BOOLEAN NOT NULL
 );
 CREATE INDEX face_linkage_by_cluster ON face_linkage (linkage_cluster, representative);
-CREATE INDEX face_linkage_by_parent ON face_linkage (parent_cluster)
-"""
+CREATE INDEX face_linkage_by_parent ON face_linkage (parent_cluster);
 
-# `captured_at` is ISO 8601 text of any precision, and `date_signature` the version of a path that
-# it was read from. A `drawn` face stands for a label at which no face was detected.
-_FORMAT_3_DATES_AND_DRAWN_FACES = """
+-- `captured_at` is ISO 8601 text of any precision, and `date_signature` the version of a path that
+-- it was read from. A `drawn` face stands for a label at which no face was detected.
 ALTER TABLE kept_files ADD COLUMN captured_at TEXT;
 CREATE INDEX kept_files_by_date ON kept_files (captured_at);
 ALTER TABLE kept_paths ADD COLUMN date_signature {bytes};
-ALTER TABLE kept_faces ADD COLUMN drawn BOOLEAN NOT NULL DEFAULT FALSE
-"""
+ALTER TABLE kept_faces ADD COLUMN drawn BOOLEAN NOT NULL DEFAULT FALSE;
 
-# `merged_samples` has the samples that a merge dropped, because `original` has the same embedding.
-# An `unlisted` face was omitted from the last listing of its cluster, and a face with a
-# `former_cluster` was left out when that cluster was labeled.
-_FORMAT_3_UNDO = """
+-- `merged_samples` has the samples that a merge dropped, because `original` has the same embedding.
+-- An `unlisted` face was omitted from the last listing of its cluster, and a face with a
+-- `former_cluster` was left out when that cluster was labeled.
 CREATE TABLE merges (
     id {key},
     person BIGINT NOT NULL REFERENCES people ON DELETE CASCADE,
@@ -254,30 +248,24 @@ CREATE INDEX merged_samples_by_original ON merged_samples (original);
 ALTER TABLE kept_faces ADD COLUMN unlisted BOOLEAN NOT NULL DEFAULT FALSE;
 ALTER TABLE kept_faces ADD COLUMN former_cluster BIGINT;
 CREATE INDEX kept_faces_by_former_cluster ON kept_faces (former_cluster)
-    WHERE former_cluster IS NOT NULL
-"""
+    WHERE former_cluster IS NOT NULL;
 
-# The best frame of a live track. `scrub_due` is when the traces of expired ones are to be removed.
-_FORMAT_3_SIGHTINGS = """
+-- The best frame of a live track. `scrub_due` is when the traces of expired ones are to be removed.
 CREATE TABLE kept_frames (
     kept_file BIGINT PRIMARY KEY REFERENCES kept_files ON DELETE CASCADE,
     expires DOUBLE PRECISION NOT NULL,
     jpeg {bytes} NOT NULL
 );
-ALTER TABLE gallery ADD COLUMN scrub_due DOUBLE PRECISION
-"""
+ALTER TABLE gallery ADD COLUMN scrub_due DOUBLE PRECISION;
 
-# The arguments of `index`. `root` is the canonical form of `path`, and `exclusions` a JSON array.
-_FORMAT_3_INDEX_ARGUMENTS = """
+-- The arguments of `index`. `root` is the canonical form of `path`, and `exclusions` a JSON array.
 CREATE TABLE kept_arguments (
     root {bytes} PRIMARY KEY,
     path {bytes} NOT NULL,
     exclusions TEXT NOT NULL, cropped BOOLEAN NOT NULL, xmp BOOLEAN NOT NULL
-)
-"""
+);
 
-# Times are Unix times. `event_receivers.event` is the last event that a receiver acknowledged.
-_FORMAT_3_CAMERAS = """
+-- Times are Unix times. `event_receivers.event` is the last event that a receiver acknowledged.
 CREATE TABLE attendance (
     id {key},
     person BIGINT REFERENCES people ON DELETE SET NULL,
@@ -316,15 +304,7 @@ MIGRATIONS: dict[int, tuple[MigrationStep, ...]] = {
         _FORMAT_2_XMP,
         _FORMAT_2_NEIGHBORS,
     ),
-    3: (
-        _FORMAT_3_XMP,
-        _FORMAT_3_LINKAGE,
-        _FORMAT_3_DATES_AND_DRAWN_FACES,
-        _FORMAT_3_UNDO,
-        _FORMAT_3_SIGHTINGS,
-        _FORMAT_3_INDEX_ARGUMENTS,
-        _FORMAT_3_CAMERAS,
-    ),
+    3: (_FORMAT_3,),
 }
 """The steps that produce each format from the previous one. A new gallery runs all of them.
 

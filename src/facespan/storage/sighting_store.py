@@ -34,7 +34,6 @@ class SightingStore(Store):
         return rows[0][0] if rows else None
 
     def list_file_ids(self) -> set[int]:
-        """Return the file IDs of all sightings."""
         return {key for (key,) in self._execute("SELECT kept_file FROM kept_frames")}
 
     def update_expiry(self, labeled_face_ids: Collection[int] | None = None) -> None:

@@ -39,7 +39,6 @@ def pack_hashes(hashes: Collection[int] | None) -> bytes | None:
 
 
 def unpack_hashes(packed: bytes) -> list[int]:
-    """Return the checksums in a value of the column `xmp_names`."""
     return [value for (value,) in struct.iter_unpack("<I", packed)]
 
 
@@ -131,7 +130,6 @@ class XmpStore(Store):
         self._execute_in_batches("DELETE FROM xmp_suggestions WHERE name IN ({})", erased)
 
     def delete_former_names(self) -> None:
-        """Forget the names of renamed and erased people."""
         self._execute("DELETE FROM former_names")
 
     def list_export_ids(self) -> set[int]:

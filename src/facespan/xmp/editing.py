@@ -12,9 +12,11 @@ from facespan.errors import MediaError
 from facespan.xmp.packet import (
     ARRAY_TYPES,
     NAMESPACES,
+    expand_name,
     find_children,
     find_property,
     get_text,
+    list_nodes,
 )
 
 Value = str | Mapping[str, "Value"]
@@ -39,17 +41,15 @@ def append_property(structure: Element, name: str, value: Value) -> Element:
         for field, field_value in value.items():
             append_property(element, field, field_value)
     elif value:
-        element.appendChild(
-            _get_document(element).createTextNode(replace_non_xml_characters(value))
-        )
+        text = replace_non_xml_characters(value)
+        element.appendChild(_get_document(element).createTextNode(text))
     return element
 
 
 def replace_value(structure: Element, name: str, value: str) -> None:
     """Change the text of an existing simple property, which may be an attribute or an element."""
-    prefix, local_name = name.split(":")
-    for node in (structure, *_list_descriptions(structure)):
-        if attribute := node.getAttributeNodeNS(NAMESPACES[prefix], local_name):
+    for node in list_nodes(structure):
+        if attribute := node.getAttributeNodeNS(*expand_name(name)):
             attribute.value = value
     if (element := find_property(structure, name)) is not None:
         for child in [*element.childNodes]:
@@ -62,11 +62,8 @@ def ensure_array(structure: Element, name: str) -> Element:
     element = find_property(structure, name)
     if element is not None and (arrays := find_children(element, *ARRAY_TYPES)):
         return arrays[0]
-    prefix, local_name = name.split(":")
-    nodes = structure, *find_children(structure, "rdf:Description")
-    if (element is not None and get_text(element)) or any(
-        node.hasAttributeNS(NAMESPACES[prefix], local_name) for node in nodes
-    ):
+    is_attribute = any(node.hasAttributeNS(*expand_name(name)) for node in list_nodes(structure))
+    if is_attribute or (element is not None and get_text(element)):
         raise MediaError(f"malformed XMP: {name} is not an array")
     return _append_element(element or append_property(structure, name, ""), "rdf:Bag")
 

@@ -68,7 +68,7 @@ def parse_packet(packet: bytes) -> Element:
 
 def find_children(parent: Document | Element, *names: str) -> list[Element]:
     """Find child elements by namespace and local name."""
-    expanded_names = [_expand_name(name) for name in names]
+    expanded_names = [expand_name(name) for name in names]
     return [
         child
         for child in parent.childNodes
@@ -80,37 +80,34 @@ def find_children(parent: Document | Element, *names: str) -> list[Element]:
 
 
 def find_property(structure: Element | None, name: str) -> Element | None:
-    """Find the element of a property."""
-    children = (child for node in _list_nodes(structure) for child in find_children(node, name))
+    children = (child for node in list_nodes(structure) for child in find_children(node, name))
     return next(children, None)
 
 
 def get_value(structure: Element | None, name: str) -> str:
     """Return the text of a simple property, which may be an attribute or an element."""
-    for node in _list_nodes(structure):
-        if value := node.getAttributeNS(*_expand_name(name)):
+    for node in list_nodes(structure):
+        if value := node.getAttributeNS(*expand_name(name)):
             return value.strip()
     element = find_property(structure, name)
     return "" if element is None else get_text(element)
 
 
 def get_text(element: Element) -> str:
-    """Return the text content of an element."""
     return "".join(child.data for child in element.childNodes if isinstance(child, Text)).strip()
 
 
 def list_items(structure: Element | None, name: str) -> list[Element]:
-    """List the items of an array property."""
     element = find_property(structure, name)
     arrays = [] if element is None else find_children(element, *ARRAY_TYPES)
     return [item for array in arrays for item in find_children(array, "rdf:li")]
 
 
-def _list_nodes(structure: Element | None) -> list[Element]:
+def list_nodes(structure: Element | None) -> list[Element]:
     """List the elements that can hold the fields of `structure`."""
     return [] if structure is None else [structure, *find_children(structure, "rdf:Description")]
 
 
-def _expand_name(name: str) -> tuple[str, str]:
+def expand_name(name: str) -> tuple[str, str]:
     prefix, local_name = name.split(":")
     return NAMESPACES[prefix], local_name

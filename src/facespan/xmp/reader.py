@@ -8,12 +8,7 @@ from xml.dom.minidom import Element
 from facespan.errors import MediaError
 from facespan.media.image.header import ImageHeader, read_image_header
 from facespan.xmp.packet import get_value, parse_packet, read_sidecar
-from facespan.xmp.regions import (
-    FaceRegion,
-    RegionRecord,
-    parse_face_regions,
-    parse_region_records,
-)
+from facespan.xmp.regions import FaceRegion, RegionRecord, parse_face_regions, parse_region_records
 from facespan.xmp.sidecar_files import Relation, SidecarFinder
 
 

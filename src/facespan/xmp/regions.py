@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterable, Sequence
 from typing import Literal, NamedTuple
 from xml.dom.minidom import Element
 
+from facespan.batching import group_values
 from facespan.errors import LimitError
 from facespan.media.limits import MAX_FACES
 from facespan.xmp.area import Area
@@ -91,7 +92,6 @@ def parse_pixel_areas(root: Element) -> dict[Element, list[float]]:
 
 
 def parse_region_records(root: Element) -> list[RegionRecord]:
-    """List the records in `facespan:Exported`."""
     records = []
     for item in _list_regions(root, "facespan:Exported"):
         if _is_rectangle(numbers := _parse_numbers(get_value(item, "facespan:Area").split())):
@@ -124,10 +124,8 @@ def find_records(
     regions: Iterable[FaceRegion], records: Iterable[RegionRecord]
 ) -> list[RegionRecord | None]:
     """Return the record of each region, a label's if it has several; None for a foreign region."""
-    records_by_name: dict[str, list[RegionRecord]] = {}
-    for record in sorted(records, key=lambda record: record.source != "label"):
-        if record.source != "renamed":
-            records_by_name.setdefault(record.name, []).append(record)
+    ranked = sorted(records, key=lambda record: record.source != "label")
+    records_by_name = group_values((r.name, r) for r in ranked if r.source != "renamed")
     return [
         next((r for r in records_by_name.get(region.name, ()) if r.describes_region(region)), None)
         for region in regions

@@ -26,7 +26,6 @@ from facespan.xmp.editing import (
 )
 from facespan.xmp.packet import find_property, get_text, list_items, parse_packet, read_sidecar
 from facespan.xmp.regions import (
-    FaceRegion,
     RegionRecord,
     find_records,
     format_region_record,
@@ -39,8 +38,9 @@ from facespan.xmp.regions import (
 )
 from facespan.xmp.sidecar_files import SidecarFinder, find_sidecar
 from facespan.xmp.sidecar_initialization import EMPTY_PACKET, create_seeded_packet
-from facespan.xmp.stale_regions import fits_image, get_person_name, place_regions
+from facespan.xmp.stale_regions import find_face_index, fits_image, get_person_name, place_regions
 
+_REGIONS = "mwg-rs:Regions"
 # Each keyword property, and the property that records which of its items facespan added.
 _KEYWORD_PROPERTIES = {
     "dc:subject": "facespan:AddedSubjects",
@@ -143,8 +143,7 @@ def _update_regions(
     retained, tags = [], list[tuple[int, str, str | None]]()
     orphans, replaced = list_orphaned_records(items.values(), records), {}
     for record in (record for record in records if record.source != "renamed"):
-        region = FaceRegion(record.name, record.area)
-        index = place_regions([region], header.orientation, header.size, boxes).faces.get(0)
+        index = find_face_index(record.area, header.orientation, header.size, boxes)
         is_current = index is not None and requested.get(index) == record._replace(export_id=None)
         has_region = any(map(record.describes_region, items.values()))
         if index is not None and faces[index].name == record.name and record in orphans:
@@ -234,9 +233,7 @@ def _update_applied_size(
             for axis, (field, number) in enumerate(zip("xywh", numbers, strict=False)):
                 if math.isfinite(scaled := number * size[axis % 2] / old_size[axis % 2]):
                     replace_value(area, f"stArea:{field}", f"{scaled:.2f}")
-    region_info = find_property(root, "mwg-rs:Regions") or append_property(
-        root, "mwg-rs:Regions", {}
-    )
+    region_info = find_property(root, _REGIONS) or append_property(root, _REGIONS, {})
     if dimensions := find_property(region_info, "mwg-rs:AppliedToDimensions"):
         remove_element(dimensions)
     fields = {"stDim:w": str(size[0]), "stDim:h": str(size[1]), "stDim:unit": "pixel"}
@@ -245,7 +242,7 @@ def _update_applied_size(
 
 
 def _append_region(root: Element, record: RegionRecord) -> None:
-    region_info = find_property(root, "mwg-rs:Regions")
+    region_info = find_property(root, _REGIONS)
     assert region_info is not None
     area = {f"stArea:{key}": f"{value:.6f}" for key, value in zip("xywh", record.area, strict=True)}
     fields: Value = {

@@ -14,6 +14,7 @@ from facespan.errors import UsageError
 from facespan.media.image.formats.orientation import is_transposed
 from facespan.person_names import compute_name_key, normalize_name
 from facespan.records import Box
+from facespan.xmp.area import Area
 from facespan.xmp.fingerprint import is_same_image
 from facespan.xmp.reader import ImageRegions, PacketRegions
 from facespan.xmp.regions import (
@@ -81,24 +82,6 @@ class Placement:
     errors: dict[int, float]
     close_indices: set[int]
 
-    @classmethod
-    def from_boxes(cls, regions: Sequence[Box], boxes: Sequence[Box]) -> "Placement":
-        """Pair `regions` with the faces `boxes`, which are in the same coordinates."""
-        faces = match_boxes(regions, boxes)
-        offsets = {key: _compute_offset(regions[key], boxes[face]) for key, face in faces.items()}
-        scales = {key: _compute_scale(regions[key], boxes[face]) for key, face in faces.items()}
-        usual_scale = median(scales.values()) if scales else 1
-        return cls(
-            regions,
-            faces,
-            {key: offsets[key] + abs(math.log(scales[key] / usual_scale)) for key in faces},
-            {
-                key
-                for key in faces
-                if offsets[key] <= _MAX_CLOSE_OFFSET and scales[key] >= _MIN_CLOSE_SCALE
-            },
-        )
-
     def is_close(self, expected_count: int) -> bool:
         """Return whether most of `expected_count` regions fit a face closely."""
         return len(self.close_indices) >= _MIN_CLOSE_FRACTION * expected_count
@@ -119,9 +102,8 @@ def place_tags(image_regions: ImageRegions, evidence: FaceEvidence) -> list[Tag]
     facespan's automatic matches are excluded.
     """
     tags, copied_tags = list[Tag](), list[Tag]()
-    for (source, regions, fingerprints), placement, is_suspect in _place_groups(
-        image_regions, evidence
-    ):
+    groups = _place_groups(image_regions, evidence)
+    for (source, regions, fingerprints), placement, is_suspect in groups:
         is_suspect = is_suspect or not placement.is_close(min(len(regions), len(evidence.boxes)))
         for index, face_index in placement.faces.items():
             if fingerprint := fingerprints[index]:
@@ -143,9 +125,8 @@ def list_undetected_tags(
     """List the named regions on no face, unless they are stale, in order of precedence."""
     size, tags = image_regions.size, []
     used_names = {tag.name for tag in place_tags(image_regions, evidence)}
-    for (source, regions, fingerprints), placement, is_suspect in _place_groups(
-        image_regions, evidence
-    ):
+    groups = _place_groups(image_regions, evidence)
+    for (source, regions, fingerprints), placement, is_suspect in groups:
         # An untagged face may be where a crop has moved the person, unless the size is unchanged.
         is_same_size = regions[0].applied_size in (size, size[::-1])
         face_count = len(placement.faces if is_same_size else evidence.boxes)
@@ -170,20 +151,19 @@ def iterate_possible_tags(
         for key, placement in placements.items():
             if not any(other.fits_better(placement) for other in placements.values()):
                 for region in packet.regions:
-                    for index in place_regions([region], key, size, boxes).faces.values():
-                        if name := get_person_name(region):
-                            yield index, name
+                    index = find_face_index(region.area, key, size, boxes)
+                    if index is not None and (name := get_person_name(region)):
+                        yield index, name
 
 
 def iterate_replaced_tags(
     image_regions: ImageRegions, boxes: Sequence[Box]
 ) -> Iterator[tuple[int, RegionRecord]]:
     """Yield the face index and the record of each exported region that was renamed or deleted."""
-    size = image_regions.size
     for packet in image_regions.packets:
         for record in list_orphaned_records(packet.regions, packet.records):
-            regions = [FaceRegion(record.name, record.area)]
-            for index in place_regions(regions, packet.orientations[0], size, boxes).faces.values():
+            index = find_face_index(record.area, packet.orientations[0], image_regions.size, boxes)
+            if index is not None:
                 yield index, record
 
 
@@ -207,7 +187,21 @@ def place_regions(
 ) -> Placement:
     """Make `regions` upright by `orientation`, and pair them with the faces `boxes`."""
     upright = [region.area.apply_orientation(orientation).to_box(size) for region in regions]
-    return Placement.from_boxes(upright, boxes)
+    faces = match_boxes(upright, boxes)
+    pairs = {key: (upright[key], boxes[face_index]) for key, face_index in faces.items()}
+    offsets = {key: _compute_offset(*pair) for key, pair in pairs.items()}
+    scales = {key: _compute_scale(*pair) for key, pair in pairs.items()}
+    usual_scale = median(scales.values()) if scales else 1
+    errors = {key: offsets[key] + abs(math.log(scales[key] / usual_scale)) for key in faces}
+    close = {k for k in faces if offsets[k] <= _MAX_CLOSE_OFFSET and scales[k] >= _MIN_CLOSE_SCALE}
+    return Placement(upright, faces, errors, close)
+
+
+def find_face_index(
+    area: Area, orientation: int, size: tuple[int, int], boxes: Sequence[Box]
+) -> int | None:
+    """Return the face that `place_regions` gives a region of `area` that has no competitor."""
+    return match_boxes([area.apply_orientation(orientation).to_box(size)], boxes).get(0)
 
 
 def match_boxes(regions: Sequence[Box], faces: Sequence[Box]) -> dict[int, int]:
@@ -324,15 +318,12 @@ def _place_group(
 
 def _has_other_pixels(packet: PacketRegions, size: tuple[int, int], evidence: FaceEvidence) -> bool:
     """Return whether all faces that an export described, or a renamed one, were replaced."""
-    is_replaced = {
-        record: not is_same_image(record.fingerprint, evidence.get_fingerprint(face_index))
-        for record in packet.records
-        if record.fingerprint
-        for regions in [[FaceRegion(record.name, record.area)]]
-        for face_index in place_regions(
-            regions, packet.orientations[0], size, evidence.boxes
-        ).faces.values()
-    }
+    is_replaced = {}
+    for record in (record for record in packet.records if record.fingerprint):
+        index = find_face_index(record.area, packet.orientations[0], size, evidence.boxes)
+        if index is not None:
+            fingerprint = evidence.get_fingerprint(index)
+            is_replaced[record] = not is_same_image(record.fingerprint, fingerprint)
     return any(is_replaced.values()) and (
         all(is_replaced.values())
         or any(map(is_replaced.get, list_renamed_records(packet.regions, packet.records)))

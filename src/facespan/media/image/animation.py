@@ -17,8 +17,7 @@ _MAX_IMAGES_PER_STILL = 3  # portrait modes append the unprocessed images at ful
 def is_animation(file: BinaryIO, header: bytes) -> bool:
     """Return whether an image file is an animated GIF, WebP or PNG, or a Motion JPEG stream.
 
-    `file` is positioned at its start. FFmpeg is not used, so that reading images does not import
-    it.
+    `file` is at its start. FFmpeg is not used, so that reading images does not import it.
     """
     if header.startswith(b"\xff\xd8"):
         return _is_motion_jpeg(file.read(_MAX_SCAN_BYTES))
@@ -37,9 +36,8 @@ def _is_motion_jpeg(content: bytes) -> bool:
     max_image_count = 1
     for marker, offset, payload in iterate_segments(content):
         if marker in FRAME_MARKERS:
-            return (
-                content.count(content[offset - 4 : offset] + payload, offset - 4) > max_image_count
-            )
+            frame_header = content[offset - 4 : offset] + payload
+            return content.count(frame_header, offset - 4) > max_image_count
         if marker == _APP2_MARKER and payload.startswith(b"MPF\0"):
             break  # Multi-Picture Format holds views of one photo
         if marker == APP1_MARKER:

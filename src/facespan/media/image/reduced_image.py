@@ -25,7 +25,6 @@ class ReducedImage:
 
     @classmethod
     def from_pixels(cls, pixels: RGBImage) -> "ReducedImage":
-        """Return an image of the full-resolution `pixels`, with a reduction of 1."""
 
         def read_regions(boxes: Sequence[Box]) -> list[RGBImage]:
             return [pixels[y : y + height, x : x + width] for x, y, width, height in boxes]

@@ -7,7 +7,6 @@ compared first, since every scan of a directory repeats the test, and then the p
 import os
 import re
 import struct
-from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from datetime import datetime, timedelta
@@ -18,6 +17,7 @@ import cv2
 import numpy as np
 
 from facespan.array_types import FloatArray, RGBImage
+from facespan.batching import group_values
 from facespan.errors import MediaError
 from facespan.media.image.decoding import list_reduced_pages
 from facespan.media.iso_boxes import read_box
@@ -51,10 +51,9 @@ _MIN_CORRELATION = 0.95  # portraits of different people before one wall reach 0
 def find_companions(files: Sequence[os.DirEntry[str]]) -> set[str]:
     """Return the paths of those `files`, of one directory, that duplicate a still among them."""
     names = {file: split_companion_name(file.name) for file in files}
-    stills_by_stem = defaultdict(list)
-    for file, (stem, suffix) in names.items():
-        if suffix in _STILL_SUFFIXES:
-            stills_by_stem[stem].append(file)
+    stills_by_stem = group_values(
+        (stem, file) for file, (stem, suffix) in names.items() if suffix in _STILL_SUFFIXES
+    )
     return {
         file.path
         for file, (stem, suffix) in names.items()
@@ -157,8 +156,7 @@ def _iterate_frames(path: Path) -> Iterator[RGBImage]:
 
 def _create_thumbnail(pixels: RGBImage) -> FloatArray:
     """Return 32x32 gray levels with zero mean and unit norm, whose dot product is a correlation."""
-    gray = cv2.resize(
-        cv2.cvtColor(pixels, cv2.COLOR_RGB2GRAY), (32, 32), interpolation=cv2.INTER_AREA
-    )
+    gray = cv2.cvtColor(pixels, cv2.COLOR_RGB2GRAY)
+    gray = cv2.resize(gray, (32, 32), interpolation=cv2.INTER_AREA)
     centered: FloatArray = np.asarray(gray, np.float64) - gray.mean()
     return centered / max(float(np.linalg.norm(centered)), 1)

@@ -90,14 +90,11 @@ class TreeScanner:
                 target = Path(os.path.realpath(child))
                 if target == real_directory / Path(child).name:
                     pending.appendleft((child, target))
-                elif not self._is_in_other_root(target, real_root):
+                elif self._real_roots & {target, *target.parents} <= {
+                    real_root
+                }:  # in no other root
                     pending.append((child, target))  # last, so that a file keeps its real path
         return DirectoryListing(sort_paths(files), unreadable_directories, skipped_count)
-
-    def _is_in_other_root(self, target: Path, real_root: Path) -> bool:
-        return any(
-            path in self._real_roots and path != real_root for path in (target, *target.parents)
-        )
 
 
 def sort_paths(paths: Iterable[str]) -> list[str]:

@@ -55,9 +55,7 @@ class SourceList:
         path_filter = exclude if isinstance(exclude, PathFilter) else PathFilter(exclude)
         is_single = is_single_input(inputs)
         items = [inputs] if is_single else cast(Iterable[object], inputs)
-        sources = [
-            Source.from_input(item, index, channel_order) for index, item in enumerate(items)
-        ]
+        sources = [Source.from_input(item, i, channel_order) for i, item in enumerate(items)]
         sources = [source for source in sources if not _is_excluded(source, path_filter)]
         roots = {source: source.file or "" for source in sources if _is_directory(source)}
         scanner = TreeScanner(roots.values(), path_filter)
@@ -113,11 +111,9 @@ def list_labeled_directory(
         source_list = sources_by_label.setdefault(name, SourceList())
         source_list._add_listing(listing, repeat(path_counts[name]))
         path_counts[name] += 1
-    if not any(source_list.sources for source_list in sources_by_label.values()):
+    if not (labeled := {name: each for name, each in sources_by_label.items() if each.sources}):
         raise DataError(f"{os.fspath(directory)} contains no images or videos")
-    return {
-        name: source_list for name, source_list in sources_by_label.items() if source_list.sources
-    }
+    return labeled
 
 
 def _is_local_path(source: Source) -> bool:

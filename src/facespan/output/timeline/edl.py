@@ -21,9 +21,8 @@ def format_edl(layout: Layout) -> str:
     for number, clip in enumerate(layout.clips, 1):
         channels = _CHANNEL_CODES[min(clip.source.channel_count, 2)]
         source_range = clip.source_start, clip.source_start + clip.frame_count
-        timecodes = [
-            *map(timing.format_timecode, (*source_range, clip.record_start, clip.record_end))
-        ]
+        frames = *source_range, clip.record_start, clip.record_end
+        timecodes = [*map(timing.format_timecode, frames)]
         lines += [
             "",
             f"{number:03}  {reels[clip.source]:8} {channels:5} C        {' '.join(timecodes)}",

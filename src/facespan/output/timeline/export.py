@@ -1,6 +1,7 @@
 """Conversion of results to a timeline document."""
 
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -65,10 +66,8 @@ def check_timeline(files: Iterable[str], output_format: str) -> None:
     """Raise if `output_format` cannot describe the readable videos or lacks its extra."""
     timings = {}
     for file in files:
-        try:
+        with suppress(MediaError):  # the analysis reports it
             timings[file] = read_video_timing(Path(file))
-        except MediaError:
-            continue  # the analysis reports it
     _check_format(output_format, timings)
 
 
@@ -83,10 +82,8 @@ def _check_format(output_format: str, timings: Mapping[str, VideoTiming]) -> Non
     for file, timing in timings.items():
         description = f"{float(timing.rate):.5g} fps{' drop-frame' * timing.is_drop_frame}"
         descriptions[description] = f"{file} is {description}"
-        if round(timing.rate) not in _SMPTE_NOMINAL_RATES or timing.rate.denominator not in (
-            1,
-            1001,
-        ):
+        rate = timing.rate
+        if round(rate) not in _SMPTE_NOMINAL_RATES or rate.denominator not in (1, 1001):
             raise UsageError(
                 f"{output_format} needs an SMPTE frame rate, but {file} is {description}; use otio"
             )

@@ -15,10 +15,8 @@ def format_fcpxml(layout: Layout) -> str:
     """Serialize a timeline as FCPXML 1.8. Several tracks become lanes above one audio lane."""
     root, timing, clips = Element("fcpxml", version="1.8"), layout.timing, layout.clips
     resources = SubElement(root, "resources")
-    start, duration = (
-        _format_time(layout.start_frame, timing),
-        _format_time(layout.duration, timing),
-    )
+    start = _format_time(layout.start_frame, timing)
+    duration = _format_time(layout.duration, timing)
     sequence = SubElement(
         SubElement(SubElement(root, "event", name=layout.name), "project", name=layout.name),
         "sequence",

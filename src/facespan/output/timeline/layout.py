@@ -117,10 +117,8 @@ def arrange_clips(
         )
         # Rounding down keeps a clip of another frame rate within its shot and its media.
         record_range = position, position + max(int(len(frames) * scale), 1)
-        person, source_start = (
-            _sanitize_text(appearance.name),
-            timings[file].start_frame + frames[0],
-        )
+        person = _sanitize_text(appearance.name)
+        source_start = timings[file].start_frame + frames[0]
         clips.append(Clip(person, sources[file], source_start, len(frames), *record_range))
 
     reel_name = ", ".join(dict.fromkeys(appearance.name for appearance in appearances))

@@ -95,7 +95,7 @@ class SQLiteConnection:
     @contextmanager
     def _open_transaction(self, begin_statement: str) -> Iterator[None]:
         with self._lock:
-            with self._lock, self._error_translator:
+            with self._error_translator:
                 is_nested = self._connection.in_transaction
             if is_nested:
                 yield

@@ -66,7 +66,6 @@ class BackupReader:
         self._file.close()
 
     def iterate_people(self) -> Iterator[schema.PeopleChunk]:
-        """Yield the chunks of the people table, in ID order."""
         row_count, max_id = self.manifest.person_count, self.manifest.last_ids.people
         return self._iterate_chunks("people", schema.PeopleChunk, row_count, max_id)
 
@@ -87,7 +86,6 @@ class BackupReader:
             yield LabelBatch(chunk, *data)
 
     def iterate_attendance(self) -> Iterator[schema.AttendanceChunk]:
-        """Yield the chunks of the attendance table, in ID order."""
         row_count, max_id = self.manifest.attendance_count, self.manifest.last_ids.attendance
         return self._iterate_chunks("attendance", schema.AttendanceChunk, row_count, max_id)
 

@@ -125,8 +125,6 @@ class IndexedPathEntry(BackupModel):
 
 
 class Manifest(BackupModel):
-    """The contents of `manifest.json`."""
-
     kind: Literal["facespan archive"] = Field(alias="kind")
     version: int = Field(alias="version", ge=1, le=BACKUP_VERSION)
     engine: EngineEntry | None = Field(alias="engine")
@@ -163,15 +161,11 @@ class TableChunk(BackupModel):
 
 
 class PeopleChunk(TableChunk):
-    """The contents of `people/N.json`."""
-
     names: _List[_PersonName] = Field(alias="name")
     metadata: _List[_Metadata | None] = Field(alias="metadata")
 
 
 class SamplesChunk(TableChunk):
-    """The contents of `samples/N.json`."""
-
     person_ids: _List[_Id] = Field(alias="person")
     digests: _List[_Digest | None] = Field(alias="digest")
     files: _List[_Path | None] = Field(alias="file")
@@ -225,7 +219,6 @@ class LabelsChunk(TableChunk):
 
 
 def build_member_name(table: str, index: int, extension: str = "json") -> str:
-    """Return the ZIP member name of chunk `index` of `table`, with the suffix `extension`."""
     return f"{table}/{index:06}.{extension}"
 
 

@@ -22,7 +22,6 @@ class HeicFile(ImageFile):
     """A HEIC file. libheif applies the rotation of its container, which EXIF may not repeat."""
 
     def decode(self) -> Samples:
-        """Return the upright samples."""
         file = pillow_heif.open_heif(io.BytesIO(self.content))
         check_image_size(*file.size)
         data = file.data  # decoding can change the size and the stride
@@ -32,14 +31,12 @@ class HeicFile(ImageFile):
         return load_samples(image)
 
     def read_color_profile(self) -> ColorProfile:
-        """Return the ICC profile, or else the code points."""
         metadata = pillow_heif.open_heif(io.BytesIO(self.content)).info
         nclx = metadata.get("nclx_profile")
         profile: ColorProfile = metadata.get("icc_profile")
         return profile or (nclx and (nclx["color_primaries"], nclx["transfer_characteristics"]))
 
     def read_header(self) -> StoredHeader:
-        """Return the header."""
         file = pillow_heif.open_heif(io.BytesIO(self.content))
         orientation = _read_container_orientation(self.content)
         size = orient_size(file.size, orientation)

@@ -75,18 +75,15 @@ class JpegFile(ImageFile):
         if marker != _START_OF_SCAN or len(frame) < 6:
             raise MediaError("the image is damaged or truncated: the JPEG header is incomplete")
         bit_count, height, width = struct.unpack_from(">BHH", frame)
-        self._component_count = frame[5]
-        if bit_count != 8 or self._component_count not in _MODES_BY_COMPONENT_COUNT:
-            raise MediaError(
-                f"JPEG with {self._component_count} components of {bit_count} bits is not supported"
-            )
+        self._component_count = count = frame[5]
+        if bit_count != 8 or count not in _MODES_BY_COMPONENT_COUNT:
+            raise MediaError(f"JPEG with {count} components of {bit_count} bits is not supported")
         self._size = width, height
         self._has_half_size_chroma = frame[7::3] == _SAMPLING_FACTORS_420
         exif, xmp = (b"".join(self._find_segments(key)[:1]) for key in (b"Exif\0", _XMP_PREFIX))
         self._orientation = read_orientation({"exif": exif, "xmp": xmp})
 
     def decode(self) -> RGBImage:
-        """Return the upright pixels."""
         return self.decode_reduced(lambda _: 1).pixels
 
     def decode_reduced(self, select_reduction: ReductionSelector) -> ReducedImage:
@@ -116,7 +113,6 @@ class JpegFile(ImageFile):
         return StoredHeader(self._size, self._orientation, packets + extended_packets)
 
     def decode_cmyk(self) -> Image.Image | None:
-        """Return the upright image if it has four components."""
         if self._component_count != 4:
             return None
         samples = apply_orientation(self._decode_samples(1), self._orientation)
@@ -126,12 +122,10 @@ class JpegFile(ImageFile):
         """Return the ICC profile, or Adobe RGB if EXIF declares it, as cameras do."""
         from facespan.media.color_space import ADOBE_RGB, GAMMA_22
 
+        payloads = (payload for *_, payload in iterate_segments(self.content))
         # The prefix is followed by a sequence number and the chunk count.
-        chunks = [
-            each for *_, each in iterate_segments(self.content) if each.startswith(_ICC_PREFIX)
-        ]
-        if chunks:
-            return b"".join(chunk[len(_ICC_PREFIX) + 2 :] for chunk in sorted(chunks))
+        if chunks := sorted(each for each in payloads if each.startswith(_ICC_PREFIX)):
+            return b"".join(chunk[len(_ICC_PREFIX) + 2 :] for chunk in chunks)
         exif = b"".join(self._find_segments(b"Exif\0"))
         return (ADOBE_RGB, GAMMA_22) if any(each in exif for each in _ADOBE_RGB_INDEX) else None
 
@@ -146,7 +140,6 @@ class JpegFile(ImageFile):
         return samples
 
     def list_metadata_blocks(self) -> list[bytes]:
-        """Return the APP1 segments."""
         return self._app1_segments
 
     def _find_segments(self, prefix: bytes) -> list[bytes]:

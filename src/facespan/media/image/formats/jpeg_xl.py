@@ -18,7 +18,6 @@ class JpegXlFile(ImageFile):
     """A JPEG XL codestream or container."""
 
     def decode(self) -> Samples:
-        """Return the upright samples of the first frame."""
         try:
             from imagecodecs import jpegxl_decode
         except ImportError:

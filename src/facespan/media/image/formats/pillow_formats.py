@@ -4,7 +4,7 @@ import io
 import re
 from collections.abc import Mapping
 from importlib import import_module
-from typing import Any, ClassVar
+from typing import Any
 
 import cv2
 import numpy as np
@@ -27,13 +27,15 @@ _FORMATS_WITH_16_BIT_COLOR = {"PNG", "TIFF", "PPM", "JPEG2000"}
 class PillowFile(ImageFile):
     """A file whose first frame is read by the Pillow plugin `plugin_name`."""
 
-    plugin_name: ClassVar[str]
+    def __init__(self, content: bytes, plugin_name: str) -> None:
+        super().__init__(content)
+        self._plugin_name = plugin_name
 
     def open_image(self) -> Image.Image:
         """Open the file without the process-wide pixel limit of `Image.open`."""
-        plugin = import_module(f"PIL.{self.plugin_name}ImagePlugin")
+        plugin = import_module(f"PIL.{self._plugin_name}ImagePlugin")
         file = io.BytesIO(self.content)
-        image: Image.Image = getattr(plugin, f"{self.plugin_name}ImageFile")(file)
+        image: Image.Image = getattr(plugin, f"{self._plugin_name}ImageFile")(file)
         return image
 
     def read_metadata(self, image: Image.Image) -> Mapping[Any, Any]:
@@ -41,17 +43,14 @@ class PillowFile(ImageFile):
         return image.info
 
     def decode(self) -> Samples:
-        """Return the upright samples."""
         image = self.open_image()
         samples = load_full_depth(image, self.content)
         return apply_orientation(samples, read_orientation(self.read_metadata(image)))
 
     def read_color_profile(self) -> ColorProfile:
-        """Return the ICC profile."""
         return self.open_image().info.get("icc_profile")
 
     def read_header(self) -> StoredHeader:
-        """Return the header."""
         metadata = self.read_metadata(image := self.open_image())
         return StoredHeader(image.size, read_orientation(metadata), list_xmp_packets(metadata))
 
@@ -59,46 +58,14 @@ class PillowFile(ImageFile):
 class AvifFile(PillowFile):
     """An AVIF file. Pillow reports the rotation of its container as an EXIF orientation."""
 
-    plugin_name = "Avif"
-
     def __init__(self, content: bytes) -> None:
         # libavif refuses a file with malformed EXIF, but ignores an item of unknown type.
-        super().__init__(_EXIF_ITEM_TYPE.sub(b"skip", content, count=1))
+        super().__init__(_EXIF_ITEM_TYPE.sub(b"skip", content, count=1), "Avif")
 
     def read_color_profile(self) -> ColorProfile:
         """Return the ICC profile, or else the code points, which Pillow does not expose."""
         nclx = self.content.partition(b"colrnclx")[2][:4]
         return super().read_color_profile() or (int.from_bytes(nclx[:2]), int.from_bytes(nclx[2:]))
-
-
-class BmpFile(PillowFile):
-    """A Windows bitmap."""
-
-    plugin_name = "Bmp"
-
-
-class GifFile(PillowFile):
-    """A GIF file."""
-
-    plugin_name = "Gif"
-
-
-class Jpeg2000File(PillowFile):
-    """A JPEG 2000 container or codestream."""
-
-    plugin_name = "Jpeg2K"
-
-
-class PpmFile(PillowFile):
-    """A PBM, PGM, PPM or PFM file."""
-
-    plugin_name = "Ppm"
-
-
-class WebpFile(PillowFile):
-    """A WebP file."""
-
-    plugin_name = "WebP"
 
 
 def load_full_depth(image: Image.Image, content: bytes) -> Samples:

@@ -25,15 +25,11 @@ _TEXT_HEADER = re.compile(rb"(XML:com\.adobe\.xmp|Raw profile type (?:exif|xmp))
 class PngFile(PillowFile):
     """A PNG file. Pillow gets only its pixel chunks, since it refuses large or damaged metadata."""
 
-    plugin_name = "Png"
-
     def __init__(self, content: bytes) -> None:
         check_image_size(int.from_bytes(content[16:20]), int.from_bytes(content[20:24]))
         self._original_content = content
-        pixel_chunks = (
-            chunk for kind, chunk in _iterate_chunks(content) if kind in _PIXEL_CHUNK_TYPES
-        )
-        super().__init__(b"".join([_SIGNATURE, *pixel_chunks, _END_CHUNK]))
+        chunks = [chunk for kind, chunk in _iterate_chunks(content) if kind in _PIXEL_CHUNK_TYPES]
+        super().__init__(b"".join([_SIGNATURE, *chunks, _END_CHUNK]), "Png")
 
     def read_color_profile(self) -> ColorProfile:
         """Return the code points, which take precedence, or else the ICC profile."""
@@ -61,7 +57,6 @@ class PngFile(PillowFile):
         return metadata
 
     def list_metadata_blocks(self) -> list[bytes]:
-        """Return the decompressed EXIF and XMP."""
         metadata = self.read_metadata(self.open_image())
         return [get_exif(metadata), *list_xmp_packets(metadata)]
 

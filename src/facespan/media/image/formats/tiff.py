@@ -50,10 +50,8 @@ def open_tiff(content: bytes) -> ImageFile:
 class _TiffFile(ImageFile):
     def __init__(self, file: io.BytesIO, pages: Sequence[Directory]) -> None:
         self._file, self._pages = file, pages  # the pages share `file` to avoid a copy for each
-        self._size = (
-            _get_integer(pages[0], _Tag.ImageWidth),
-            _get_integer(pages[0], _Tag.ImageLength),
-        )
+        width, height = (_get_integer(pages[0], tag) for tag in (_Tag.ImageWidth, _Tag.ImageLength))
+        self._size = width, height
 
     def decode(self) -> Samples:
         width, height = self._size
