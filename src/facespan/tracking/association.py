@@ -17,7 +17,7 @@ from facespan.tracking.frame_analyzer import FrameAnalyzer, FrameDetection, Segm
 from facespan.tracking.geometry import boxes_coincide, compute_center_distance
 from facespan.tracking.local_search import LocalSearch
 from facespan.tracking.track import Track, TrackState
-from facespan.tracking.view_comparison import MIN_DECISIVE_QUALITY, contradicts_views
+from facespan.tracking.view_comparison import contradicts_views
 
 _DISTANCE_WEIGHT = 0.1  # separates faces of equal appearance, as in a mirror
 _MAX_LOST_SECONDS = MAX_GAP_SECONDS + 0.5  # lets a detection frame follow the longest gap
@@ -120,9 +120,8 @@ class TrackAssociator:
                 continue
             previous, [detection] = track.last_detection, nearby
             if track.state is TrackState.TRACKED:
-                is_match = search.is_smooth(
-                    previous, detection, obstacles[track]
-                ) and search.is_same_face(previous, detection, is_smooth=True)
+                is_smooth = search.is_smooth(previous, detection, obstacles[track])
+                is_match = is_smooth and search.is_same_face(previous, detection, is_smooth=True)
             else:
                 is_match = (
                     not any(map(detection.box.overlap, obstacles[track]))
@@ -153,9 +152,8 @@ class TrackAssociator:
         for detection in remaining:
             observation = self._frame_analyzer.get_observation(detection)
             for track in tracks:
-                if track.can_reach(detection.box, detection.time) and self._is_match(
-                    track, observation
-                ):
+                is_reachable = track.can_reach(detection.box, detection.time)
+                if is_reachable and self._is_match(track, observation):
                     distance = compute_center_distance(track.last_detection.box, detection.box)
                     cost = _DISTANCE_WEIGHT * distance - track.compute_similarity(observation)
                     pairs.append((cost, track, detection))
@@ -181,9 +179,8 @@ class TrackAssociator:
         frame, search = segment.detection_frame, self._local_search
         for track in obstacles:
             if assigned := assignments.get(track):
-                if track.state is TrackState.COASTING and not track.expects_box(
-                    assigned.box, frame.time
-                ):
+                is_coasting = track.state is TrackState.COASTING
+                if is_coasting and not track.expects_box(assigned.box, frame.time):
                     track.state = TrackState.LOST  # the path to another position is unknown
                 if track.state is not TrackState.LOST:
                     search.extend_track(track, assigned, segment)
@@ -246,9 +243,8 @@ class TrackAssociator:
 
     def _trace_backward(self, detection: FrameDetection, segment: Segment) -> list[FrameDetection]:
         """Trace a face back to its first frame, or to another track. Return it in time order."""
-        start = max(
-            (track.end for track in self.hidden_tracks if track.is_at(detection.box)), default=-inf
-        )
+        ends = (track.end for track in self.hidden_tracks if track.is_at(detection.box))
+        start = max(ends, default=-inf)
         frames = [frame for frame in reversed(segment.earlier_frames) if frame.time >= start]
         obstacles = [track.last_detection.box for track in self._tracks]
         tracklet = [detection]
@@ -292,12 +288,8 @@ class TrackAssociator:
     def _resolve_ended_track(self, track: Track, predecessor: Track) -> None:
         """Release a tentative track that ended unmatched. Resuming across it would rename it."""
         track.predecessor = None
-        if track.end - track.start < FILE_INTERVAL_SECONDS and all(
-            each.quality.overall < MIN_DECISIVE_QUALITY for each in track.observations
-        ):
-            self._tracks.remove(
-                track
-            )  # a few poor images, as of a blurred exit, show no new person
+        if track.end - track.start < FILE_INTERVAL_SECONDS and track.has_only_poor_views:
+            self._tracks.remove(track)  # a few poor images, as of a blurred exit, prove nothing
         elif self._supersedes(track, predecessor):
             predecessor.state = TrackState.CLOSED
 

@@ -7,6 +7,8 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple, Protocol
 
+import cv2
+import numpy as np
 from cv2.typing import MatLike
 
 from facespan.analysis.analyzer import FaceAnalyzer
@@ -18,8 +20,12 @@ from facespan.matching.thresholds import IdentityThresholds
 from facespan.records import Box, FaceDetection
 from facespan.templates import FaceObservation
 from facespan.tracking.geometry import compute_center_distance
-from facespan.tracking.patches import create_patch
 from facespan.tracking.view_comparison import FULL_DETAIL_SIZE
+
+SAME_VIEW_CORRELATION = 0.9
+"""Reached by an almost unchanged face, and not by two people with equal pose and illumination."""
+
+_PATCH_SIZE, _MAX_SHIFT = 32, 3  # pixels of a patch
 
 
 class TimedFrame(Protocol):
@@ -61,12 +67,10 @@ class FrameDetection:
 
     @property
     def time(self) -> float:
-        """The timestamp of the frame, in seconds."""
         return self.frame.time
 
     @property
     def box(self) -> Box:
-        """The face in frame coordinates."""
         return self.face.box
 
     @property
@@ -81,8 +85,12 @@ class FrameDetection:
 
     @cached_property
     def patch(self) -> MatLike:
-        """The face's pixels, for `correlate_patches`."""
-        return create_patch(self.frame.pixels, self.box)
+        """A small gray image of the face, without the low frequencies that lighting changes."""
+        x, y, width, height = self.box
+        gray = cv2.cvtColor(self.frame.pixels[y:, x:][:height, :width], cv2.COLOR_RGB2GRAY)
+        patch = cv2.resize(gray, (_PATCH_SIZE, _PATCH_SIZE), interpolation=cv2.INTER_AREA)
+        values = patch.astype(np.float32)
+        return cv2.subtract(values, cv2.GaussianBlur(values, (0, 0), 2))
 
 
 @dataclass(frozen=True)
@@ -93,7 +101,6 @@ class FrameAnalyzer:
 
     @cached_property
     def thresholds(self) -> IdentityThresholds:
-        """The similarity thresholds of the engine."""
         return IdentityThresholds.from_engine(self.analyzer.engine)
 
     @property
@@ -129,3 +136,9 @@ class FrameAnalyzer:
         faces = self.analyzer.engine.detect_faces(frame.pixels, box, roll)
         face = min(faces, key=lambda face: compute_center_distance(face.box, box), default=None)
         return FrameDetection(frame, face) if face else None
+
+
+def correlate_patches(patch_a: MatLike, patch_b: MatLike) -> float:
+    """Return the best correlation over small shifts, which costs less than an embedding."""
+    center = patch_a[_MAX_SHIFT:-_MAX_SHIFT, _MAX_SHIFT:-_MAX_SHIFT]
+    return float(cv2.matchTemplate(patch_b, center, cv2.TM_CCOEFF_NORMED).max())

@@ -61,6 +61,4 @@ def scale_box(box: Box, scale: float) -> Box:
 
 def interpolate_box(box_a: Box, box_b: Box, fraction: float) -> Box:
     """Return the box at `fraction` of the way from `box_a` to `box_b`."""
-    return Box(
-        *(round(start + fraction * (end - start)) for start, end in zip(box_a, box_b, strict=True))
-    )
+    return Box(*(round(a + fraction * (b - a)) for a, b in zip(box_a, box_b, strict=True)))

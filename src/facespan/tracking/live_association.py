@@ -37,12 +37,11 @@ class LiveAssociator(TrackAssociator):
         Return False, with no track changed, if a face disappeared, changed or reached another face.
         """
         found: dict[Track, FrameDetection] = {}
-        self._local_search.history.add_frame(frame)
+        search = self._local_search
+        search.history.add_frame(frame)
         obstacles = self._predict_obstacles(frame.time)
         for track in self.visible_tracks:
-            detection = self._local_search.follow_face(
-                track.last_detection, frame, obstacles[track]
-            )
+            detection = search.follow_face(track.last_detection, frame, obstacles[track])
             if not detection or find_coinciding(found.values(), detection.box):
                 return False
             found[track] = detection
@@ -94,9 +93,8 @@ class LiveAssociator(TrackAssociator):
         if track.number or track.last_detection.time - track.start >= FILE_INTERVAL_SECONDS:
             return False
         others: list[FaceTemplate | Track] = [*self._ended_templates, *self.hidden_tracks]
-        is_poor = all(each.quality.overall < MIN_DECISIVE_QUALITY for each in track.observations)
         return any(
-            is_poor
+            track.has_only_poor_views
             or compute_max_similarity(other.observations, each) >= self._thresholds.replacement
             for other in others
             if other is not track

@@ -5,9 +5,15 @@ from collections.abc import Sequence
 from facespan.records import Box
 from facespan.tracking.config import MAX_MISSED_SECONDS
 from facespan.tracking.continuity import FrameHistory
-from facespan.tracking.frame_analyzer import FrameAnalyzer, FrameDetection, Segment, TimedFrame
+from facespan.tracking.frame_analyzer import (
+    SAME_VIEW_CORRELATION,
+    FrameAnalyzer,
+    FrameDetection,
+    Segment,
+    TimedFrame,
+    correlate_patches,
+)
 from facespan.tracking.geometry import enclose_boxes, interpolate_box
-from facespan.tracking.patches import SAME_VIEW_CORRELATION, correlate_patches
 from facespan.tracking.track import Track
 from facespan.tracking.view_comparison import contradicts_views
 

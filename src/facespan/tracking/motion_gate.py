@@ -21,7 +21,7 @@ _MAX_SKIPPED_SECONDS = 30.0
 class MotionGate:
     """Compares frames with the picture as it was last examined, so that slow changes add up.
 
-    A small change that recurs in one place, such as a clock, is only searched for a face there.
+    A small change that recurs in one region, such as a clock, is only searched for a face there.
     """
 
     def __init__(self, engine: Engine) -> None:

@@ -17,12 +17,8 @@ def select_observations(observations: Iterable[FaceObservation]) -> list[FaceObs
     dropped repeatedly, until at most `MAX_OBSERVATIONS` remain.
     """
     ranked = sorted(observations, key=lambda observation: -observation.quality.selection_score)
-    selected = [
-        observation
-        for observation in ranked
-        if observation.quality.selection_score
-        >= _MIN_SCORE_RATIO * ranked[0].quality.selection_score
-    ]
+    min_score = _MIN_SCORE_RATIO * ranked[0].quality.selection_score if ranked else 0
+    selected = [each for each in ranked if each.quality.selection_score >= min_score]
     while len(selected) > MAX_OBSERVATIONS:
         embeddings = np.stack([observation.embedding for observation in selected])
         similarities = embeddings @ embeddings.T

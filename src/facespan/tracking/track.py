@@ -17,7 +17,11 @@ from facespan.matching.thresholds import IdentityThresholds
 from facespan.records import Box
 from facespan.templates import FaceObservation, FaceTemplate
 from facespan.tracking.config import FILE_INTERVAL_SECONDS, MAX_GAP_SECONDS, TrackerConfig
-from facespan.tracking.frame_analyzer import FrameDetection
+from facespan.tracking.frame_analyzer import (
+    SAME_VIEW_CORRELATION,
+    FrameDetection,
+    correlate_patches,
+)
 from facespan.tracking.geometry import (
     boxes_coincide,
     compute_center_distance,
@@ -25,7 +29,6 @@ from facespan.tracking.geometry import (
     enclose_boxes,
 )
 from facespan.tracking.observation_selection import select_observations
-from facespan.tracking.patches import SAME_VIEW_CORRELATION, correlate_patches
 from facespan.tracking.trajectory import HIDDEN_BOX
 from facespan.tracking.view_comparison import (
     MIN_DECISIVE_QUALITY,
@@ -112,6 +115,11 @@ class Track:
         return bool(self.number) or self.end - self.start >= min(min_seconds, video_duration)
 
     @property
+    def has_only_poor_views(self) -> bool:
+        """Whether no observation is good enough to show another person."""
+        return all(each.quality.overall < MIN_DECISIVE_QUALITY for each in self.observations)
+
+    @property
     def is_established(self) -> bool:
         """Whether the track is confirmed and not tentative."""
         return self.is_confirmed() and not self.predecessor
@@ -149,7 +157,6 @@ class Track:
         return is_in_time and self.can_reach(later_track.first_box, later_track.start)
 
     def compute_similarity(self, observation: FaceObservation) -> float:
-        """Return the maximum cosine similarity of `observation` to those of the track."""
         return compute_max_similarity(self.observations, observation)
 
     def is_observation_due(self, thresholds: IdentityThresholds) -> bool:
@@ -205,9 +212,8 @@ class Track:
                 offset = np.array(compute_center_offset(previous.box, detection.box))
                 weight = min(seconds / FILE_INTERVAL_SECONDS, 1)  # a short step is mostly jitter
                 self._velocity += weight * (offset / seconds - self._velocity)
-            self.end = self.present_time = (
-                detection.frame.end_time - detection.frame.skipped_seconds
-            )
+            frame = detection.frame
+            self.end = self.present_time = frame.end_time - frame.skipped_seconds
             self._salience_totals += detection.salience, 1
             if self.trajectory is not None:
                 self.trajectory.append((detection.time, detection.box))
@@ -222,19 +228,16 @@ class Track:
         while self._recent and _get_timestamp(self._recent[0]) < min_time:
             self._committed = select_observations([*self._committed, self._recent.pop(0)])
             # Only the best committed observation can still become the best of the track.
-            candidates = self._committed[0], *self._recent
-            self._snapshots = {
-                key: self._snapshots[key] for key in self._snapshots.keys() & candidates
-            }
+            retained = self._snapshots.keys() & (self._committed[0], *self._recent)
+            self._snapshots = {key: self._snapshots[key] for key in retained}
 
     def merge_track(self, later_track: Track) -> None:
         """Append another track of the same person, with no box in a gap that shows no head."""
-        if (
-            self.trajectory is not None
-            and later_track.start - self.end > _MAX_INTERPOLATED_GAP_SECONDS
-            and not self.is_occluded
-        ):
-            self.trajectory.append((self.end, HIDDEN_BOX))
+        if self.trajectory is not None:
+            gap = later_track.start - self.end
+            if gap > _MAX_INTERPOLATED_GAP_SECONDS and not self.is_occluded:
+                self.trajectory.append((self.end, HIDDEN_BOX))
+            self.trajectory += later_track.trajectory or ()
         self.state, self.is_occluded = later_track.state, False
         self.last_detection, self.end = later_track.last_detection, later_track.end
         self.present_time, self._velocity = later_track.present_time, later_track._velocity
@@ -243,8 +246,6 @@ class Track:
         self._recent = later_track._recent
         self._snapshots |= later_track._snapshots
         self._salience_totals += later_track._salience_totals
-        if self.trajectory is not None:
-            self.trajectory += later_track.trajectory or ()
 
     def has_drifted(self, thresholds: IdentityThresholds) -> bool:
         """Test whether the identity has changed gradually, as in a dissolve."""
@@ -279,7 +280,6 @@ class Track:
         return new_track
 
     def build_template(self, *, final: bool) -> FaceTemplate:
-        """Build a template from the selected observations."""
         trajectory = (*self.trajectory, (self.end, HIDDEN_BOX)) if self.trajectory else ()
         total, count = self._salience_totals.tolist()
         salience = total / count * (self.end - self.start)

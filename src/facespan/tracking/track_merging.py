@@ -38,15 +38,11 @@ def merge_tracks_by_identity(
     for index, track in enumerate(ranked):
         embeddings = track.embeddings
         mean = embeddings.mean(axis=0)
-        for group_index, similarity in _find_similar_leaders(
-            embeddings,
-            leader_means[: len(leaders)] @ mean,
-            leader_embeddings,
-            min_similarity,
-        ):
-            threshold = thresholds.allow_for_quality(
-                min_similarity, leaders[group_index].quality, track.quality
-            )
+        mean_scores = leader_means[: len(leaders)] @ mean
+        similar = _find_similar_leaders(embeddings, mean_scores, leader_embeddings, min_similarity)
+        for group_index, similarity in similar:
+            qualities = leaders[group_index].quality, track.quality
+            threshold = thresholds.allow_for_quality(min_similarity, *qualities)
             group = groups[group_index]
             if similarity >= threshold and group.keys().isdisjoint(other_people[index]):
                 group[index] = track

@@ -20,17 +20,11 @@ def get_box_at_time(trajectory: Sequence[tuple[float, Box]], time: float) -> Box
     first = last = bisect_right(trajectory, time, key=itemgetter(0)) - 1
     if first < 0 or trajectory[first][1] == HIDDEN_BOX or time > trajectory[-1][0]:
         return None
-    while (
-        first
-        and trajectory[first - 1][1] != HIDDEN_BOX
-        and trajectory[first][0] > time - _RADIUS_SECONDS
-    ):
+    earliest, latest = time - _RADIUS_SECONDS, time + _RADIUS_SECONDS
+    while first and trajectory[first - 1][1] != HIDDEN_BOX and trajectory[first][0] > earliest:
         first -= 1
-    while (
-        last + 1 < len(trajectory)
-        and trajectory[last + 1][1] != HIDDEN_BOX
-        and trajectory[last][0] < time + _RADIUS_SECONDS
-    ):
+    end = len(trajectory) - 1
+    while last < end and trajectory[last + 1][1] != HIDDEN_BOX and trajectory[last][0] < latest:
         last += 1
     neighbors = trajectory[first : last + 1]
     times = np.array([timestamp for timestamp, _ in neighbors])

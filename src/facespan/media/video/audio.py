@@ -6,6 +6,7 @@ from collections.abc import Generator, Iterator
 from contextlib import suppress
 from fractions import Fraction
 from itertools import islice
+from math import inf
 from pathlib import Path
 from typing import NamedTuple
 
@@ -98,10 +99,8 @@ class AudioReader:
                     video_time = clock.convert_timestamp(timestamp, video_time, video_end_time)
                     video_end_time = video_time + float((packet.duration or 0) * packet.time_base)
                 continue
-            if (
-                packet.pts is not None
-                and float(packet.pts * packet.time_base) < clock.origin + start
-            ):
+            timestamp = inf if packet.pts is None else float(packet.pts * packet.time_base)
+            if timestamp < clock.origin + start:
                 continue
             try:
                 frames = audio.decode(packet)  # type: ignore[arg-type,unused-ignore]

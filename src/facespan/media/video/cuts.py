@@ -57,10 +57,8 @@ class ShotBoundaries:
         self._differences: dict[float, float] = {}
         # The first frame after a gap can pass for a cut, but is outside every search interval.
         for frame, difference in measure_differences(_decode_near(path, sorted(times))):
-            self._thumbnails[frame.time], self._differences[frame.time] = (
-                frame.thumbnail,
-                difference,
-            )
+            self._thumbnails[frame.time] = frame.thumbnail
+            self._differences[frame.time] = difference
         self._times = list(self._differences)
         self._cut_times = [self._times[index] for index in find_cuts([*self._differences.values()])]
 

@@ -22,7 +22,7 @@ from facespan.memory_errors import check_memory_error
 MAX_FRAME_PIXELS = 70_000_000  # twice 8K; below the image limit, since many frames are buffered
 PREVIEW_SIZE = 192, 108
 _THUMBNAIL_SIZE = 32, 32
-_INTERLACED_FIELD_ORDERS = 2, 3, 4, 5  # AVFieldOrder, other than unknown and progressive
+_INTERLACED_ORDERS = 2, 3, 4, 5  # AVFieldOrder, other than unknown and progressive
 
 
 @dataclass(frozen=True)
@@ -56,13 +56,7 @@ class DisplayTransform:
         width = round(decoded_frame.width * max(self.pixel_aspect_ratio, 1))
         return width, round(decoded_frame.height / min(self.pixel_aspect_ratio, 1))
 
-    def convert_to_rgb(self, decoded_frame: av.VideoFrame) -> RGBImage:
-        """Convert a stored frame to its displayed form."""
-        pixels = self.color.convert_to_rgb(decoded_frame, self.compute_display_size(decoded_frame))
-        return self.orient_pixels(pixels)
-
     def orient_pixels(self, pixels: cv2.typing.MatLike) -> RGBImage:
-        """Rotate and mirror the pixels of a stored frame."""
         if self.transpose:
             pixels = cv2.transpose(pixels)
         if self.mirror:
@@ -81,30 +75,22 @@ class FrameFactory:
         self._initial_codec_ratio = float(self._codec.sample_aspect_ratio or 0)
         self._previous: Frame | None = None
 
-    def create_frame(self, decoded_frame: av.VideoFrame, time: float, end_time: float) -> Frame:
+    def create_frame(self, decoded: av.VideoFrame, time: float, end_time: float) -> Frame:
         """Wrap the latest output of the decoder, which is displayed from `time` to `end_time`."""
         previous = self._previous
-        display = (
-            previous.display if previous else DisplayTransform.from_display_matrix(decoded_frame)
-        )
-        has_same_format = previous and _get_format(previous.decoded_frame) == _get_format(
-            decoded_frame
-        )
+        display = previous.display if previous else DisplayTransform.from_display_matrix(decoded)
+        has_same_format = previous and _get_format(previous.decoded_frame) == _get_format(decoded)
         # The decoder reports a new ratio while it still outputs delayed frames with the old one.
-        ratio = (
-            display.pixel_aspect_ratio
-            if has_same_format and not decoded_frame.key_frame
-            else self._get_pixel_aspect_ratio()
-        )
+        keeps_ratio = has_same_format and not decoded.key_frame
+        ratio = display.pixel_aspect_ratio if keeps_ratio else self._get_pixel_aspect_ratio()
+        is_interlaced = decoded.interlaced_frame or self._codec.field_order in _INTERLACED_ORDERS
+        color = ColorConversion.extract_from_frame(decoded)
         display = replace(
-            display,
-            pixel_aspect_ratio=ratio,
-            is_interlaced=decoded_frame.interlaced_frame or _is_interlaced(self._codec),
-            color=ColorConversion.extract_from_frame(decoded_frame),
+            display, pixel_aspect_ratio=ratio, is_interlaced=is_interlaced, color=color
         )
-        frame = self._previous = Frame(time, end_time, decoded_frame, display)
-        if previous and has_same_format and display.is_interlaced:
-            frame.preceding_frame, previous.following_frame = previous.decoded_frame, decoded_frame
+        frame = self._previous = Frame(time, end_time, decoded, display)
+        if previous and has_same_format and is_interlaced:
+            frame.preceding_frame, previous.following_frame = previous.decoded_frame, decoded
         return frame
 
     def _get_pixel_aspect_ratio(self) -> float:
@@ -144,8 +130,10 @@ class Frame:
         # In Python 3.11, `cached_property` has one lock that would serialize all threads.
         if self._pixels is None:
             with translate_decoder_errors():
-                frame = self._deinterlace_frame() if self.display.is_interlaced else None
-                self._pixels = self.display.convert_to_rgb(frame or self.decoded_frame)
+                display = self.display
+                frame = self._deinterlace_frame() if display.is_interlaced else self.decoded_frame
+                pixels = display.color.convert_to_rgb(frame, display.compute_display_size(frame))
+                self._pixels = display.orient_pixels(pixels)
         return self._pixels
 
     def render_pixels(self) -> RGBImage:
@@ -198,12 +186,7 @@ class Frame:
 
     @classmethod
     def from_array(cls, pixels: RGBImage, time: float, end_time: float) -> Frame:
-        """Create a frame from an array."""
         return cls(time, end_time, av.VideoFrame.from_ndarray(pixels, "rgb24"))
-
-
-def _is_interlaced(codec: av.VideoCodecContext) -> bool:
-    return codec.field_order in _INTERLACED_FIELD_ORDERS
 
 
 def _get_format(frame: av.VideoFrame) -> tuple[int, int, str]:
@@ -224,7 +207,6 @@ def translate_decoder_errors() -> Iterator[None]:
 
 
 def check_frame_size(width: int, height: int) -> None:
-    """Raise `LimitError` if the area exceeds `MAX_FRAME_PIXELS`."""
     if width * height > MAX_FRAME_PIXELS:
         raise LimitError(
             f"frame size {width}x{height} is over the limit of {MAX_FRAME_PIXELS:,} pixels"

@@ -11,22 +11,18 @@ SKIPPABLE_FRAME_SECONDS = 0.11
 """A non-reference frame that is displayed for less than this may be skipped."""
 
 
-class NonReferenceSkipper:
-    """Make a decoder skip short non-reference frames."""
-
-    def __init__(self, codec: av.VideoCodecContext) -> None:
-        self._codec = codec
-        self._recent_times: deque[float] = deque(maxlen=16)  # in decoding order
-
-    def configure_decoder(self, packet: av.Packet[av.VideoStream]) -> None:
-        """Set `skip_frame` for `packet`, which is the next one in decoding order."""
-        if packet.pts is not None:
+def skip_non_reference_frames(
+    packets: Iterable[av.Packet[Any]], stream: av.VideoStream
+) -> Iterator[av.Packet[Any]]:
+    """Make the decoder skip each packet of `stream` that is a short non-reference frame."""
+    recent_times: deque[float] = deque(maxlen=16)  # in decoding order
+    for packet in packets:
+        if packet.stream is stream and packet.pts is not None:
             time = float(packet.pts * packet.time_base)
-            is_skippable = any(
-                0 < other_time - time < SKIPPABLE_FRAME_SECONDS for other_time in self._recent_times
-            )
-            self._codec.skip_frame = "NONREF" if is_skippable else "DEFAULT"
-            self._recent_times.append(time)
+            is_short = any(0 < other - time < SKIPPABLE_FRAME_SECONDS for other in recent_times)
+            stream.codec_context.skip_frame = "NONREF" if is_short else "DEFAULT"
+            recent_times.append(time)
+        yield packet
 
 
 def remove_redundant_dts(

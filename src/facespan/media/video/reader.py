@@ -22,8 +22,8 @@ from facespan.media.video.frames import (
 )
 from facespan.media.video.packets import (
     SKIPPABLE_FRAME_SECONDS,
-    NonReferenceSkipper,
     remove_redundant_dts,
+    skip_non_reference_frames,
 )
 from facespan.memory_errors import check_memory_error
 
@@ -66,10 +66,9 @@ def read_video(
             with suppress(MediaError, StopIteration):
                 while frame.end_time <= start:
                     frame = next(frames)
-            frames = chain([frame], frames)
-            for frame in frames:
-                _check_duration(frame.time, max_seconds)
-                yield frame
+            for each in chain([frame], frames):
+                _check_duration(each.time, max_seconds)
+                yield each
             return
 
 
@@ -135,9 +134,8 @@ class PlaybackClock:
 
     def __init__(self, container: InputContainer) -> None:
         self.origin = _get_start_time(container)
-        self.max_step = (
-            _DISCONTINUITY_SECONDS if container.format.name in _DISCONTINUOUS_FORMATS else inf
-        )
+        can_jump = container.format.name in _DISCONTINUOUS_FORMATS
+        self.max_step = _DISCONTINUITY_SECONDS if can_jump else inf
 
     def convert_timestamp(
         self, timestamp: float, previous_time: float, expected_time: float
@@ -146,12 +144,8 @@ class PlaybackClock:
 
         `previous_time` and `expected_time` are the playback start and end of the previous frame.
         """
-        if (
-            expected_time
-            and not previous_time - _TOLERANCE_SECONDS
-            <= timestamp - self.origin
-            <= expected_time + self.max_step
-        ):
+        earliest, latest = previous_time - _TOLERANCE_SECONDS, expected_time + self.max_step
+        if expected_time and not earliest <= timestamp - self.origin <= latest:
             self.origin = timestamp - expected_time
         return timestamp - self.origin
 
@@ -166,9 +160,8 @@ def decode_frames(container: InputContainer, *, decode_all_frames: bool = False)
             time = previous.end_time if previous else 0.0
             if decoded_frame.best_effort_timestamp is not None:
                 timestamp = float(decoded_frame.best_effort_timestamp * stream.time_base)
-                timestamp = clock.convert_timestamp(
-                    timestamp, previous.time if previous else 0.0, time
-                )
+                previous_time = previous.time if previous else 0.0
+                timestamp = clock.convert_timestamp(timestamp, previous_time, time)
                 if previous is None or timestamp > previous.time:
                     time = max(timestamp, 0.0)
             duration = decoded_frame.duration * stream.time_base or 1 / (stream.guessed_rate or 25)
@@ -192,26 +185,21 @@ def _decode_packets(
     container: InputContainer, stream: av.VideoStream, decode_all_frames: bool
 ) -> Iterator[av.VideoFrame]:
     """Decode all packets, continuing after errors, and raise `MediaError` for them at the end."""
-    codec = stream.codec_context
-    skipper = NonReferenceSkipper(codec)
     origin = _get_start_time(container)
     end_time, damage_time, has_decoded = 0.0, None, False
     read_byte_count = 0
     try:
-        for packet in remove_redundant_dts(container.demux(), stream):
+        packets = remove_redundant_dts(container.demux(), stream)
+        for packet in packets if decode_all_frames else skip_non_reference_frames(packets, stream):
             read_byte_count = (packet.pos or 0) + packet.size
             if packet.pts is not None:
                 end = float((packet.pts + (packet.duration or 0)) * packet.time_base)
                 end_time = max(end_time, end - origin)
             if packet.stream is not stream:
                 continue
-            if not decode_all_frames:
-                skipper.configure_decoder(packet)
             try:
                 decoded_frames = stream.decode(packet)
-                is_damaged = any(
-                    decoded_frame.decode_error_flags for decoded_frame in decoded_frames
-                )
+                is_damaged = any(frame.decode_error_flags for frame in decoded_frames)
             except av.FFmpegError as error:
                 check_memory_error(error, DECODER_BYTES)
                 # A recording may begin between key frames.
@@ -228,7 +216,7 @@ def _decode_packets(
             damage_time = end_time
         with suppress(av.FFmpegError):
             yield from stream.decode(None)  # the frames that the decoder still holds
-    if not has_decoded and not codec.width:  # FFmpeg resets a frame size that it rejects
+    if not has_decoded and not stream.codec_context.width:  # FFmpeg resets a rejected frame size
         raise MediaError(f"frames are damaged or over the limit of {MAX_FRAME_PIXELS:,} pixels")
     if _is_truncated(container, stream, end_time):
         raise MediaError(f"the video is truncated at {end_time:.1f} s")
@@ -245,10 +233,8 @@ def _is_truncated(container: InputContainer, stream: av.VideoStream, end_time: f
         return end_time < float(stream.frames * stream.time_base) - _TOLERANCE_SECONDS
     if container.duration_estimation_method == "stream":
         # Some formats measure the duration from zero instead of the first timestamp.
-        return (
-            end_time + max(_get_start_time(container), 0)
-            < (_get_declared_duration(container) or 0) - _TOLERANCE_SECONDS
-        )
+        end_time += max(_get_start_time(container), 0)
+        return end_time < (_get_declared_duration(container) or 0) - _TOLERANCE_SECONDS
     return False
 
 

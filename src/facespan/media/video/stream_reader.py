@@ -54,10 +54,9 @@ def read_stream(
     try:
         while not (stop and stop.is_set()):
             has_ended = not receiver.is_alive()
+            timeout = _IDLE_POLL_SECONDS if receiver.is_idle else _POLL_SECONDS
             try:
-                frame = receiver.frames.get(
-                    timeout=_IDLE_POLL_SECONDS if receiver.is_idle else _POLL_SECONDS
-                )
+                frame = receiver.frames.get(timeout=timeout)
             except Empty:
                 if has_ended and receiver.failure:
                     raise receiver.failure from None

@@ -203,9 +203,8 @@ class AudioEncoder:
     def write_remainder(self) -> None:
         """Write the rest of the source, which can outlast the video."""
         while self._chunk:
-            self.write_until(
-                (self._offset + self._chunk[0] + self._chunk[1].shape[1]) / SAMPLE_RATE
-            )
+            start, samples = self._chunk
+            self.write_until((self._offset + start + samples.shape[1]) / SAMPLE_RATE)
             self._chunk = next(self._chunks, None)
 
     def flush_packets(self) -> None:

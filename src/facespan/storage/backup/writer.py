@@ -84,7 +84,7 @@ def _write_members(store: GalleryStore, zip_file: ZipFile) -> schema.Manifest:
         ],
         xmp_export_ids=sorted(store.xmp.list_export_ids()),
         indexed_paths={
-            root: schema.IndexedPathEntry(**vars(each) | {"exclude": [*each.exclude]})
+            root: schema.IndexedPathEntry.model_validate(vars(each) | {"exclude": [*each.exclude]})
             for root, each in store.paths.load_indexed_paths().items()
         },
     )
