@@ -155,6 +155,10 @@ def test_import_backup_reports_cause_of_damage_and_creates_no_gallery(source_dir
         (build_zip(members | {"spaces/000001.npz": b"\x80\x04N."}), "face space|scoring model"),
         (replace_json_keys(members, manifest, version=99), "upgrade facespan"),
         (replace_json_keys(members, manifest, engine=None), "no engine"),
+        (
+            replace_json_keys(members, manifest, former_names=[{"hash": 1, "person": 99}]),
+            "former name refers",
+        ),
         (replace_json_keys(members, manifest, people=2), "must have 2 rows"),
         (replace_json_keys(members, people, name=["a", "b", "a"]), "duplicate name"),
         (replace_json_keys(members, people, name=["a", "b", "\x1b[2J"]), "name.2 in people"),

@@ -138,6 +138,8 @@ class BackupReader:
             validate_label_batch(label_batch, person_ids)
         if not all(person_ids.issuperset(each.person_ids) for each in self.iterate_attendance()):
             raise ValueError("attendance refers to a person who is not in the people table")
+        if {each.person_id for each in self.manifest.former_names} - person_ids - {None}:
+            raise ValueError("a former name refers to a person who is not in the people table")
         # Since format 2, a person need not have a sample.
         if referenced_ids - person_ids or (
             self.manifest.version < 2 and person_ids - referenced_ids
