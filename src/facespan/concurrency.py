@@ -119,13 +119,6 @@ def parallel_map_batches(
     if len(first_items := list(islice(remaining_items, 2))) < 2:
         yield from ([function(item)] for item in first_items)
         return
-    with _blas_thread_limit:
-        yield from _map_in_thread_pool(function, chain(first_items, remaining_items), stop)
-
-
-def _map_in_thread_pool(
-    function: Callable[[Item], Result], items: Iterator[Item], stop: LinkedStopEvent | None
-) -> Iterator[list[Result]]:
     worker_count = count_available_cores()
     depth = 16 * worker_count
 
@@ -137,16 +130,17 @@ def _map_in_thread_pool(
             batch.append(pending.popleft().result())
         return batch
 
-    pool = ThreadPoolExecutor(worker_count, "facespan")
-    try:
-        futures = (pool.submit(function, item) for item in items)
-        yield from prefetch_in_order(futures, collect_batch, lambda: depth)
-    except BaseException:
-        if stop:
-            stop.set()
-        raise
-    finally:
-        pool.shutdown(cancel_futures=True)
+    with _blas_thread_limit:
+        pool = ThreadPoolExecutor(worker_count, "facespan")
+        try:
+            futures = (pool.submit(function, item) for item in chain(first_items, remaining_items))
+            yield from prefetch_in_order(futures, collect_batch, lambda: depth)
+        except BaseException:
+            if stop:
+                stop.set()
+            raise
+        finally:
+            pool.shutdown(cancel_futures=True)
 
 
 def merge_streams(streams: Iterable[Iterable[Result]], stop: LinkedStopEvent) -> Iterator[Result]:

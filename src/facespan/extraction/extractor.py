@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import pickle
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import lru_cache, partial
 from itertools import chain
@@ -22,7 +22,6 @@ from facespan.concurrency import (
     parallel_map_batches,
 )
 from facespan.errors import MediaError, prefix_error
-from facespan.extraction.partitioning import partition_sources
 from facespan.extraction.worker_pool import WorkerPool
 from facespan.media.image.decoding import ReducedPageDecoder
 from facespan.media.image.reduced_image import ReducedImage
@@ -306,6 +305,23 @@ class TemplateExtractor:
             if video_progress and duration:
                 video_progress(min(frame.time / duration, 1.0))
             yield frame
+
+
+def partition_sources(
+    sources: Iterable[Source], max_count: int, max_bytes: int = 512 << 10
+) -> Iterator[list[Source]]:
+    """Split sources into consecutive partitions. A source over `max_bytes` forms its own."""
+    partition: list[Source] = []
+    total_bytes = 0
+    for source in sources:
+        byte_count = source.get_byte_count()
+        total_bytes += byte_count
+        if partition and (len(partition) == max_count or total_bytes > max_bytes):
+            yield partition
+            partition, total_bytes = [], byte_count
+        partition.append(source)
+    if partition:
+        yield partition
 
 
 def _run_remote_task(pickled_extractor: bytes, sources: list[Source]) -> list[ExtractionResult]:

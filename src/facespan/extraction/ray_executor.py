@@ -12,8 +12,12 @@ from urllib.parse import urlsplit
 
 from facespan.concurrency import prefetch_in_order
 from facespan.errors import FacespanError, UsageError, create_missing_extra_error
-from facespan.extraction.extractor import ExtractionResult, RemoteTask, TemplateExtractor
-from facespan.extraction.partitioning import partition_sources
+from facespan.extraction.extractor import (
+    ExtractionResult,
+    RemoteTask,
+    TemplateExtractor,
+    partition_sources,
+)
 from facespan.media.sources.source import Source
 
 MAX_TRANSFER_BYTES = 64 << 20  # a larger file is passed by path
