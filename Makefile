@@ -2,6 +2,9 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
+# Without cached bytecode, each process that the tests start would compile its imports.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: demo test lint docs coverage lock
 
 demo: $(VENV)/.demo
@@ -33,11 +36,9 @@ $(BIN)/python:
 
 $(VENV)/.demo: pyproject.toml requirements.lock | $(BIN)/python
 	$(BIN)/python -m pip install -q -c requirements.lock -e '.[demo]'
-	$(BIN)/python -m compileall -q src
 	touch $@
 
-# pip would compile on one core. As in pip, a file that does not compile is not an error.
+# Most installed modules are never imported, so Python compiles the others on demand.
 $(VENV)/.dev: pyproject.toml requirements.lock | $(BIN)/python
 	$(BIN)/python -m pip install -q --no-compile -r requirements.lock -e .
-	-$(BIN)/python -W ignore -m compileall -qq -j0 src $(VENV)
 	touch $@

@@ -1,9 +1,6 @@
 """Markdown tables for benchmark reports."""
 
-from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from pathlib import PurePath
-from statistics import fmean, stdev
 
 
 def format_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
@@ -36,23 +33,3 @@ def get_rank1(evaluation, attribute=None, baseline=None):
         if label := baseline if label == "none" else label:
             rates[label] = values if attribute else values[None]
     return rates
-
-
-def get_probe_ranks(evaluation, label):
-    """Return the `ProbeRanks` of one method in an evaluation of one protocol."""
-    (result,) = evaluation.comparison[label].values()
-    return result.probes
-
-
-def format_paired_gain(evaluation, label, baseline, patterns):
-    """Format the rank-1 gain of a method over `baseline`, with its standard error over people.
-
-    Only the probes whose file matches one of the glob `patterns` count.
-    """
-    first, second = (get_probe_ranks(evaluation, name) for name in (label, baseline))
-    gains = defaultdict(list)
-    for person, file, rank, baseline_rank in zip(*first, second.ranks, strict=True):
-        if any(map(PurePath(file).match, patterns)):
-            gains[person].append(100 * (int(rank == 1) - int(baseline_rank == 1)))
-    means = [fmean(values) for values in gains.values()]
-    return f"{fmean(means):+.1f} ± {stdev(means) / len(means) ** 0.5:.1f}"

@@ -4,22 +4,19 @@ import math
 
 import cv2
 import numpy as np
-from sklearn.base import BaseEstimator, ClassifierMixin, TransformerMixin, clone
+from sklearn.base import BaseEstimator, ClassifierMixin, TransformerMixin
 from sklearn.neighbors import KNeighborsClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer
-from sklearn.utils.validation import has_fit_parameter
 
 from facespan.estimators import (
     AnisotropicSmoothing,
-    KernelConstrainedMutualSubspace,
     ReferencedWhitening,
     RepresentativeFeatureChain,
 )
-from facespan.estimators.set_classifier import SetClassifier
 from facespan.methods.discriminant import fit_lda
 from facespan.methods.illumination import compute_pixel_features
-from facespan.methods.linalg import fit_eigenfaces, normalize_rows
+from facespan.methods.linalg import fit_eigenfaces
 
 OPENCV_FACTORIES = {
     "Eigenfaces": cv2.face.EigenFaceRecognizer_create,
@@ -104,42 +101,6 @@ class OpenCvFisherfaces(TransformerMixin, BaseEstimator):
 
     def transform(self, X):
         return X.reshape(len(X), -1) @ self.axes_
-
-
-class Wccn(ReferencedWhitening):
-    """Whitening with every sample as a reference, like the "wccn" method of `adapt`."""
-
-    def fit(self, X, y):
-        return super().fit(X, y, np.ones(len(X), bool))
-
-
-class NarrowKernelCmsm(KernelConstrainedMutualSubspace):
-    """Kernel CMSM with 100 times its default `gamma`, which is the rule of kernel MSM."""
-
-    _gamma_scale = 1.0
-
-
-class MeanFusion(SetClassifier):
-    """Adds `weight` times a set classifier's score to the cosine similarity of the set means."""
-
-    def __init__(self, classifier, weight):
-        self.classifier = classifier
-        self.weight = weight
-
-    def fit(self, X, y, constraint_sets=None):
-        self.means_ = compute_unit_means(self._fit_classes(X, y))
-        arguments = [constraint_sets] * has_fit_parameter(self.classifier, "constraint_sets")
-        self.classifier_ = clone(self.classifier).fit(X, np.arange(len(X)), *arguments)
-        return self
-
-    def _compute_set_scores(self, sets):
-        cosines = compute_unit_means(sets) @ self.means_.T
-        return (1 - self.weight) * cosines + self.weight * self.classifier_.decision_function(sets)
-
-
-def compute_unit_means(sets):
-    """Compute the normalized mean of each set."""
-    return normalize_rows(np.array([samples.mean(axis=0) for samples in sets]))
 
 
 def add_nearest_neighbor(*steps):

@@ -43,7 +43,6 @@ SET_TASKS = {
     "Pointing'04, plain, series swapped": create_set_task("pointing-swapped", "plain"),
     "CFP, plain": create_set_task("cfp-frontal", "yunet-plain", 10),
     "CFP, SFace": create_set_task("cfp", "sface", 10),
-    "CFP, MobileFaceNet": create_set_task("cfp", "models/mobilefacenet", 10),
 }
 
 
@@ -108,10 +107,7 @@ def write_groups_files():
         angle = round(datasets.parse_light_angle(path))
         band = next(name for name, max_angle in MAX_LIGHT_ANGLES.items() if angle <= max_angle)
         light_rows.append(f"*{suffix},{band}")
-    pan_rows = ["file,pan,range"]
-    for pan in range(-60, 61, 15):
-        pan_range = "0°" if pan == 0 else "15° to 30°" if abs(pan) <= 30 else "45° to 60°"
-        pan_rows.append(f"*{pan:+}.jpg,{pan:+}°,{pan_range}")
+    pan_rows = ["file,pan", *(f"*{pan:+}.jpg,{pan:+}°" for pan in range(-60, 61, 15))]
     view_rows = ["file,view", "frontal-*,frontal", "profile-*,profile"]
     for name, rows in (("light", light_rows), ("pan", pan_rows), ("view", view_rows)):
         (OUTPUT_DIRECTORY / f"{name}.csv").write_text("\n".join(rows) + "\n", "utf-8")

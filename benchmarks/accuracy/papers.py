@@ -1,6 +1,6 @@
 """The papers' figures and numerical checks: python -m benchmarks.accuracy.papers.
 
-The accuracy tables come from `facespan.evaluate`, with the code in docs/benchmarks/paper-*.md.
+`benchmarks.accuracy.paper_tables` prints the accuracy tables.
 """
 
 from functools import cache

@@ -50,14 +50,6 @@ class OpenCV:
             for face in ([] if faces is None else faces)
         ]
 
-    def process_video(self, path, offset, step):
-        capture, faces, frame_index = self.cv2.VideoCapture(path), [], 0
-        while capture.grab():
-            if frame_index % step == offset:
-                faces += self.process_frame(capture.retrieve()[1])
-            frame_index += 1
-        return faces
-
 
 class Deepface:
     """deepface with YuNet and SFace, its fastest models, on ONNX Runtime, its fastest backend."""
@@ -129,7 +121,6 @@ def parse_options():
     parser = argparse.ArgumentParser(usage=__doc__)
     for name in ("library", "models", "command", "directory", "gallery"):
         parser.add_argument(name)
-    parser.add_argument("--step", type=int, help="Process every STEP-th frame of videos.")
     parser.add_argument("--reduction", type=int, default=1, choices=(1, 2, 4, 8))
     parser.add_argument("--threshold", type=float, default=0.9)
     return parser.parse_args()
@@ -140,25 +131,19 @@ def load_library():
     return LIBRARIES[parse_options().library](parse_options())
 
 
-def compute_embeddings(job):
+def compute_embeddings(path):
     """Return the path, its boxes and its L2-normalized embeddings, by descending face width."""
-    library = load_library()
-    faces = library.process_video(*job) if len(job) > 1 else library.process_image(*job)
-    faces = sorted(faces, key=lambda face: -face[0][2])
+    faces = sorted(load_library().process_image(path), key=lambda face: -face[0][2])
     embeddings = np.array([embedding for _, embedding in faces], np.float32).reshape(-1, 128)
     boxes = [[round(float(value)) for value in box] for box, _ in faces]
-    return job[0], boxes, embeddings / np.linalg.norm(embeddings, axis=1)[:, None]
+    return path, boxes, embeddings / np.linalg.norm(embeddings, axis=1)[:, None]
 
 
 def main():
     options = parse_options()
     files = sorted(str(path) for path in Path(options.directory).rglob("*.*"))
-    jobs = [(file,) for file in files]
-    if step := options.step:  # the frames of a single video are split between the workers
-        part_count = WORKER_COUNT if len(files) == 1 else 1
-        jobs = [(f, n * step, part_count * step) for f in files for n in range(part_count)]
     with get_context("fork").Pool(WORKER_COUNT) as pool:
-        results = pool.imap(compute_embeddings, jobs, max(min(len(jobs) // 100, 16), 1))
+        results = pool.imap(compute_embeddings, files, max(min(len(files) // 100, 16), 1))
         if options.command == "enroll":
             people = {Path(file).parent.name: faces[0] for file, boxes, faces in results if boxes}
             np.savez(options.gallery, names=[*people], embeddings=[*people.values()])

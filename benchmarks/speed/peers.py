@@ -3,9 +3,9 @@
 python -m benchmarks.speed.peers [PART...] [--rounds N] [--quick] [--deepface PYTHON]
 [--face_recognition PYTHON]
 
-The default parts are camera, heic, small, http, wider and cold. The parts clips and hd time
-video, and the part libraries runs deepface and face_recognition. `--quick` runs only the main
-programs, and a quarter of the photos of the parts small and libraries.
+The default parts are camera, heic, small, http, wider and cold. The part libraries runs deepface
+and face_recognition. `--quick` runs only the main programs, and a quarter of the photos of the
+parts small and libraries.
 """
 
 import argparse
@@ -16,9 +16,7 @@ from collections import defaultdict
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from PIL import Image
-
-from benchmarks import camera_photos, datasets, scenes
+from benchmarks import camera_photos, datasets
 from benchmarks.processes import ProcessResult, time_process
 from benchmarks.speed import service
 from benchmarks.speed.speed_comparison import (
@@ -34,7 +32,6 @@ from benchmarks.speed.speed_comparison import (
 )
 from benchmarks.tables import format_table
 from facespan import Box
-from facespan.media.video.reader import get_video_duration, read_video
 
 _MAX_FAMILY_FACES = 4
 _SMALL_PHOTO_PROGRAMS = FACESPAN, OPENCV, configure_opencv(1, 0.7), FACESPAN_FLOAT32
@@ -43,11 +40,6 @@ _QUICK_ARGUMENTS = {
     "small": (250, 500, _SMALL_PHOTO_PROGRAMS[:2]),
     "libraries": (50, 300),
 }
-
-
-def _list_video_programs(frame_steps):
-    opencv = (Program(f"OpenCV, frame step {n}", "opencv", ("--step", str(n))) for n in frame_steps)
-    return FACESPAN, FACESPAN_FLOAT32, *opencv
 
 
 def _create_detection_scorer(labels, min_height=0):
@@ -194,48 +186,6 @@ def benchmark_cold_start(comparison, rounds=10, programs=(FACESPAN,)):
     return format_rows("One photo, cold", runs)
 
 
-def _save_middle_frame(video_path, directory):
-    """Save the middle frame of a video, because the other libraries enroll only images."""
-    middle = get_video_duration(video_path) / 2
-    frame = next(frame for frame in read_video(video_path) if frame.time >= middle)
-    Image.fromarray(frame.pixels).save(path := directory / f"{video_path.parent.name}.png")
-    return path
-
-
-def benchmark_videos(comparison, person_count=None, frame_steps=(1, 5)):
-    videos_by_person = dict(list(datasets.list_dataset("clips").items())[:person_count])
-    stills = {
-        name: [_save_middle_frame(paths[0], comparison.directory)]
-        for name, paths in videos_by_person.items()
-    }
-    comparison.enroll_people("stills", stills)
-    count = sum(map(len, videos_by_person.values()))
-    return comparison.compare_programs(
-        f"{count} webcam clips",
-        "identify",
-        comparison.copy_dataset("clips", videos_by_person),
-        _list_video_programs(frame_steps),
-        create_accuracy_scorer(count),
-    )
-
-
-def benchmark_hd_video(comparison, seconds=60, frame_steps=(1, 5)):
-    (comparison.directory / "hd").mkdir()
-    actors = scenes.write_1080p(comparison.directory / "hd" / "clip.mp4", seconds)
-    comparison.enroll_people("actors", {actor.name: [actor.portrait] for actor in actors})
-
-    def score_output(rows):
-        return f"{len({row['nearest'] for row in rows})} of {len(actors)} people"
-
-    return comparison.compare_programs(
-        f"{seconds} s of 1080p",
-        "identify",
-        comparison.directory / "hd",
-        _list_video_programs(frame_steps),
-        score_output,
-    )
-
-
 if __name__ == "__main__":
     photo_parts = {
         "camera": benchmark_camera_photos,
@@ -245,8 +195,7 @@ if __name__ == "__main__":
         "wider": benchmark_wider,
         "cold": benchmark_cold_start,
     }
-    parts = photo_parts | {"clips": benchmark_videos, "hd": benchmark_hd_video}
-    parts["libraries"] = benchmark_libraries
+    parts = photo_parts | {"libraries": benchmark_libraries}
     parser = argparse.ArgumentParser(usage=__doc__)
     parser.add_argument("parts", nargs="*")
     parser.add_argument("--rounds", type=int, default=1)

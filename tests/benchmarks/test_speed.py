@@ -20,9 +20,7 @@ def _share_generated_photos(tmp_path_factory, monkeypatch):
     ("benchmark", "size", "accuracy_pattern"),
     [
         (speed.benchmark_camera_photos, (100, False), r"[1-9]\d* of \d+ faces, \d false"),
-        (speed.benchmark_small_photos, (4, 4), r"100.0% rank 1"),
-        (speed.benchmark_videos, (1, [15]), r"100.0% rank 1"),
-        (speed.benchmark_hd_video, (1, [15]), "5 of 5 people"),
+        (speed.benchmark_small_photos, (4, 4, (speed.FACESPAN, speed.OPENCV)), r"100.0% rank 1"),
     ],
     ids=lambda value: getattr(value, "__name__", ""),
 )
@@ -31,8 +29,7 @@ def test_speed_benchmark_reports_expected_accuracy(
 ):
     rows = benchmark(speed.SpeedComparison(tmp_path), *size)
     accuracies = {row[1]: row[-1] for row in rows}
-    for name in {speed.FACESPAN.name} | ({speed.FACESPAN_FLOAT32.name} & accuracies.keys()):
-        assert re.match(accuracy_pattern, accuracies[name])
+    assert re.match(accuracy_pattern, accuracies[speed.FACESPAN.name])
     assert any(name.startswith("OpenCV") for name in accuracies)
 
 

@@ -138,7 +138,7 @@ def test_evaluate_split_memory_is_subquadratic_in_people():
         tracemalloc.stop()
         return peak_bytes
 
-    assert measure_peak_memory(6000) < 1.5 * measure_peak_memory(1500)
+    assert measure_peak_memory(3750) < 1.3 * measure_peak_memory(1500)
 
 
 def test_estimate_rate_interval_covers_true_rate_with_correlated_errors():
