@@ -21,6 +21,7 @@ lint: $(VENV)/.dev
 	$(BIN)/lint-imports
 
 docs: $(VENV)/.dev
+	$(BIN)/python -m docs.summaries
 	$(BIN)/mkdocs build --strict
 
 coverage: $(VENV)/.dev

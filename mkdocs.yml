@@ -12,7 +12,12 @@ nav:
   - index.md
   - installation.md
   - tutorial.md
-  - How-to guides: how-to/
+  - Basics: basics/
+  - Archive: archive/
+  - Video editing: video-editing/
+  - Cameras: cameras/
+  - Applications: applications/
+  - Research: research/
   - Reference: reference/
   - Explanation: explanation/
   - Benchmarks: benchmarks/

@@ -1,4 +1,4 @@
-# The service with PostgreSQL. docs/how-to/deploy.md has the steps that create .env and cameras.toml.
+# The service with PostgreSQL. docs/cameras/deploy.md has the steps that create .env and cameras.toml.
 name: facespan
 
 services:

@@ -2,6 +2,7 @@
 
 import inspect
 import json
+import pkgutil
 import re
 from importlib import import_module
 from pathlib import Path
@@ -28,7 +29,12 @@ def on_config(config):
 
 def on_page_markdown(markdown, **_):
     """Expand `generate` comments, and render `math` blocks so that no script is needed."""
-    generators = {"python": render_module, "commands": render_commands, "http": render_http_api}
+    generators = {
+        "python": render_module,
+        "modules": render_package,
+        "commands": render_commands,
+        "http": render_http_api,
+    }
     markdown = DIRECTIVE.sub(
         lambda match: "\n\n".join(generators[match[1]](*match[2].split())), markdown
     )
@@ -55,6 +61,22 @@ def render_module(module_name):
         yield f"::: {module_name}.{name}"
 
 
+def list_modules(package_name):
+    package = import_module(package_name)
+    return [each.name for each in pkgutil.iter_modules(package.__path__, f"{package_name}.")]
+
+
+def render_package(package_name):
+    """Yield a mkdocstrings directive for the functions and classes of each module."""
+    for name in list_modules(package_name):
+        yield f'::: {name}\n    options:\n      filters: ["!^_", "!^[A-Z0-9_]+$"]'
+
+
+def describe_service():
+    # The gallery is only accessed once the application starts.
+    return create_app(None, "token").openapi()
+
+
 def render_commands():
     """Yield the usage, description and options of each command."""
     group = next(item for item in vars(cli_app).values() if isinstance(item, click.Group))
@@ -75,8 +97,7 @@ def render_commands():
 
 def render_http_api():
     """Yield the operations and schemas of the service's OpenAPI description."""
-    # The gallery is only accessed once the application starts.
-    description = create_app(None, "token").openapi()
+    description = describe_service()
     yield "## Operations"
     for path, operations in description["paths"].items():
         for method, operation in operations.items():

@@ -15,6 +15,7 @@ from benchmarks import datasets
 from benchmarks.code_blocks import read_code_blocks, read_script
 from benchmarks.robustness import installs
 from benchmarks.speed import service
+from docs import summaries
 from facespan import estimators
 from tests.inference.mock_hub import run_mock_hub
 
@@ -22,7 +23,7 @@ ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/**/*.md"))]
 POSTGRES_URL = "postgresql://localhost/faces"
 INTERPRETERS = {"sh": ["bash", "-exc"], "python": [sys.executable, "-c"]}
-MARKS = {"use-classic-engine.md": pytest.mark.real_data("Pointing'04")}
+MARKS = {"engines.md": pytest.mark.real_data("Pointing'04")}
 # `bash` is for commands that install software or start a server.
 UNEXECUTED_LANGUAGES = {"bash", "json", "math", "text", "toml", "xml"}
 
@@ -148,6 +149,12 @@ def test_links_outside_the_site_resolve_to_files_and_headings():
             text = (ROOT / (file or page.name)).read_text("utf-8")
             headings = re.findall(r"^#+ (.*)", re.sub(r"[^\w\s#-]", "", text).lower(), re.M)
             assert not anchor or anchor in [h.replace(" ", "-") for h in headings], (file, anchor)
+
+
+def test_summaries_of_the_references_are_current():
+    for page in summaries.PAGES:
+        text = page.read_text("utf-8")
+        assert text == summaries.update_summaries(text), "run `python -m docs.summaries`"
 
 
 def test_site_documents_every_export_and_loads_no_remote_resource(tmp_path):
