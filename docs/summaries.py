@@ -26,9 +26,10 @@ def list_parameters(function):
     parameters = inspect.signature(function).parameters
     for name, parameter in parameters.items():
         if parameter.kind is parameter.VAR_KEYWORD:  # only the docstring names these
-            section = inspect.getdoc(function).partition("Parameters\n")[2].partition("\n\n")[0]
-            keywords = ", ".join(re.findall(r"^\w[\w, ]*\w", section, re.M)).split(", ")
-            yield from (f"{keyword}=" for keyword in keywords if keyword not in parameters)
+            sections = re.findall(r"Parameters\n-+\n(.*?)\n\n", inspect.getdoc(function), re.S)
+            lines = re.findall(r"^[\w*][\w*, ]*\w", "\n".join(sections), re.M)
+            keywords = [key for line in lines for key in line.split(", ") if key not in parameters]
+            yield from (key if key.startswith("*") else f"{key}=" for key in keywords)
         elif name != "self":
             yield name if parameter.default is parameter.empty else f"{name}="
 

@@ -54,7 +54,7 @@ if TYPE_CHECKING:
     from facespan.output.timeline import format_timeline
     from facespan.redaction import RedactionResult, ReviewItem, redact_files
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 __all__ = [
     "AnalyzedFace",
     "Attendance",
