@@ -30,18 +30,7 @@ class Box(NamedTuple):
     height: int
 
     def overlap(self, other: Box) -> float:
-        """Compute the intersection over union (IoU) of two boxes.
-
-        Parameters
-        ----------
-        other : Box
-            A box in the same coordinates.
-
-        Returns
-        -------
-        float
-            The intersection area divided by the union area, in [0, 1].
-        """
+        """Return the intersection over union (IoU) with the box `other`, in [0, 1]."""
         overlap_width = min(self.x + self.width, other.x + other.width) - max(self.x, other.x)
         overlap_height = min(self.y + self.height, other.y + other.height) - max(self.y, other.y)
         intersection = max(overlap_width, 0) * max(overlap_height, 0)
@@ -74,14 +63,12 @@ class AnalyzedFace(FaceDetection):
 
     Attributes
     ----------
-    quality : float
-        From 0 to 1: how well the face can be told from other faces in the same condition.
+    quality, page
+        As in `Sighting`.
     embedding : ndarray of shape (dimensions,)
         The unit-length float32 embedding.
     aligned_crop : ndarray of shape (height, width, 3)
         The input of the embedder. It is 8-bit RGB for every `channel_order`.
-    page : int or None
-        The page of a multi-page image, counted from 1.
     image_id : str
         A random value that the faces of one image share. Those faces compete for a name.
     engine_identity : str
@@ -295,12 +282,10 @@ class EnrollmentFailure:
 
     Attributes
     ----------
-    file : str or None
-        The path of the input; None for an in-memory input.
+    file, index
+        As in `Sighting`.
     reason : str
         A human-readable message.
-    index : int
-        The position of the input in the call, counted from 0.
     reason_code : str
         A machine-readable cause, such as `no_face`, `face_blurred` or `duplicate_sample`.
     """
@@ -324,16 +309,12 @@ class SelectedFace:
 
     Attributes
     ----------
-    file : str or None
-        The path of the input; None for an in-memory input.
-    index : int
-        The position of the input in the call, counted from 0.
+    file, index, box
+        As in `Sighting`.
     number : int
         The value of `face` that selects it: its position from the left, or its track number.
     face_count : int
         The number of faces or tracks in the input.
-    box : Box
-        The bounding box; for a track, in its best frame.
     """
 
     file: str | None
@@ -379,14 +360,12 @@ class IndexedFile:
     ----------
     id : int
         The identifier, unique within the gallery.
-    file : str or None
-        The path of the input; None for an in-memory input.
+    file, captured_at
+        As in `Sighting`.
     faces : int
         The number of faces or tracks.
     expires : float or None
         The expiry time as a Unix timestamp; None if it does not expire.
-    captured_at : str or None
-        As in `Sighting`.
     """
 
     id: int
@@ -422,14 +401,8 @@ class IndexedFace:
     ----------
     id : int
         The identifier, unique within the gallery.
-    file : str or None
-        The path of the input; None for an in-memory input.
-    box : Box
-        The bounding box; for a track, in its best frame.
-    start, end : float or None
-        The time span of a track, in seconds; None for an image.
-    time : float or None
-        The timestamp of a track's best frame, in seconds; None for an image.
+    file, box, start, end, time
+        As in `Sighting`.
     """
 
     id: int

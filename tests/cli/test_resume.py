@@ -173,7 +173,7 @@ def test_second_run_on_the_same_output_is_refused(run_cli, image_directory, monk
 def test_resumed_run_does_not_reuse_cluster_numbers(
     run_cli, enrolled_gallery_path, datasets_directory, output
 ):
-    from facespan.cli.result_reader import find_max_cluster
+    from facespan.cli.resume import find_max_cluster
 
     paths = [datasets_directory / "orl" / name / "1.pgm" for name in ("s1", "s2", "s3")]
     run_cli("identify", *paths[:2], "--output", output)

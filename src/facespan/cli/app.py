@@ -6,8 +6,10 @@ import io
 import os
 import signal
 import sys
+from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from copy import copy
 from importlib import import_module
 from pathlib import Path
 from types import FrameType
@@ -16,7 +18,6 @@ import click
 
 from facespan import __version__
 from facespan.cli.console import EXIT_FAILURE, discard_output, print_message
-from facespan.cli.repeated_options import check_repeated_options
 from facespan.errors import FacespanError
 
 _EXIT_INTERRUPTED, _EXIT_BROKEN_PIPE = 130, 141  # as shells report SIGINT and SIGPIPE
@@ -53,7 +54,7 @@ class _LazyCommandGroup(click.Group):
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         with _override_click_errors():
             if not ctx.resilient_parsing:
-                check_repeated_options(self, ctx, args)
+                _check_repeated_options(self, ctx, args)
             return super().parse_args(ctx, args)
 
     def invoke(self, ctx: click.Context) -> object:
@@ -133,3 +134,43 @@ def main() -> None:
     except Exception:  # Python would exit with 1, which is a verification result
         sys.excepthook(*sys.exc_info())
         sys.exit(EXIT_FAILURE)
+
+
+def _check_repeated_options(group: click.Group, context: click.Context, args: list[str]) -> None:
+    """Reject different values for a single-valued option, of which Click would keep the last."""
+    values_by_option: dict[str, set[object]] = defaultdict(set)
+    remaining_args = _collect_option_values(group, context, args, values_by_option)
+    if remaining_args and (command := group.get_command(context, remaining_args[0])):
+        _collect_option_values(command, context, remaining_args[1:], values_by_option)
+    for name, values in values_by_option.items():
+        if len(values) > 1:
+            raise click.UsageError(f"{name} takes one value, got {len(values)} different values")
+
+
+def _collect_option_values(
+    command: click.Command,
+    parent: click.Context,
+    args: list[str],
+    values_by_option: dict[str, set[object]],
+) -> list[str]:
+    """Parse `args` with the single-valued options made repeatable; return the other arguments."""
+    parameters = [copy(parameter) for parameter in command.params]
+    single_options = [
+        option
+        for option in parameters
+        if isinstance(option, click.Option)
+        and not (option.multiple or option.is_flag or option.count)
+    ]
+    for option in single_options:
+        option.multiple = True
+    repeatable_command = click.Command(command.name, params=parameters)
+    context = click.Context(
+        repeatable_command,
+        parent,
+        resilient_parsing=True,  # the regular parser reports syntax errors
+        allow_interspersed_args=command.allow_interspersed_args,
+    )
+    values, remaining_args, _ = repeatable_command.make_parser(context).parse_args(list(args))
+    for option in single_options:
+        values_by_option[option.opts[0]].update(values.get(option.name or "", ()))
+    return remaining_args

@@ -1,6 +1,9 @@
-"""The state that makes a results file resumable, and the selection of the files to process."""
+"""Resumption of a results file: its rows, its state, and the files that are left to process."""
 
+import csv
+import json
 import os
+import re
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
@@ -9,13 +12,16 @@ from pathlib import Path
 
 from facespan.atomic_write import atomic_write
 from facespan.cli.console import format_count, print_message
-from facespan.cli.result_reader import read_result_rows, replace_file_field
+from facespan.errors import DataError
 from facespan.media.sources.paths import find_deleted_paths, is_under, iterate_ancestors
 from facespan.media.sources.source import Source
 from facespan.output import row_formats
 from facespan.records import SIGHTING_FIELDS
 from facespan.storage.path_store import FileStatus
 from facespan.storage.resume_store import InputState, ResumeStore, open_resume_store
+
+_MIN_COLUMN_COUNT = 13  # later releases append columns
+_FIRST_CSV_CELL = re.compile(r'(?:"[^"]*")+|[^,]*')
 
 
 @contextmanager
@@ -139,13 +145,13 @@ class ResumeState:
     def _read_rows(self, output_format: str) -> Iterator[tuple[str | None, str, bool, str]]:
         """Yield each row's key (None if live), path from this directory, error flag and text."""
         has_moved = self._previous_directory != self._directory
-        for file, has_failed, text in read_result_rows(self._output, output_format):
+        for file, has_failed, text in _read_result_rows(self._output, output_format):
             if Source.from_input(file).is_live:
                 yield None, file, has_failed, text
                 continue
             if has_moved:
                 file = str(Path(self._previous_directory, file))
-                text = replace_file_field(text, output_format, file)
+                text = _replace_file_field(text, output_format, file)
             yield self._build_key(file), file, has_failed, text
 
     def _rewrite_rows(self, output_format: str, outdated_keys: set[str]) -> None:
@@ -171,3 +177,58 @@ class ResumeState:
         if not (status := FileStatus.from_path(file)):
             return InputState()
         return InputState(f"{self._settings_digest} {status[:3]}", status.device)
+
+
+def _read_result_rows(path: Path, output_format: str) -> Iterator[tuple[str, bool, str]]:
+    """Yield the `file` field, the error flag and the text of each complete row of a results file.
+
+    CSV rows of an earlier release are padded to the current columns. A file that `identify` did
+    not write in `output_format` raises `DataError`.
+    """
+    is_csv = output_format == "csv"
+    text, start_line, padding = "", 1, ""
+    try:
+        with path.open(encoding="utf-8-sig", newline="") as stream:
+            for line_number, line in enumerate(stream, 1):
+                text += line
+                if not text.endswith("\n") or (is_csv and text.count('"') % 2):
+                    continue  # a truncated row, or a file name with a line break
+                if is_csv and start_line == 1:
+                    columns = tuple(text.rstrip().split(","))
+                    if columns != SIGHTING_FIELDS[: max(len(columns), _MIN_COLUMN_COUNT)]:
+                        raise ValueError
+                    padding = "," * (len(SIGHTING_FIELDS) - len(columns))
+                elif text.strip():
+                    text = text.rstrip("\r\n") + padding + "\n"
+                    row = _parse_csv_row(text) if is_csv else json.loads(text)
+                    if not isinstance(row["file"], str):
+                        raise TypeError
+                    yield row["file"], row["status"] == "error", text
+                text, start_line = "", line_number + 1
+        expected_prefix = row_formats.format_csv_line(SIGHTING_FIELDS) if is_csv else '{"file": '
+        if start_line == 1 and not expected_prefix.startswith(text[: len(expected_prefix)]):
+            raise ValueError
+    except (ValueError, LookupError, TypeError, RecursionError, csv.Error):
+        raise DataError(
+            f"{path}, line {start_line}: expected {output_format} output of facespan identify"
+        ) from None
+
+
+def find_max_cluster(path: Path, output_format: str) -> int:
+    """Return the highest `cluster` in the `output_format` file `path`, or 0 if it has none."""
+    parse_row = _parse_csv_row if output_format == "csv" else json.loads
+    rows = _read_result_rows(path, output_format) if path.exists() else ()
+    values = (str(parse_row(text).get("cluster")) for _, _, text in rows)
+    return max((int(value) for value in values if value.isdecimal()), default=0)
+
+
+def _replace_file_field(text: str, output_format: str, file: str) -> str:
+    """Return the row `text`, in `output_format`, with `file` as its `file` field."""
+    if output_format == "jsonl":
+        return row_formats.format_row(json.loads(text) | {"file": file}, output_format)
+    return _FIRST_CSV_CELL.sub(lambda _: row_formats.format_csv_line([file])[:-1], text, count=1)
+
+
+def _parse_csv_row(text: str) -> dict[str, str]:
+    cells = map(row_formats.unescape_csv_cell, next(csv.reader([text])))
+    return dict(zip(SIGHTING_FIELDS, cells, strict=True))

@@ -124,22 +124,9 @@ class FaceCollection:
         return [replace(row, file=paths[row.file_id]) for row in rows.values()]
 
     def crop(self, face: int) -> bytes:
-        """Return the best crop of an indexed face or track.
+        """Return the best crop of the `Sighting.face_id` or `IndexedFace.id` `face`, as JPEG.
 
-        Parameters
-        ----------
-        face : int
-            An `IndexedFace.id` or a `Sighting.face_id`.
-
-        Returns
-        -------
-        bytes
-            A JPEG file.
-
-        Raises
-        ------
-        NotFoundError
-            If the face does not exist or has expired.
+        It raises `NotFoundError` if the face does not exist or has expired.
         """
         return self._store.collection.get_crops(face)[0].jpeg
 

@@ -199,9 +199,8 @@ def _load_faces(
         for face in requested.values()
         if face.digest in enrolled_digests or face.labeled_face_id
     }
-    records = [
-        *(requested | {face.id: face for face in store.collection.list_faces(file_ids)}).values()
-    ]
+    siblings = {face.id: face for face in store.collection.list_faces(file_ids)}
+    records = [*(requested | siblings).values()]
     samples = find_own_samples(
         store, IdentityThresholds.from_engine(engine), [each.template for each in records], records
     )
@@ -300,9 +299,8 @@ def _enroll_faces(
             if include_crops:
                 template = resources.store.collection.load_template_with_crops(record)
             request.add_template(template, record.file, index, record.digest)
-    results = Enroller(resources, engine, cropped, skip_enrolled_files=False).commit_requests(
-        requests
-    )
+    enroller = Enroller(resources, engine, cropped, skip_enrolled_files=False)
+    results = enroller.commit_requests(requests)
     return tuple(
         replace(result, repeated=tuple(request.already_enrolled))
         for request, result in zip(requests, results, strict=True)

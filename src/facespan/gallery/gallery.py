@@ -596,7 +596,7 @@ class Gallery(CollectionMethods):
         only_people : str or iterable of str, optional
             Hide the faces that may be one of these people. By default, every face is hidden.
         stranger_rate : float, default 0.001
-            The target false positive identification rate (FPIR) for people who are not enrolled.
+            As in `stream`.
 
         Returns
         -------
@@ -665,22 +665,9 @@ class Gallery(CollectionMethods):
         return self._store.get_names(ids)
 
     def get_metadata(self, name: str) -> Metadata:
-        """Return the metadata of a person.
+        """Return the metadata of the person `name`, which is empty by default.
 
-        Parameters
-        ----------
-        name : str
-            An enrolled person.
-
-        Returns
-        -------
-        dict
-            The value of the last `set_metadata`; empty by default.
-
-        Raises
-        ------
-        NotFoundError
-            If `name` is not enrolled.
+        It raises `NotFoundError` if `name` is not enrolled.
         """
         return self._store.get_metadata(normalize_name(name))
 
@@ -704,43 +691,17 @@ class Gallery(CollectionMethods):
         self._store.set_metadata(normalize_name(name), metadata)
 
     def samples(self, name: str) -> list[Sample]:
-        """List the samples of a person.
+        """List the samples of the person `name`, in enrollment order.
 
-        Parameters
-        ----------
-        name : str
-            An enrolled person.
-
-        Returns
-        -------
-        list of Sample
-            The samples in enrollment order.
-
-        Raises
-        ------
-        NotFoundError
-            If `name` is not enrolled.
+        It raises `NotFoundError` if `name` is not enrolled.
         """
         with self._store.read_transaction():
             return self._store.samples.list_samples(self._store.get_person_id(normalize_name(name)))
 
     def crop(self, sample: int) -> bytes:
-        """Return the stored face crop of a sample.
+        """Return the stored face crop of the `Sample.id` `sample`, as a JPEG file.
 
-        Parameters
-        ----------
-        sample : int
-            A `Sample.id`.
-
-        Returns
-        -------
-        bytes
-            A JPEG file.
-
-        Raises
-        ------
-        NotFoundError
-            If the sample does not exist or has no crop.
+        It raises `NotFoundError` if the sample does not exist or has no crop.
         """
         return self._store.samples.get_crop(sample).jpeg
 
@@ -749,10 +710,8 @@ class Gallery(CollectionMethods):
 
         Parameters
         ----------
-        old : str
-            The current name.
-        new : str
-            The new name.
+        old, new : str
+            The current and the new name.
         merge : bool, default False
             If `new` is already enrolled, transfer the samples of `old` to that person, and the
             metadata keys that `new` lacks.
@@ -774,10 +733,8 @@ class Gallery(CollectionMethods):
 
         Parameters
         ----------
-        old : str
-            The name of the person who was merged.
-        new : str
-            The current name of the person who remained.
+        old, new : str
+            The name of the person who was merged, and the current name of the one who remained.
 
         Raises
         ------
@@ -915,22 +872,9 @@ class Gallery(CollectionMethods):
         return self._store.compute_fingerprint()
 
     def import_(self, path: PathLike) -> int:
-        """Restore a backup into this empty gallery in one transaction.
+        """Restore the ZIP file `path` of `export` atomically, and return the number of people.
 
-        Parameters
-        ----------
-        path : str or path-like
-            A ZIP file written by `export`.
-
-        Returns
-        -------
-        int
-            The number of imported people.
-
-        Raises
-        ------
-        FacespanError
-            If the backup is invalid or the gallery is not empty.
+        It raises `FacespanError` if the backup is invalid or this gallery is not empty.
         """
         with operations.backup.BackupReader(Path(path)) as reader:
             return operations.backup.restore_backup(self._store, reader)
@@ -941,8 +885,7 @@ class Gallery(CollectionMethods):
         """Switch to another engine atomically, by embedding the stored crops again.
 
         Adapted scoring models and indexed faces depend on the previous engine, and are deleted.
-        Stored live tracks are embedded again.
-        Labels remain, and apply again when their files are indexed.
+        Stored live tracks are embedded again. Labels apply again when their files are indexed.
 
         Parameters
         ----------
@@ -1021,11 +964,5 @@ class Gallery(CollectionMethods):
         )
 
     def undo_adapt(self) -> None:
-        """Restore the scoring model that was active before the last `adapt`.
-
-        Raises
-        ------
-        NotFoundError
-            If the gallery is not adapted.
-        """
+        """Restore the scoring model from before the last `adapt`, or raise `NotFoundError`."""
         self._store.scoring_models.pop_model()

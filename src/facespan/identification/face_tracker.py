@@ -102,13 +102,9 @@ class FaceTracker:
         ]
 
     def flush(self) -> list[Sighting]:
-        """End all open tracks. The tracker can then take a new sequence of frames.
+        """End open tracks, and return each result with the `box` and `time` of its best frame.
 
-        Returns
-        -------
-        list of Sighting
-            The final result of each open track, with the `box` and `time` of its best frame.
-            Tracks that ended earlier were passed to `on_track_end`.
+        Tracks that ended earlier were passed to `on_track_end`. A new sequence can then start.
         """
         return self._identify_ended(self._tracker.flush_tracks())
 

@@ -12,7 +12,6 @@ from facespan.matching import MatchDecision
 from facespan.matching.matcher import Ranking
 from facespan.records import Candidate
 from facespan.storage.gallery_store import GalleryStore
-from facespan.templates import DEFAULT_QUALITY
 
 
 class _StaleRevisionError(Exception):
@@ -36,7 +35,7 @@ class MatcherCache:
         engine: Engine,
         probes: Sequence[FloatArray],
         stranger_rate: float,
-        qualities: Sequence[float] | None = None,
+        qualities: Sequence[float],
         top_k: int | None = None,
     ) -> list[tuple[MatchDecision, str | None]]:
         """Match probes against one revision of the gallery, outside the database lock.
@@ -46,7 +45,6 @@ class MatcherCache:
 
         Each decision comes with the name of its rank-1 candidate.
         """
-        qualities = [DEFAULT_QUALITY] * len(probes) if qualities is None else qualities
         with suppress(_StaleRevisionError):
             return self._match_current_revision(engine, probes, stranger_rate, qualities, top_k)
         with self._store.read_transaction():

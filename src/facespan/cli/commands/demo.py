@@ -123,11 +123,9 @@ def _build_sheet_rows(
     rows = [(heading, [Tile(read_image(path), name) for name, path in enrolled.items()])]
     for method, sightings in results.items():
         last = {path.parent: (path, row) for path, row in zip(probes, sightings, strict=True)}
-        tiles = [
-            Tile(
-                read_image(path), row.name or "unknown", MATCH_COLOR if row.name else UNKNOWN_COLOR
-            )
-            for path, row in last.values()
-        ]
+        tiles = []
+        for path, row in last.values():
+            color = MATCH_COLOR if row.name else UNKNOWN_COLOR
+            tiles.append(Tile(read_image(path), row.name or "unknown", color))
         rows.append((_METHODS[method], tiles))
     return rows

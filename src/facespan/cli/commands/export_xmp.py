@@ -1,7 +1,5 @@
 """The `export-xmp` command."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import click

@@ -23,15 +23,7 @@ if TYPE_CHECKING:
     from facespan.media.sources.source import Source
 
 # Every other parameter can change the rows, so a different value invalidates them for --resume.
-_RESULT_NEUTRAL_PARAMETERS = {
-    "paths",
-    "output",
-    "output_format",
-    "resume",
-    "ray",
-    "wait",
-    "keep_days",
-}
+_NEUTRAL_PARAMETERS = {"paths", "output", "output_format", "resume", "ray", "wait", "keep_days"}
 
 
 @click.command("identify")
@@ -101,12 +93,10 @@ def identify_faces(
     output: Path | None,
     resume: bool,
     known: str | None,
-    top_k: int | None,
     min_face_size: int,
     ray: str | None,
-    stranger_rate: float,
     exclude: tuple[str, ...],
-    cropped: bool,
+    **shared: Any,
 ) -> None:
     """Identify the faces in images, videos and live streams.
 
@@ -141,7 +131,7 @@ def identify_faces(
     if is_edit:
         result_writer.check_edit_output(output_format, output)
 
-    if top_k is not None and (summary or output_format not in result_writer.TABLE_FORMATS):
+    if shared["top_k"] is not None and (summary or is_edit or is_subtitles):
         raise UsageError("--top-k requires the format table, csv or jsonl, without --summary")
     if known is not None and (keep or resume):
         raise UsageError("--known cannot be combined with --keep or --resume")
@@ -163,7 +153,7 @@ def identify_faces(
             stack.callback(signal.signal, signal.SIGINT, previous_handler)
         gallery = stack.enter_context(settings.open_gallery(create=is_new))
         if known is not None:
-            _enroll_known_people(gallery, known, cropped)
+            _enroll_known_people(gallery, known, shared["cropped"])
         source_list = SourceList.from_inputs(paths, exclude)
         if annotate:  # an input directory can contain the output of an earlier run
             from facespan.output.annotator import is_annotated_copy
@@ -185,14 +175,13 @@ def identify_faces(
         ):
             raise UsageError(f"the {output_format} format requires exactly one video")
         first_cluster = 1
+        has_rows = output_format in result_writer.RESUMABLE_FORMATS and not summary
         if output:
-            has_rows = output_format in result_writer.RESUMABLE_FORMATS and not summary
             is_resumable = has_rows and not (as_set or known)
             if not resume:
                 result_writer.check_output_empty(output, is_resumable=is_resumable)
             if has_rows and (output.is_file() or not output.exists()):
-                from facespan.cli.result_reader import find_max_cluster
-                from facespan.cli.resume import open_resume_state
+                from facespan.cli.resume import find_max_cluster, open_resume_state
 
                 state = stack.enter_context(open_resume_state(output, _digest_settings(gallery)))
                 if resume:
@@ -210,15 +199,8 @@ def identify_faces(
             else sys.stdout
         )
 
-        streamed = (
-            not summary and stream.isatty() and (is_live or output_format in ("csv", "jsonl"))
-        )
-        reporter = stack.enter_context(ProgressReporter("Identifying", enabled=not streamed))
-        shared: dict[str, Any] = {
-            "cropped": cropped,
-            "stranger_rate": stranger_rate,
-            "top_k": top_k,
-        }
+        is_streamed = stream.isatty() and (has_rows or (is_live and not summary))
+        reporter = stack.enter_context(ProgressReporter("Identifying", enabled=not is_streamed))
         sightings: Iterable[Sighting]
         if as_set:
             sightings = gallery.identify_set_with_errors(source_list, progress=reporter, **shared)
@@ -287,7 +269,7 @@ def _is_image(source: Source) -> bool:
 def _digest_settings(gallery: facespan.Gallery) -> str:
     """Return a digest of the release, the gallery's contents and the options of this run."""
     parameters = click.get_current_context().params
-    names = sorted(parameters.keys() - _RESULT_NEUTRAL_PARAMETERS)
+    names = sorted(parameters.keys() - _NEUTRAL_PARAMETERS)
     settings = [
         facespan.__version__,
         gallery.compute_fingerprint(),
