@@ -138,6 +138,8 @@ def write_video(directory, seconds):
 
 def list_video_operations(directory):
     video, indexed, output = (directory / name for name in ("video.mp4", "indexed.mp4", "output"))
+    with Gallery(directory / "faces.db") as gallery:
+        name = gallery.people()[0].name
 
     def track_frames(gallery):
         tracker = gallery.create_tracker()
@@ -153,20 +155,6 @@ def list_video_operations(directory):
             job = client.get(f"jobs/{job['id']}").json()
         assert job["state"] == "done", job
 
-    def create_format_operation(name):
-        def format_results(gallery):
-            rows = gallery.identify(indexed)
-            return (
-                facespan.format_srt(rows) if name == "srt" else facespan.format_timeline(rows, name)
-            )
-
-        return Operation(
-            f"`--format {name}`, indexed",
-            format_results,
-            ["identify", indexed, "--format", name],
-            lambda client: client.get(f"results/files/1?format={name}"),
-        )
-
     return [
         Operation(
             "`identify --summary`",
@@ -179,7 +167,17 @@ def list_video_operations(directory):
             lambda gallery: gallery.identify(video, snapshots=output / "snapshots"),
             ["identify", video, "--snapshots", output / "snapshots"],
         ),
-        *map(create_format_operation, ("srt", "otio", "edl", "fcpxml")),
+        Operation(
+            "A timeline, indexed",
+            lambda gallery: facespan.format_timeline(gallery.identify(indexed), "fcpxml"),
+            ["identify", indexed, "--format", "fcpxml"],
+            lambda client: client.get("results/files/1?format=fcpxml"),
+        ),
+        Operation(
+            "A reel, indexed",
+            lambda gallery: facespan.write_reel(gallery.find_faces(people=name), output / "a.mp4"),
+            ["find", "--person", name, "--output", output / "a.mp4"],
+        ),
         Operation(
             "`redact`",
             lambda gallery: gallery.redact_files(video, output / "redacted"),

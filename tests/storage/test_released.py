@@ -11,14 +11,17 @@ from zipfile import ZipFile
 
 import numpy as np
 import pytest
+from PIL import ExifTags, Image
 
-from facespan import Gallery
+from facespan import Gallery, Sighting
 from facespan.gallery import import_backup
 from facespan.media.image.decoding import read_image
 from facespan.storage.schema import FORMAT_VERSION
 
 RELEASED_DIRECTORY = Path(__file__).with_name("released")
 RELEASED_VERSIONS = sorted(int(path.stem[7:]) for path in RELEASED_DIRECTORY.glob("format-*.zip"))
+PHOTO_DIRECTORY = Path("/tmp/photos")  # stored in the files
+PASSAGE_TIME = "2025-03-14T12:00:00+00:00"
 PEOPLE = {"one": 1, "zwölf": 12, "三": 3}
 
 
@@ -39,7 +42,31 @@ def write_release_files():
         gallery.remove("removed")
         gallery.adapt(method="feature-chain")
         gallery.cluster([generate_image(5, 1), generate_image(5, 2)], cropped=True)
+        add_user_decisions(gallery)
         gallery.export(RELEASED_DIRECTORY / f"format-{FORMAT_VERSION}.zip")
+
+
+def add_user_decisions(gallery):
+    """Store what the files have held since format 3."""
+    gallery.set_metadata("one", {"badge": 1})
+    PHOTO_DIRECTORY.mkdir()
+    exif = Image.Exif()
+    exif.get_ifd(ExifTags.IFD.Exif)[ExifTags.Base.DateTimeOriginal] = "1987:06:05 14:03:00"
+    Image.fromarray(generate_image(9, 1)).save(path := PHOTO_DIRECTORY / "a.jpg", exif=exif)
+    gallery.index_files(PHOTO_DIRECTORY, exclude="*.png")
+    gallery.add_face(path, (2, 3, 30, 40), "三")
+    shutil.rmtree(PHOTO_DIRECTORY)
+    passage = Sighting(None, "match", "one", person_id=2, start=0, end=3, timestamp=PASSAGE_TIME)
+    gallery._store.attendance.add_sighting(passage)
+
+
+def assert_user_decisions(gallery):
+    assert gallery.get_metadata("one") == {"badge": 1}
+    [indexed] = gallery.kept.list_indexed_paths()
+    assert (Path(indexed.path), indexed.exclude) == (PHOTO_DIRECTORY, ("*.png",))
+    assert gallery.count_removal("三").labels == 1
+    [row] = gallery.find_attendance()
+    assert (row.name, row.sightings) == ("one", 1)
 
 
 def assert_released_contents(gallery):
@@ -59,6 +86,10 @@ def assert_released_contents(gallery):
 def test_released_gallery_opens_with_all_contents(version, tmp_path):
     with Gallery(shutil.copy(RELEASED_DIRECTORY / f"format-{version}.sqlite", tmp_path)) as gallery:
         assert [len(cluster.faces) for cluster in gallery.clusters()] == [2]
+        if version >= 3:
+            [face] = gallery.find_faces(people="三", since=1987, until=1987)
+            assert (face.box, face.source) == ((2, 3, 30, 40), "label")
+            assert_user_decisions(gallery)
         assert_released_contents(gallery)
 
 
@@ -66,6 +97,8 @@ def test_released_gallery_opens_with_all_contents(version, tmp_path):
 def test_released_backup_imports_with_all_contents(version, location):
     import_backup(RELEASED_DIRECTORY / f"format-{version}.zip", location)
     with Gallery(location) as gallery:
+        if version >= 3:
+            assert_user_decisions(gallery)
         assert_released_contents(gallery)
 
 
