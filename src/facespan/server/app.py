@@ -23,15 +23,13 @@ from facespan.gallery import Gallery
 from facespan.server.errors import handle_exception
 from facespan.server.limits import Limits
 from facespan.server.metrics import Metrics
-from facespan.server.middleware import AuthLimitMiddleware
-from facespan.server.raw_body import RawBodyMiddleware, declare_raw_bodies
+from facespan.server.middleware import AuthLimitMiddleware, RawBodyMiddleware, declare_raw_bodies
 from facespan.server.responses import declare_errors
 from facespan.server.roots import Roots
 from facespan.server.routes import cameras as camera_routes
 from facespan.server.routes import (
     collection,
     directories,
-    directory_jobs,
     downloads,
     labels,
     media,
@@ -118,26 +116,17 @@ def create_app(
     )
     app.state.service_provider = provider
     app.state.roots, app.state.ticket_key = Roots(roots), token.encode()
-    for module in (
-        recognition,
-        people,
-        collection,
-        search,
-        labels,
-        media,
-        results,
-        camera_routes,
-        directories,
-        downloads,
-        *[job_routes, redactions, directory_jobs] * jobs,
-        status,
-    ):
+    modules = recognition, people, collection, search, labels, media, results, camera_routes
+    routers = [module.router for module in (*modules, directories, downloads)]
+    if jobs:
+        routers += job_routes.router, redactions.router, directories.job_router
+    for router in *routers, status.router:
         app.include_router(
-            module.router,
+            router.api_router,
             responses=declare_errors(400, 401, 408, 413, 422, 503),
             dependencies=[Depends(_reject_unknown_query_parameters)],
         )
-    app.include_router(status.public_router)
+    app.include_router(status.public_router.api_router)
     if jobs:
         _add_review_page(app)
     for exception_type in (HTTPException, RequestValidationError, FacespanError, OSError):

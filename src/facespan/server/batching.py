@@ -33,9 +33,8 @@ class RequestBatcher:
     def submit_image(self, image: Source, cropped: bool, stranger_rate: float) -> _SightingsFuture:
         """Queue one image. The future fails with `LimitError` if it exceeds the pixel limit."""
         future = _SightingsFuture()
-        self._queue.put(
-            (image, IdentifyOptions(cropped=cropped, stranger_rate=stranger_rate), future)
-        )
+        options = IdentifyOptions(cropped=cropped, stranger_rate=stranger_rate)
+        self._queue.put((image, options, future))
         self._executor.submit(self._process_queued_requests)
         return future
 

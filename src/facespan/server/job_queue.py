@@ -3,7 +3,7 @@
 import secrets
 import shutil
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Container, Iterator
 from concurrent.futures import CancelledError, ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -20,6 +20,7 @@ from facespan.server.limits import Limits
 from facespan.server.metrics import Metrics
 from facespan.server.schemas import Failure, JobState
 from facespan.server.temporary_storage import TemporaryStorage
+from facespan.storage.gallery_store import GalleryStore
 
 
 @dataclass(eq=False, kw_only=True)
@@ -28,6 +29,7 @@ class BackgroundJob:
 
     `directory` is deleted with the job or, unless `keeps_files`, as soon as the job finishes.
     `expires` is a Unix time, and None until then. A job is deleted with its `parent`.
+    `person_ids` has the id of each enrolled name in its result, to follow renames and removals.
     """
 
     parent: "BackgroundJob | None" = None
@@ -39,6 +41,7 @@ class BackgroundJob:
     progress: float = 0
     failure: Failure | None = None
     expires: float | None = None
+    person_ids: dict[str | None, int] = field(default_factory=dict)
 
     def report_progress(self, fraction: float) -> None:
         """Set `progress`, or raise `CancelledError` if the job was deleted."""
@@ -57,6 +60,15 @@ class BackgroundJob:
             "reason_code": failure and failure.reason_code,
             "expires": self.expires if state in ("done", "failed") else None,
         }
+
+    def set_person_ids(self, store: GalleryStore, names: Container[str | None]) -> None:
+        """Set `person_ids` to the ids that `names` have now."""
+        self.person_ids = {each.name: each.id for each in store.list_people() if each.name in names}
+
+    def get_current_names(self, store: GalleryStore) -> dict[str | None, str | None]:
+        """Map each name in `person_ids` to that person's current name, or to None if removed."""
+        names = store.get_names({*self.person_ids.values()})
+        return {name: names.get(person_id) for name, person_id in self.person_ids.items()}
 
     def delete_files(self) -> None:
         """Delete `directory`, if any."""

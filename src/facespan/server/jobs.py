@@ -30,20 +30,16 @@ class Job(BackgroundJob):
 
     With `review`, it indexes the faces and writes a preview to `directory`. Unless `is_upload`,
     `source` is a file of the collection, which is only read. `is_dismissed` means that a client
-    deleted the job, so that its temporary faces are erased too. `person_ids` has the id of each
-    name in `result`, to follow renames.
+    deleted the job, so that its temporary faces are erased too.
     """
 
     source: Source
     directory: Path = field(kw_only=True)
-    cropped: bool
-    stranger_rate: float
+    options: IdentifyOptions
     review: bool
-    top_k: int | None = None
     is_upload: bool = True
     is_dismissed: bool = False
     result: UploadResult = field(default_factory=lambda: UploadResult([], {}, None))
-    person_ids: dict[str | None, int] = field(default_factory=dict)
     preview: Preview | None = None
 
 
@@ -56,27 +52,18 @@ class JobManager:
         self._resources, self._store, self._limits = resources, resources.store, limits
         self._queue, self._metrics = queue, metrics
 
-    def submit_job(
-        self,
-        upload: UploadFile,
-        *,
-        cropped: bool,
-        stranger_rate: float,
-        review: bool,
-        top_k: int | None,
-    ) -> Job:
+    def submit_upload(self, upload: UploadFile, options: IdentifyOptions, *, review: bool) -> Job:
         """Save an upload and queue its job, unless it is too long or the queue is full."""
         with self._queue.create_directory() as directory:
             path = save_upload(upload, directory / "upload")
             source = Source(path, upload.filename, max_seconds=self._limits.job_seconds)
-            job = Job(source, cropped, stranger_rate, review, top_k, directory=directory)
-            return self._enqueue_job(job)
+            return self._enqueue_job(Job(source, options, review, directory=directory))
 
     def submit_indexed_file(self, path: Path) -> Job:
         """Queue a review of the indexed file at `path`, and return its job."""
         source = Source(path, path.name, max_seconds=self._limits.job_seconds)
         with self._queue.create_directory() as directory:
-            job = Job(source, False, 0.01, True, is_upload=False, directory=directory)
+            job = Job(source, IdentifyOptions(), review=True, is_upload=False, directory=directory)
             return self._enqueue_job(job)
 
     def find_preview_job(self, file_id: int) -> Job | None:
@@ -97,12 +84,12 @@ class JobManager:
     def get_sightings(self, job: Job) -> list[Sighting]:
         """Return the results of a finished job. Indexed faces are matched again, others renamed."""
         if (file_id := job.result.file_id) is not None:
-            search = create_search(self._resources, job.stranger_rate, job.top_k)
+            search = create_search(self._resources, job.options.stranger_rate, job.options.top_k)
             if rows := [replace(row, file=job.source.file) for row in match_file(search, file_id)]:
                 return rows + [row for row in job.result.sightings if row.error]
         candidate_ids = {each.person_id for row in job.result.sightings for each in row.candidates}
-        names = self._store.get_names({*job.person_ids.values(), *candidate_ids})
-        current_names = {name: names.get(person_id) for name, person_id in job.person_ids.items()}
+        names = self._store.get_names(candidate_ids)
+        current_names = job.get_current_names(self._store)
         rows = [
             replace(
                 row,
@@ -135,8 +122,7 @@ class JobManager:
         self._delete_if_stale(self._queue.list_jobs(Job))
 
     def _enqueue_job(self, job: Job) -> Job:
-        is_video = check_job_source(job.source)
-        return self._queue.submit_job(job, self._run_job, is_long=is_video)
+        return self._queue.submit_job(job, self._run_job, is_long=check_job_source(job.source))
 
     def _erase_faces(self, job: Job) -> None:
         """Erase the faces of a deleted job, unless another job has the same content."""
@@ -184,10 +170,8 @@ class JobManager:
                     job.directory / "preview",
                     lambda fraction: job.report_progress(preview_weight * fraction),
                 )
-        options = IdentifyOptions(
-            cropped=job.cropped,
-            stranger_rate=job.stranger_rate,
-            top_k=job.top_k,
+        options = replace(
+            job.options,
             keep=job.review and timedelta(seconds=self._limits.keep_seconds),
             progress=report_identification_progress,
             stop=job.stop_event,
@@ -199,12 +183,7 @@ class JobManager:
         if result.file_id:  # without indexed faces, removing a person could not find the preview
             job.preview, job.keeps_files = preview, bool(preview)
         else:
-            names = {row.nearest for row in result.sightings}
-            job.person_ids = {
-                person.name: person.id
-                for person in self._store.list_people()
-                if person.name in names
-            }
+            job.set_person_ids(self._store, {row.nearest for row in result.sightings})
 
 
 def check_job_source(source: Source) -> bool:

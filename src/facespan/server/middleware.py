@@ -1,9 +1,13 @@
-"""Authentication, request limits, security headers, metrics and the request log."""
+"""ASGI middleware: authentication, limits, security headers, metrics, logging and raw bodies."""
 
 import asyncio
 import hmac
+import secrets
 import time
+from fnmatch import fnmatchcase
+from typing import Any
 
+from starlette.datastructures import Headers, MutableHeaders
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
@@ -16,10 +20,10 @@ from facespan.server.metrics import Metrics
 BODY_READ_TIMEOUT_SECONDS = 60
 _MAX_JSON_BYTES, _MAX_MASK_FILE_BYTES = 1 << 20, 64 << 20
 _PUBLIC_PATHS = {"/", "/health", "/openapi.json"}
-_UPLOAD_PATHS = {
-    f"/v1/{name}"
-    for name in ("analyze", "identify", "verify", "enroll", "jobs", "redactions", "thumbnail")
-}
+# Their only form field is `file`.
+_RAW_BODY_PATHS = {"/v1/identify", "/v1/analyze", "/v1/jobs", "/v1/redactions"}
+_UPLOAD_PATHS = {*_RAW_BODY_PATHS, "/v1/verify", "/v1/enroll", "/v1/thumbnail"}
+_RAW_MEDIA_TYPES = "image/*", "video/*", "application/octet-stream"
 # These change nothing, so only their failures are logged.
 _UNLOGGED_OPERATION_IDS = {"analyze", "identify", "verify", "thumbnail"}
 _SECURITY_HEADERS = [
@@ -68,7 +72,7 @@ class AuthLimitMiddleware:
             logger.info("%s %d %.0f ms", label, status_code, 1000 * duration)
 
     async def _dispatch_request(self, scope: Scope, receive: Receive, send: Send) -> None:
-        is_upload = scope["method"] == "POST" and get_route_path(scope) in _UPLOAD_PATHS
+        is_upload = scope["method"] == "POST" and _get_route_path(scope) in _UPLOAD_PATHS
         json_bytes = _MAX_MASK_FILE_BYTES if scope["path"].endswith("/masks") else _MAX_JSON_BYTES
         max_bytes = self._limits.upload_bytes if is_upload else json_bytes
         self._validate_request(scope, is_upload, max_bytes)
@@ -81,7 +85,7 @@ class AuthLimitMiddleware:
             self._active_upload_count -= is_upload
 
     def _validate_request(self, scope: Scope, is_upload: bool, max_bytes: int) -> None:
-        path, headers = get_route_path(scope), dict(scope["headers"])
+        path, headers = _get_route_path(scope), dict(scope["headers"])
         scheme, _, token = headers.get(b"authorization", b"").partition(b" ")
         authorized = scheme.lower() == b"bearer" and hmac.compare_digest(token.strip(), self._token)
         is_public = path in _PUBLIC_PATHS or path.startswith("/page/")
@@ -92,7 +96,7 @@ class AuthLimitMiddleware:
             raise HTTPException(429, f"the limit of {limit} concurrent uploads is reached")
 
 
-def get_route_path(scope: Scope) -> str:
+def _get_route_path(scope: Scope) -> str:
     """Return the request path of `scope` without the root path, as the router matches it."""
     path, root_path = str(scope["path"]), str(scope.get("root_path", ""))
     return path[len(root_path) :] if f"{path}/".startswith(f"{root_path}/") else path
@@ -100,7 +104,7 @@ def get_route_path(scope: Scope) -> str:
 
 def _get_route_label(scope: Scope) -> str:
     """Return the label for metrics and the log, which never contains client-supplied text."""
-    if get_route_path(scope) == "/openapi.json":  # FastAPI's own route has no operation id
+    if _get_route_path(scope) == "/openapi.json":  # FastAPI's own route has no operation id
         return "openapi"
     return getattr(scope.get("route"), "operation_id", None) or "other"
 
@@ -127,3 +131,50 @@ def _limit_body(receive: Receive, max_bytes: int) -> Receive:
 def _check_body_size(byte_count: int, max_bytes: int) -> None:
     if byte_count > max_bytes:
         raise HTTPException(413, f"request body exceeds the limit of {max_bytes / 2**20:g} MiB")
+
+
+class RawBodyMiddleware:
+    """ASGI middleware that streams a raw body to the routes as the form field `file`."""
+
+    def __init__(self, app: ASGIApp) -> None:
+        self._app = app
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if _has_raw_body(scope):
+            boundary = secrets.token_hex(16).encode()
+            headers = MutableHeaders(scope=scope)
+            del headers["content-length"]
+            headers["content-type"] = f"multipart/form-data; boundary={boundary.decode()}"
+            receive = _wrap_as_multipart(receive, boundary)
+        await self._app(scope, receive, send)
+
+
+def declare_raw_bodies(openapi: dict[str, Any]) -> None:
+    """Add the raw media types to the request bodies in the description `openapi`."""
+    for path in _RAW_BODY_PATHS & openapi["paths"].keys():
+        content = openapi["paths"][path]["post"]["requestBody"]["content"]
+        for name in _RAW_MEDIA_TYPES:
+            content[name] = {"schema": {"type": "string", "format": "binary"}}
+
+
+def _has_raw_body(scope: Scope) -> bool:
+    if scope.get("method") != "POST" or _get_route_path(scope) not in _RAW_BODY_PATHS:
+        return False
+    media_type = Headers(scope=scope).get("content-type", "").partition(";")[0].strip().lower()
+    return any(fnmatchcase(media_type, pattern) for pattern in _RAW_MEDIA_TYPES)
+
+
+def _wrap_as_multipart(receive: Receive, boundary: bytes) -> Receive:
+    prefix = (
+        b'--%s\r\nContent-Disposition: form-data; name="file"; filename="upload"\r\n\r\n' % boundary
+    )
+
+    async def receive_form() -> Message:
+        nonlocal prefix
+        message = await receive()
+        if message["type"] == "http.request":
+            suffix = b"" if message.get("more_body") else b"\r\n--%s--\r\n" % boundary
+            message["body"], prefix = prefix + message.get("body", b"") + suffix, b""
+        return message
+
+    return receive_form

@@ -34,10 +34,7 @@ _PORTRAIT_SIDE, _PORTRAIT_SCALE = 160, 1.3
 
 @dataclass(eq=False)
 class RedactionJob(BackgroundJob):
-    """Finds the masks of the upload at `path`, and then holds their edited form, `entry`.
-
-    `person_ids` has the id of each enrolled name in `found`, to follow renames and removals.
-    """
+    """Finds the masks of the upload at `path`, and then holds their edited form, `entry`."""
 
     path: Path
     source: Source
@@ -48,7 +45,6 @@ class RedactionJob(BackgroundJob):
     frame_times: list[float] = field(default_factory=list)
     page_count: int = 1
     portraits: list[bytes] = field(default_factory=list)
-    person_ids: dict[str, int] = field(default_factory=dict)
 
     def find_masks(self, resources: GalleryResources) -> None:
         """Write the preview, and find a hidden mask for every face."""
@@ -68,8 +64,7 @@ class RedactionJob(BackgroundJob):
             self.source, lambda fraction: self.report_progress(offset + (1 - offset) * fraction)
         )
         self.portraits = [*self._render_portraits()]
-        names = {mask.name for mask in self.found.entry.masks}
-        self.person_ids = {p.name: p.id for p in resources.store.list_people() if p.name in names}
+        self.set_person_ids(resources.store, {mask.name for mask in self.found.entry.masks})
         self.entry, self.keeps_files = self.found.entry, True
 
     def load_masks(self, content: bytes) -> None:

@@ -1,9 +1,12 @@
-"""JSON encoding of response bodies, and OpenAPI response declarations."""
+"""Responses: their encoding, and their declaration in the OpenAPI description."""
 
 import json
+from collections.abc import Callable, Sequence
+from functools import partialmethod
 from typing import Any
+from urllib.parse import quote
 
-from fastapi import Response
+from fastapi import APIRouter, Request, Response
 
 from facespan.server.schemas import SCHEMAS_BY_RECORD, Failure, ResponseBody
 
@@ -50,6 +53,52 @@ def declare_errors(*status_codes: int) -> dict[int | str, dict[str, Any]]:
     }
 
 
-def declare_media_types(*media_types: str) -> dict[int | str, dict[str, Any]]:
-    """Return the OpenAPI `responses` entry for a non-JSON body of one of `media_types`."""
-    return {200: {"content": {media_type: {} for media_type in media_types}}}
+class Router:
+    """A group of routes, whose decorators are `get`, `post`, `put`, `patch` and `delete`."""
+
+    def __init__(self, tag: str, errors: Sequence[int] = (), **options: Any) -> None:
+        self.api_router = APIRouter(tags=[tag], responses=declare_errors(*errors), **options)
+
+    def _declare_route(
+        self,
+        method: str,
+        path: str,
+        operation_id: str,
+        model: object = None,
+        *,
+        media_types: Sequence[str] = (),
+        errors: Sequence[int] = (),
+        **options: Any,
+    ) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
+        """Declare a route whose body is the JSON of `model`, has one of `media_types`, or is empty.
+
+        A path with a parameter declares 404 in addition to the statuses `errors`.
+        """
+        responses = declare_errors(*errors, *[404] * ("{" in path))
+        if media_types:
+            responses[200] = {"content": {media_type: {} for media_type in media_types}}
+        if model:
+            options["response_model"] = model
+        elif media_types:
+            options["response_class"] = Response
+        elif "response_class" not in options:
+            options["status_code"] = 204
+        return self.api_router.api_route(
+            path, methods=[method], operation_id=operation_id, responses=responses, **options
+        )
+
+    get = partialmethod(_declare_route, "GET")
+    post = partialmethod(_declare_route, "POST")
+    put = partialmethod(_declare_route, "PUT")
+    patch = partialmethod(_declare_route, "PATCH")
+    delete = partialmethod(_declare_route, "DELETE")
+
+
+def create_accepted_response(request: Request, path: str, body: ResponseBody) -> JSONResponse:
+    """Return a 202 response whose Location is the route `path`."""
+    return JSONResponse(body, 202, {"Location": quote(request.scope.get("root_path", "")) + path})
+
+
+def create_image_response(content: bytes, size: tuple[int, int]) -> Response:
+    """Return a JPEG response whose original has `size`."""
+    return Response(content, 200, {"X-Original-Size": f"{size[0]}x{size[1]}"}, "image/jpeg")

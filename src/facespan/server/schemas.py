@@ -41,9 +41,7 @@ class RecordBody(ResponseBody):
     ) -> None:
         if record:
             hints = get_type_hints(record)
-            inherited = {
-                each.name: each.default for each in fields(record) if each.name not in omit
-            }
+            inherited = {f.name: f.default for f in fields(record) if f.name not in omit}
             annotations = {name: _replace_records(hints[name]) for name in inherited}
             cls.__annotations__ = annotations | cls.__annotations__
             cls._record_fields, SCHEMAS_BY_RECORD[record] = [*inherited], cls

@@ -2,16 +2,24 @@
 
 import asyncio
 import atexit
+import functools
+import multiprocessing
+import os
+import tempfile
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from pathlib import Path
 from threading import Event, Thread
 from typing import Annotated, TypeVar
 
 from fastapi import Depends, Request, UploadFile
+from filelock import BaseFileLock, FileLock, Timeout
 
 from facespan.cameras.camera_file import CameraFile
 from facespan.cameras.supervisor import CameraSupervisor
 from facespan.concurrency import count_available_cores
+from facespan.errors import FacespanError
 from facespan.gallery import Gallery
 from facespan.media.sources.discovery import SourceList
 from facespan.media.sources.source import Source, detect_media_kind
@@ -23,12 +31,12 @@ from facespan.server.jobs import JobManager
 from facespan.server.limits import Limits
 from facespan.server.metrics import Metrics
 from facespan.server.temporary_storage import TemporaryStorage
-from facespan.server.worker_lock import acquire_worker_lock
 
 Result = TypeVar("Result")
 
 CLEANUP_INTERVAL_SECONDS = 2.0
 _MAX_SHORT_REQUEST_IMAGES = 8
+_LOCK_TIMEOUT_SECONDS = 3  # during a reload, the previous worker may still be exiting
 
 
 class Service:
@@ -40,11 +48,9 @@ class Service:
         self.gallery, self.limits, self.metrics = gallery, limits, metrics
         self.resources = gallery._resources  # for the operations that only the service has
         self.camera_file = camera_file
-        self._supervisor = (
-            CameraSupervisor(self.resources, gallery.stream, camera_file)
-            if camera_file.cameras
-            else None
-        )
+        self._supervisor = None
+        if camera_file.cameras:
+            self._supervisor = CameraSupervisor(self.resources, gallery.stream, camera_file)
         self._storage = TemporaryStorage()
         self.job_queue = JobQueue(limits, self._storage, metrics)
         self.jobs = JobManager(self.resources, limits, self.job_queue, metrics)
@@ -117,7 +123,7 @@ class ServiceProvider:
         """Return the running service. Call it only from the event loop's thread."""
         if self._service is None:
             if self._is_exclusive:
-                acquire_worker_lock()
+                _acquire_worker_lock()
             self._service = self._create_service()
             atexit.register(self.close)
         return self._service
@@ -146,3 +152,27 @@ async def _get_service(request: Request) -> Service:
 
 
 ServiceDependency = Annotated[Service, Depends(_get_service)]
+
+
+@functools.cache  # the lock is held until the process exits
+def _acquire_worker_lock() -> BaseFileLock | None:
+    """Ensure that no other worker of this process's supervisor serves jobs; None if no worker."""
+    is_gunicorn_worker = os.environ.get("SERVER_SOFTWARE", "").startswith("gunicorn")
+    if not (multiprocessing.parent_process() or is_gunicorn_worker):
+        return None
+    path = Path(tempfile.gettempdir(), f"facespan-workers-{os.getppid()}.lock")
+    lock = FileLock(path, thread_local=False)
+    try:
+        lock.acquire(timeout=_LOCK_TIMEOUT_SECONDS)
+    except Timeout as error:
+        raise FacespanError(
+            "jobs are held in the memory of one process, but the server has several workers;"
+            " use one worker, which uses all cores, or pass jobs=False to create_app"
+        ) from error
+    atexit.register(_delete_lock_file, path)
+    return lock
+
+
+def _delete_lock_file(path: Path) -> None:
+    with suppress(OSError):
+        path.unlink()

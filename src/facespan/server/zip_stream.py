@@ -59,10 +59,8 @@ def _write_member(archive: ZipFile, roots: Roots, path: str, name: str) -> Itera
         # A name that is not UTF-8 keeps its bytes as %XX, so that distinct names stay distinct.
         name = re.sub("[\udc80-\udcff]", lambda match: f"%{ord(match[0]) & 0xFF:02X}", name)
         info = ZipInfo(name, time.localtime(min(max(status.st_mtime, _MIN_TIME), _MAX_TIME))[:6])
-        info.file_size, info.external_attr = (
-            status.st_size,
-            0o100644 << 16,
-        )  # the size selects ZIP64
+        info.file_size = status.st_size  # selects ZIP64
+        info.external_attr = 0o100644 << 16
         with archive.open(info, "w") as member:
             while chunk := file.read(min(_CHUNK_BYTES, status.st_size - file.tell())):
                 member.write(chunk)

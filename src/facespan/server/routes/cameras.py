@@ -6,7 +6,7 @@ from collections.abc import AsyncIterator
 from dataclasses import astuple, fields, replace
 from typing import Annotated, Literal
 
-from fastapi import APIRouter, Depends, Header, Query, Response
+from fastapi import Depends, Header, Query, Response
 from fastapi.concurrency import run_in_threadpool
 from fastapi.sse import EventSourceResponse, ServerSentEvent
 
@@ -19,18 +19,21 @@ from facespan.records import Attendance, CameraEvent, Sighting
 from facespan.server import schemas
 from facespan.server.errors import translate_error
 from facespan.server.parameters import Limit, PersonIds
-from facespan.server.responses import JSONResponse, declare_errors, declare_media_types
+from facespan.server.responses import (
+    JSONResponse,
+    Router,
+)
 from facespan.server.search_parameters import DateParameter, get_person_names
 from facespan.server.service import ServiceDependency
 
-router = APIRouter(tags=["cameras"])
+router = Router("cameras")
 
 _EVENTS_PER_QUERY = 100
 
 
-@router.get("/v1/cameras", operation_id="cameras", response_model=list[schemas.Camera])
+@router.get("/v1/cameras", "cameras", list[schemas.Camera])
 def list_cameras(service: ServiceDependency, limit: Limit = 12) -> JSONResponse:
-    """List the cameras with their states and up to `limit` recent sightings of each."""
+    """List the cameras and their states. Each has up to `limit` recent sightings."""
     events, cameras = service.resources.store.events, []
     for camera in service.camera_file.cameras:
         recent = events.list_sightings(camera.name, limit)
@@ -59,12 +62,7 @@ def _resolve_start_id(
     return last_id if last_event_id is None else min(last_event_id, last_id)
 
 
-@router.get(
-    "/v1/events",
-    operation_id="events",
-    response_class=EventSourceResponse,
-    responses=declare_errors(404),
-)
+@router.get("/v1/events", "events", errors=[404], response_class=EventSourceResponse)
 async def stream_events(
     service: ServiceDependency, last_id: Annotated[int, Depends(_resolve_start_id)]
 ) -> AsyncIterator[ServerSentEvent]:
@@ -86,10 +84,7 @@ async def stream_events(
 
 
 @router.get(
-    "/v1/attendance",
-    operation_id="attendance",
-    response_model=list[schemas.Attendance],
-    responses=declare_media_types("text/csv") | declare_errors(404),
+    "/v1/attendance", "attendance", list[schemas.Attendance], media_types=["text/csv"], errors=[404]
 )
 def list_attendance(
     service: ServiceDependency,
@@ -98,7 +93,7 @@ def list_attendance(
     until: DateParameter = "",
     output_format: Annotated[Literal["json", "csv"], Query(alias="format")] = "json",
 ) -> Response:
-    """List the first and last time of each person on each day, in the server's time zone."""
+    """List the first and last time of each person on each day. It uses the server's time zone."""
     people = get_person_names(service.gallery, person_ids)
     rows = service.gallery.find_attendance(since=since or None, until=until or None, people=people)
     if output_format == "json":

@@ -4,7 +4,7 @@ from dataclasses import replace
 from itertools import chain, islice
 from typing import Annotated
 
-from fastapi import APIRouter, Query, Response
+from fastapi import Query, Response
 
 from facespan.batching import split_batches
 from facespan.collection import clusters as clustering
@@ -14,19 +14,23 @@ from facespan.errors import UsageError
 from facespan.records import Cluster
 from facespan.server import parameters, schemas
 from facespan.server.parameters import ClusterId, FaceId, Force, StrangerRate
-from facespan.server.responses import JSONResponse, declare_errors, declare_media_types
+from facespan.server.responses import (
+    JSONResponse,
+    Router,
+)
 from facespan.server.search_parameters import FileQuery
 from facespan.server.service import ServiceDependency
 
 _BATCH_FILES = 1000
+_OptionalLimit = Annotated[int, Query(ge=0, description="The maximum count; 0 for all.")]
 
-router = APIRouter(tags=["kept faces"])
+router = Router("kept faces")
 
 
-@router.get("/v1/clusters", operation_id="clusters", response_model=list[schemas.Cluster])
+@router.get("/v1/clusters", "clusters", list[schemas.Cluster])
 def list_clusters(
     service: ServiceDependency,
-    limit: Annotated[int, Query(ge=0, description="The maximum count; 0 for all.")] = 0,
+    limit: _OptionalLimit = 0,
     offset: Annotated[int, Query(ge=0, description="The number of clusters to skip.")] = 0,
     faces: Annotated[int, Query(ge=0, description="The maximum per cluster; 0 for all.")] = 0,
 ) -> JSONResponse:
@@ -42,18 +46,15 @@ def list_clusters(
     )
 
 
-@router.post("/v1/clusters", operation_id="cluster", response_model=list[schemas.Cluster])
+@router.post("/v1/clusters", "cluster", list[schemas.Cluster])
 def recompute_clusters(
     service: ServiceDependency, stranger_rate: StrangerRate = 0.01
 ) -> JSONResponse:
     """Cluster all indexed faces that match no enrolled person."""
-    clusters = service.gallery.cluster(stranger_rate=stranger_rate)
-    return JSONResponse(_describe_clusters(clusters))
+    return JSONResponse(_describe_clusters(service.gallery.cluster(stranger_rate=stranger_rate)))
 
 
-@router.post(
-    "/v1/clusters/update", operation_id="update_clusters", response_model=schemas.ClusterUpdate
-)
+@router.post("/v1/clusters/update", "update_clusters", schemas.ClusterUpdate)
 def update_clusters(
     service: ServiceDependency,
     quick: Annotated[
@@ -67,19 +68,14 @@ def update_clusters(
     return JSONResponse(schemas.ClusterUpdate(performed))
 
 
-@router.post(
-    "/v1/clusters/{cluster}/enroll",
-    operation_id="enroll_cluster",
-    response_model=schemas.Enrolment,
-    responses=declare_errors(404, 409),
-)
+@router.post("/v1/clusters/{cluster}/enroll", "enroll_cluster", schemas.Enrolment, errors=[409])
 def enroll_cluster(
     service: ServiceDependency,
     cluster_id: ClusterId,
     body: parameters.ClusterNaming,
     force: Force = False,
 ) -> JSONResponse:
-    """Label and enroll the faces of a cluster, unless they are refused as another person."""
+    """Label and enroll the faces of a cluster. They are refused if they show another person."""
     change = service.gallery.label_cluster(
         cluster_id,
         body.name,
@@ -91,39 +87,29 @@ def enroll_cluster(
     return JSONResponse(change.enrollments[0])
 
 
-@router.post(
-    "/v1/faces/{face}/enroll",
-    operation_id="enroll_face",
-    response_model=schemas.Enrolment,
-    responses=declare_errors(404),
-)
+@router.post("/v1/faces/{face}/enroll", "enroll_face", schemas.Enrolment)
 def enroll_face(
     service: ServiceDependency, face_id: FaceId, body: parameters.Naming, force: Force = False
 ) -> JSONResponse:
-    """Label and enroll one indexed face or track, unless it is refused as another person."""
+    """Label and enroll one indexed face or track. It is refused if it shows another person."""
     update = create_naming_update(service.resources.store, body.name)
     change = update_labels(service.resources, [face_id], update, force=force, check_identity=True)
     return JSONResponse(change.enrollments[0])
 
 
-@router.get(
-    "/v1/faces/{face}/crop",
-    operation_id="face_crop",
-    response_class=Response,
-    responses=declare_media_types("image/jpeg") | declare_errors(404),
-)
+@router.get("/v1/faces/{face}/crop", "face_crop", media_types=["image/jpeg"])
 def get_face_crop(service: ServiceDependency, face_id: FaceId) -> Response:
     """Return the best crop of an indexed face or track."""
     return Response(service.gallery.kept.crop(face_id), media_type="image/jpeg")
 
 
-@router.get("/v1/kept", operation_id="kept", response_model=list[schemas.KeptFile])
+@router.get("/v1/kept", "kept", list[schemas.KeptFile])
 def list_indexed_files(
     service: ServiceDependency,
     query: FileQuery,
     faceless: Annotated[bool, Query(description="Only files in which no face was found.")] = False,
     after: Annotated[int, Query(ge=0, description="The last id of the previous page.")] = 0,
-    limit: Annotated[int, Query(ge=0, description="The maximum count; 0 for all.")] = 0,
+    limit: _OptionalLimit = 0,
 ) -> JSONResponse:
     """List the indexed files, in the order of their ids."""
     store = service.resources.store
@@ -134,7 +120,7 @@ def list_indexed_files(
     return JSONResponse([*islice(selected, min(limit, len(file_ids)) or None)])
 
 
-@router.delete("/v1/kept", operation_id="clear", status_code=204)
+@router.delete("/v1/kept", "clear")
 def delete_indexed_files(
     service: ServiceDependency,
     archive: Annotated[bool, Query(description="Also erase permanently indexed faces.")] = False,

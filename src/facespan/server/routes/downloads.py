@@ -7,7 +7,7 @@ from itertools import chain
 from pathlib import Path
 from typing import Annotated
 
-from fastapi import APIRouter, Depends, HTTPException, Request, Response
+from fastapi import Depends, HTTPException, Request, Response
 from fastapi.responses import FileResponse, StreamingResponse
 from starlette.types import Receive, Scope, Send
 
@@ -15,18 +15,15 @@ from facespan.collection.file_copies import NamedFile, iterate_named_files
 from facespan.collection.queries import create_search
 from facespan.errors import NotFoundError
 from facespan.server.download_tickets import issue_ticket
-from facespan.server.responses import declare_errors, declare_media_types
+from facespan.server.responses import (
+    Router,
+)
 from facespan.server.roots import RootsDependency, require_roots
 from facespan.server.search_parameters import SearchQuery
 from facespan.server.service import ServiceDependency
 from facespan.server.zip_stream import iterate_zip_chunks
 
-router = APIRouter(
-    tags=["downloads"],
-    default_response_class=Response,
-    dependencies=[Depends(require_roots)],
-    responses=declare_errors(403, 404),
-)
+router = Router("downloads", errors=[403, 404], dependencies=[Depends(require_roots)])
 _ZIP_TYPE = "application/zip"
 
 
@@ -42,10 +39,8 @@ def _find_originals(
     service: ServiceDependency, roots: RootsDependency, query: SearchQuery
 ) -> Iterator[NamedFile]:
     """Return the files of a search, or raise an error if none can be downloaded."""
-    files, first_files = (
-        iterate_named_files(create_search(service.resources), query, roots.contains),
-        [],
-    )
+    files = iterate_named_files(create_search(service.resources), query, roots.contains)
+    first_files = []
     for file in files:
         first_files.append(file)
         if not file.error:
@@ -55,7 +50,7 @@ def _find_originals(
     raise NotFoundError("the search has no file that is still as it was indexed")
 
 
-@router.get("/v1/originals", operation_id="originals", responses=declare_media_types(_ZIP_TYPE))
+@router.get("/v1/originals", "originals", media_types=[_ZIP_TYPE])
 def download_originals(
     roots: RootsDependency, files: Annotated[Iterator[NamedFile], Depends(_find_originals)]
 ) -> Response:
@@ -64,7 +59,7 @@ def download_originals(
     return StreamingResponse(iterate_zip_chunks(files, roots), 200, headers, _ZIP_TYPE)
 
 
-@router.get("/v1/backup", operation_id="backup", responses=declare_media_types(_ZIP_TYPE))
+@router.get("/v1/backup", "backup", media_types=[_ZIP_TYPE])
 def download_backup(service: ServiceDependency) -> Response:
     """Return a backup of the gallery, as `facespan export` writes it."""
     with service.job_queue.create_directory() as directory:
@@ -72,13 +67,8 @@ def download_backup(service: ServiceDependency) -> Response:
     return _TemporaryFileResponse(path, media_type=_ZIP_TYPE, filename=path.name)
 
 
-@router.post("/v1/backup", operation_id="backup_ticket", status_code=204)
-@router.post(
-    "/v1/originals",
-    operation_id="originals_ticket",
-    status_code=204,
-    dependencies=[Depends(_find_originals)],
-)
+@router.post("/v1/backup", "backup_ticket")
+@router.post("/v1/originals", "originals_ticket", dependencies=[Depends(_find_originals)])
 def authorize_download(request: Request) -> Response:
-    """Set a cookie with which a browser can GET the same URL for 60 s, without the token."""
+    """Authorize a download in a browser. Its cookie permits GET of the same URL for 60 s."""
     return issue_ticket(request)

@@ -1,34 +1,25 @@
-"""Routes that label the faces of the collection. No route takes a path.
-
-Class names are OpenAPI schema names and field names are JSON keys, so both are public API.
-"""
+"""Routes that label the faces of the collection. No route takes a path."""
 
 from typing import Annotated
 
-from fastapi import APIRouter, Query
+from fastapi import Query
 from pydantic import Field, StrictBool
 
 from facespan.collection import records as collection_records
 from facespan.collection.labeling import select_update, update_labels
 from facespan.gallery import Gallery
-from facespan.server import schemas
-from facespan.server.parameters import (
-    BodyId,
-    ClusterId,
-    FaceId,
-    FileId,
-    Force,
-    PersonName,
-    RequestBody,
-    Revision,
+from facespan.server import parameters, schemas
+from facespan.server.parameters import BodyId, FaceId, FileId, Force, PersonName, RequestBody
+from facespan.server.responses import (
+    JSONResponse,
+    Router,
 )
-from facespan.server.responses import JSONResponse, declare_errors
 from facespan.server.schemas import LabelChange
 from facespan.server.service import ServiceDependency
 
 MAX_FACES_PER_REQUEST = 100_000
 
-router = APIRouter(tags=["collection"], responses=declare_errors(404))
+router = Router("collection", errors=[404])
 
 _Coordinate = Annotated[float, Field(strict=True, gt=-1e7, lt=1e7)]
 _FaceIds = Annotated[list[BodyId], Field(max_length=MAX_FACES_PER_REQUEST)]
@@ -45,7 +36,7 @@ class ClusterLabeling(_Action):
     """Exactly one of `name`, `reject`, `ignore` and `clear`, for the faces of a cluster."""
 
     without: Annotated[_FaceIds, Field(default_factory=list, description="The faces to exclude.")]
-    revision: Revision = None
+    revision: parameters.Revision = None
 
 
 class NewLabels(RequestBody):
@@ -94,22 +85,20 @@ class DrawnFace(RequestBody):
     time: Annotated[_Coordinate, Field(ge=0)] | None = None
 
 
-@router.post("/v1/kept/{file}/faces", operation_id="add_face", response_model=LabelChange)
+@router.post("/v1/kept/{file}/faces", "add_face", LabelChange)
 def add_face(service: ServiceDependency, file_id: FileId, body: DrawnFace) -> JSONResponse:
     """Name the face in a box, also if the detector missed it."""
     change = service.gallery.add_face(file_id, body.box, body.name, page=body.page, time=body.time)
     return JSONResponse(change)
 
 
-@router.get("/v1/faces/{face}/labels", operation_id="labels", response_model=schemas.FaceLabels)
+@router.get("/v1/faces/{face}/labels", "labels", schemas.FaceLabels)
 def get_labels(service: ServiceDependency, face_id: FaceId) -> JSONResponse:
     """Return the labels of a face."""
     return JSONResponse(service.gallery.get_labels(face_id)[0])
 
 
-@router.post(
-    "/v1/labels", operation_id="label", response_model=LabelChange, responses=declare_errors(409)
-)
+@router.post("/v1/labels", "label", LabelChange, errors=[409])
 def label_faces(
     service: ServiceDependency, body: FaceLabeling, force: Force = False
 ) -> JSONResponse:
@@ -121,12 +110,7 @@ def label_faces(
     return JSONResponse(change)
 
 
-@router.put(
-    "/v1/labels",
-    operation_id="set_labels",
-    response_model=LabelChange,
-    responses=declare_errors(409),
-)
+@router.put("/v1/labels", "set_labels", LabelChange, errors=[409])
 def set_labels(service: ServiceDependency, body: LabelReplacement) -> JSONResponse:
     """Replace the labels of faces, as to undo a change."""
     change = service.gallery.set_labels(
@@ -135,15 +119,10 @@ def set_labels(service: ServiceDependency, body: LabelReplacement) -> JSONRespon
     return JSONResponse(change)
 
 
-@router.post(
-    "/v1/clusters/{cluster}/labels",
-    operation_id="label_cluster",
-    response_model=LabelChange,
-    responses=declare_errors(409),
-)
+@router.post("/v1/clusters/{cluster}/labels", "label_cluster", LabelChange, errors=[409])
 def label_cluster(
     service: ServiceDependency,
-    cluster_id: ClusterId,
+    cluster_id: parameters.ClusterId,
     body: ClusterLabeling,
     force: Force = False,
     check: Annotated[

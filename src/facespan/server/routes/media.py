@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Annotated
 
-from fastapi import APIRouter, File, Query, Response
+from fastapi import File, Query, Response
 
 from facespan.errors import MediaError, NotFoundError
 from facespan.gallery import Gallery
@@ -11,24 +11,21 @@ from facespan.media.sources.source import Source
 from facespan.server import parameters, schemas
 from facespan.server.parameters import FileId
 from facespan.server.previews import render_still
-from facespan.server.responses import JSONResponse, declare_errors, declare_media_types
+from facespan.server.responses import (
+    JSONResponse,
+    Router,
+    create_image_response,
+)
 from facespan.server.service import ServiceDependency
 
-router = APIRouter(tags=["media"])
-
-_JPEG = declare_media_types("image/jpeg")
+router = Router("media")
 
 _MaxSide = Annotated[
     int, Query(alias="size", ge=16, le=16384, description="The maximum width and height.")
 ]
 
 
-@router.get(
-    "/v1/kept/{file}/image",
-    operation_id="file_image",
-    response_class=Response,
-    responses=_JPEG | declare_errors(404),
-)
+@router.get("/v1/kept/{file}/image", "file_image", media_types=["image/jpeg"])
 def get_file_image(
     service: ServiceDependency,
     file_id: FileId,
@@ -49,29 +46,19 @@ def get_file_image(
         content, size = render_still(Source(image), max_side, time, page)
     except MediaError as error:  # the request is valid, but the server has no such image or frame
         raise NotFoundError(str(error)) from None
-    return _create_image_response(content, original_size or size)
+    return create_image_response(content, original_size or size)
 
 
-@router.get(
-    "/v1/kept/{file}/media",
-    operation_id="file_media",
-    response_model=schemas.FileMedia,
-    responses=declare_errors(404),
-)
+@router.get("/v1/kept/{file}/media", "file_media", schemas.FileMedia)
 def describe_file_media(service: ServiceDependency, file_id: FileId) -> JSONResponse:
-    """Return whether an indexed file is a video, and whether the server can read its original."""
+    """Return whether an indexed file is a video and has a readable original."""
     if path := service.gallery.kept.locate_file(file_id):
         return JSONResponse(schemas.FileMedia(Source(path).detect_kind() == "video", True))
     preview = (job := service.jobs.find_preview_job(file_id)) and job.preview
     return JSONResponse(schemas.FileMedia(bool(preview and preview.kind == "clip"), False))
 
 
-@router.post(
-    "/v1/thumbnail",
-    operation_id="thumbnail",
-    response_class=Response,
-    responses=_JPEG | declare_errors(429),
-)
+@router.post("/v1/thumbnail", "thumbnail", media_types=["image/jpeg"], errors=[429])
 async def create_thumbnail(
     service: ServiceDependency, body: Annotated[parameters.Upload, File()], max_side: _MaxSide = 256
 ) -> Response:
@@ -79,7 +66,7 @@ async def create_thumbnail(
     still = await service.process_uploads(
         lambda source_list: render_still(source_list.sources[0], max_side), body.file
     )
-    return _create_image_response(*still)
+    return create_image_response(*still)
 
 
 def locate_original(gallery: Gallery, file_id: int) -> Path:
@@ -89,8 +76,3 @@ def locate_original(gallery: Gallery, file_id: int) -> Path:
     if gallery.kept.get_paths(file_id):
         raise NotFoundError("the file is missing, or has changed since it was indexed")
     raise NotFoundError("the file was an upload or a live track, and its original is not stored")
-
-
-def _create_image_response(content: bytes, size: tuple[int, int]) -> Response:
-    headers = {"X-Original-Size": f"{size[0]}x{size[1]}"}
-    return Response(content, media_type="image/jpeg", headers=headers)

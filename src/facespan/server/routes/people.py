@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any
 
-from fastapi import APIRouter, Body, File, HTTPException, Query, Response
+from fastapi import Body, File, HTTPException, Query, Response
 
 from facespan.errors import ConflictError, DataError, LimitError, MediaError, NotFoundError
 from facespan.gallery import Gallery
@@ -11,21 +11,19 @@ from facespan.person_names import compute_name_key
 from facespan.records import EnrollmentFailure, EnrollmentResult, Person
 from facespan.server import parameters, schemas
 from facespan.server.parameters import Cropped, Force, PersonId, SampleId
-from facespan.server.responses import JSONResponse, declare_errors, declare_media_types
+from facespan.server.responses import (
+    JSONResponse,
+    Router,
+)
 from facespan.server.search_parameters import get_person_names
 from facespan.server.service import ServiceDependency
 
-router = APIRouter(tags=["people"])
+router = Router("people")
 
 _KeepFaces = Annotated[bool, Query(description="Keep all indexed faces, as unknown faces.")]
 
 
-@router.post(
-    "/v1/enroll",
-    operation_id="enroll",
-    response_model=schemas.Enrolment,
-    responses=declare_errors(429),
-)
+@router.post("/v1/enroll", "enroll", schemas.Enrolment, errors=[429])
 async def enroll_uploads(
     service: ServiceDependency,
     body: Annotated[parameters.NamedUploads, File()],
@@ -49,22 +47,16 @@ async def enroll_uploads(
             failure = EnrollmentFailure.from_error(source_list.sources[0].file, error)
             return EnrollmentResult(body.name, refused=(failure,))
 
-    result = await service.process_uploads(enroll_sources, body.file)
-    return JSONResponse(result)
+    return JSONResponse(await service.process_uploads(enroll_sources, body.file))
 
 
-@router.get("/v1/people", operation_id="people", response_model=list[schemas.Person])
+@router.get("/v1/people", "people", list[schemas.Person])
 def list_people(service: ServiceDependency) -> JSONResponse:
     """List all enrolled people."""
     return JSONResponse(service.gallery.people())
 
 
-@router.patch(
-    "/v1/people/{person}",
-    operation_id="rename",
-    response_model=schemas.Person,
-    responses=declare_errors(404, 409),
-)
+@router.patch("/v1/people/{person}", "rename", schemas.Person, errors=[409])
 def rename_person(
     service: ServiceDependency, person_id: PersonId, body: parameters.Renaming
 ) -> JSONResponse:
@@ -77,12 +69,7 @@ def rename_person(
     return JSONResponse(_find_person(gallery, body.name))
 
 
-@router.post(
-    "/v1/people/{person}/undo-merge",
-    operation_id="undo_merge",
-    response_model=schemas.Person,
-    responses=declare_errors(404, 409),
-)
+@router.post("/v1/people/{person}/undo-merge", "undo_merge", schemas.Person, errors=[409])
 def undo_merge(
     service: ServiceDependency, person_id: PersonId, body: parameters.Naming
 ) -> JSONResponse:
@@ -95,48 +82,31 @@ def undo_merge(
     return JSONResponse(_find_person(gallery, body.name))
 
 
-@router.delete(
-    "/v1/people/{person}", operation_id="remove", status_code=204, responses=declare_errors(404)
-)
+@router.delete("/v1/people/{person}", "remove")
 def remove_person(
     service: ServiceDependency, person_id: PersonId, keep_faces: _KeepFaces = False
 ) -> None:
-    """Erase a person, their labels, the faces that certainly show them and the jobs of those."""
+    """Erase a person. Their labels, their certain faces and the jobs of those are erased too."""
     service.gallery.remove(_get_person_name(service.gallery, person_id), keep_faces=keep_faces)
     service.jobs.delete_stale_jobs()
 
 
-@router.get(
-    "/v1/people/{person}/removal",
-    operation_id="removal",
-    response_model=schemas.Removal,
-    responses=declare_errors(404),
-)
+@router.get("/v1/people/{person}/removal", "removal", schemas.Removal)
 def count_removal(
     service: ServiceDependency, person_id: PersonId, keep_faces: _KeepFaces = False
 ) -> JSONResponse:
-    """Count what erasing a person would erase, and list the uncertain matches that would remain."""
+    """Count what erasing a person would erase. The `uncertain` matches would remain."""
     name = _get_person_name(service.gallery, person_id)
     return JSONResponse(service.gallery.count_removal(name, keep_faces=keep_faces))
 
 
-@router.get(
-    "/v1/people/{person}/metadata",
-    operation_id="metadata",
-    response_model=dict[str, Any],
-    responses=declare_errors(404),
-)
+@router.get("/v1/people/{person}/metadata", "metadata", dict[str, Any])
 def get_metadata(service: ServiceDependency, person_id: PersonId) -> JSONResponse:
     """Return a person's metadata, which is an empty object by default."""
     return JSONResponse(service.gallery.get_metadata(_get_person_name(service.gallery, person_id)))
 
 
-@router.put(
-    "/v1/people/{person}/metadata",
-    operation_id="set_metadata",
-    response_model=dict[str, Any],
-    responses=declare_errors(404),
-)
+@router.put("/v1/people/{person}/metadata", "set_metadata", dict[str, Any])
 def set_metadata(
     service: ServiceDependency, person_id: PersonId, metadata: Annotated[dict[str, Any], Body()]
 ) -> JSONResponse:
@@ -145,24 +115,13 @@ def set_metadata(
     return JSONResponse(metadata)
 
 
-@router.get(
-    "/v1/people/{person}/samples",
-    operation_id="samples",
-    response_model=list[schemas.Sample],
-    responses=declare_errors(404),
-)
+@router.get("/v1/people/{person}/samples", "samples", list[schemas.Sample])
 def list_samples(service: ServiceDependency, person_id: PersonId) -> JSONResponse:
     """List a person's samples."""
-    samples = service.gallery.samples(_get_person_name(service.gallery, person_id))
-    return JSONResponse(samples)
+    return JSONResponse(service.gallery.samples(_get_person_name(service.gallery, person_id)))
 
 
-@router.patch(
-    "/v1/people/{person}/samples/{sample}",
-    operation_id="move",
-    response_model=schemas.Person,
-    responses=declare_errors(404),
-)
+@router.patch("/v1/people/{person}/samples/{sample}", "move", schemas.Person)
 def move_sample(
     service: ServiceDependency, person_id: PersonId, sample_id: SampleId, body: parameters.Naming
 ) -> JSONResponse:
@@ -172,24 +131,14 @@ def move_sample(
     return JSONResponse(_find_person(gallery, body.name))
 
 
-@router.delete(
-    "/v1/people/{person}/samples/{sample}",
-    operation_id="remove_sample",
-    status_code=204,
-    responses=declare_errors(404),
-)
+@router.delete("/v1/people/{person}/samples/{sample}", "remove_sample")
 def remove_sample(service: ServiceDependency, person_id: PersonId, sample_id: SampleId) -> None:
-    """Erase one sample, and a person who has no other sample or label. Indexed faces remain."""
+    """Erase one sample. A person with no other sample or label is erased too; faces stay."""
     service.gallery.remove(_get_person_name(service.gallery, person_id), sample=sample_id)
     service.jobs.delete_stale_jobs()
 
 
-@router.get(
-    "/v1/samples/{sample}/crop",
-    operation_id="crop",
-    response_class=Response,
-    responses=declare_media_types("image/jpeg") | declare_errors(404),
-)
+@router.get("/v1/samples/{sample}/crop", "crop", media_types=["image/jpeg"])
 def get_sample_crop(service: ServiceDependency, sample_id: SampleId) -> Response:
     """Return a sample's face crop."""
     return Response(service.gallery.crop(sample_id), media_type="image/jpeg")

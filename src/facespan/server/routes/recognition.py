@@ -3,7 +3,7 @@
 from functools import partial
 from typing import Annotated
 
-from fastapi import APIRouter, File, Query
+from fastapi import File, Query
 
 from facespan.analysis.analyzer import FaceAnalyzer
 from facespan.errors import LimitError, MediaError, UsageError
@@ -11,27 +11,29 @@ from facespan.media.sources.discovery import SourceList
 from facespan.records import Sighting, VerificationResult
 from facespan.server import parameters, schemas
 from facespan.server.parameters import Cropped, StrangerRate
-from facespan.server.responses import JSONResponse, declare_errors
+from facespan.server.responses import (
+    JSONResponse,
+    Router,
+)
 from facespan.server.service import ServiceDependency, is_small_image
 
-router = APIRouter(tags=["identify"], responses=declare_errors(429))
+router = Router("identify", errors=[429])
 
+_AsSet = Annotated[bool, Query(description="All files show one person; return one result.")]
 MinFaceSize = Annotated[int, Query(ge=0, description="Omit smaller faces of photos; in pixels.")]
 
 
-@router.post("/v1/identify", operation_id="identify", response_model=list[schemas.Sighting])
+@router.post("/v1/identify", "identify", list[schemas.Sighting])
 async def identify_uploads(
     service: ServiceDependency,
     body: Annotated[parameters.Uploads, File()],
     stranger_rate: StrangerRate = 0.01,
     cropped: Cropped = False,
-    as_set: Annotated[
-        bool, Query(description="All files show one person; return one result.")
-    ] = False,
+    as_set: _AsSet = False,
     top_k: parameters.TopK = 0,
     min_face_size: MinFaceSize = 0,
 ) -> JSONResponse:
-    """Return a result for each face of an image, track of a video and file with neither."""
+    """Identify the faces of images and the tracks of videos. A file with neither has one row."""
     gallery = service.gallery
     if min_face_size and as_set:
         raise UsageError("min_face_size cannot be combined with as_set")
@@ -50,11 +52,8 @@ async def identify_uploads(
         except MediaError as error:
             return [Sighting(source_list.sources[0].file, "error", error=str(error))]
 
-    if (
-        len(body.file) == 1
-        and not (as_set or top_k or min_face_size)
-        and is_small_image(body.file[0])
-    ):
+    has_options = as_set or top_k or min_face_size
+    if len(body.file) == 1 and not has_options and is_small_image(body.file[0]):
         sightings = await service.identify_small_image(body.file[0], cropped, stranger_rate)
     else:
         sightings = await service.process_uploads(identify_sources, body.file)
@@ -62,7 +61,7 @@ async def identify_uploads(
     return JSONResponse(sightings)
 
 
-@router.post("/v1/analyze", operation_id="analyze", response_model=list[schemas.Analysis])
+@router.post("/v1/analyze", "analyze", list[schemas.Analysis])
 async def analyze_uploads(
     service: ServiceDependency,
     body: Annotated[parameters.Uploads, File()],
@@ -95,7 +94,7 @@ async def analyze_uploads(
     return await service.process_uploads(analyze_sources, body.file)
 
 
-@router.post("/v1/verify", operation_id="verify", response_model=schemas.Verdict)
+@router.post("/v1/verify", "verify", schemas.Verdict)
 async def verify_uploads(
     service: ServiceDependency, body: Annotated[parameters.Pair, File()], cropped: Cropped = False
 ) -> JSONResponse:
@@ -112,5 +111,4 @@ async def verify_uploads(
         except MediaError as error:
             return VerificationResult("undecided", reason=str(error))
 
-    result = await service.process_uploads(verify_sources, body.a + body.b)
-    return JSONResponse(result)
+    return JSONResponse(await service.process_uploads(verify_sources, body.a + body.b))

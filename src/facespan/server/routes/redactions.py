@@ -2,9 +2,8 @@
 
 from dataclasses import dataclass
 from typing import Annotated
-from urllib.parse import quote
 
-from fastapi import APIRouter, Depends, File, HTTPException, Path, Query, Request, Response
+from fastapi import Depends, File, HTTPException, Path, Query, Request, Response
 from fastapi.responses import FileResponse
 from pydantic import Field, StrictBool
 
@@ -19,13 +18,22 @@ from facespan.server import parameters, schemas
 from facespan.server.jobs import check_job_source
 from facespan.server.previews import PREVIEW_MEDIA_TYPES, render_still
 from facespan.server.redactions import RedactionJob, RedactionTask
-from facespan.server.responses import JSONResponse, declare_errors, declare_media_types
+from facespan.server.responses import (
+    JSONResponse,
+    Router,
+    create_accepted_response,
+    create_image_response,
+)
 from facespan.server.service import Service, ServiceDependency
 from facespan.server.temporary_storage import save_upload
 
-router = APIRouter(tags=["redactions"], responses=declare_errors(404, 409, 429))
+router = Router("redactions", errors=[404, 409, 429])
 
 _MAX_IMAGE_SIDE = 4096
+_MASKS_BODY = {  # the route reads it as bytes, to accept what the command accepts
+    "required": True,
+    "content": {"application/json": {"schema": {"$ref": "#/components/schemas/MaskDocument"}}},
+}
 
 
 class Following(Keyframe):
@@ -119,9 +127,7 @@ DoneJob = Annotated[RedactionJob, Depends(_get_done_job)]
 AnyTask = Annotated[RedactionTask, Depends(_get_task)]
 
 
-@router.post(
-    "/v1/redactions", operation_id="start_redaction", status_code=202, response_model=Redaction
-)
+@router.post("/v1/redactions", "start_redaction", Redaction, status_code=202)
 def submit_redaction(
     request: Request, service: ServiceDependency, body: Annotated[parameters.Upload, File()]
 ) -> JSONResponse:
@@ -134,53 +140,47 @@ def submit_redaction(
         service.job_queue.submit_job(
             job, lambda job: job.find_masks(service.resources), is_long=job.is_video
         )
-    return _create_accepted_response(request, job.id, _build_redaction(service, job))
+    redaction = _build_redaction(service, job)
+    return create_accepted_response(request, f"/v1/redactions/{job.id}", redaction)
 
 
-@router.get("/v1/redactions", operation_id="redactions", response_model=list[Redaction])
+@router.get("/v1/redactions", "redactions", list[Redaction])
 def list_redactions(service: ServiceDependency) -> JSONResponse:
     """List all redactions, oldest first."""
     jobs = service.job_queue.list_jobs(RedactionJob)
     return JSONResponse([_build_redaction(service, job) for job in jobs])
 
 
-@router.get("/v1/redactions/{id}", operation_id="redaction", response_model=Redaction)
+@router.get("/v1/redactions/{id}", "redaction", Redaction)
 def get_redaction(service: ServiceDependency, job: AnyJob) -> JSONResponse:
     """Return the progress of a redaction, its people and its moments to check."""
     return JSONResponse(_build_redaction(service, job))
 
 
-@router.delete("/v1/redactions/{id}", operation_id="delete_redaction", status_code=204)
+@router.delete("/v1/redactions/{id}", "delete_redaction")
 def delete_redaction(service: ServiceDependency, job: AnyJob) -> None:
     """Cancel a redaction and its tasks, and erase its upload, masks and copy."""
     service.job_queue.delete_job(job)
 
 
 @router.get(
-    "/v1/redactions/{id}/preview",
-    operation_id="redaction_preview",
-    response_class=Response,
-    responses=declare_media_types(*PREVIEW_MEDIA_TYPES.values()),
+    "/v1/redactions/{id}/preview", "redaction_preview", media_types=[*PREVIEW_MEDIA_TYPES.values()]
 )
 def get_preview(job: DoneJob, page: Annotated[int, Query(ge=1)] = 1) -> Response:
-    """Return an upright H.264 copy of a video without masks, or a JPEG of a page of an image."""
+    """Return a preview without masks. It is an upright H.264 video, or a JPEG of one page."""
     if job.is_video:
         return FileResponse(job.path.with_name("preview"), media_type=PREVIEW_MEDIA_TYPES["clip"])
-    content, (width, height) = render_still(job.source, _MAX_IMAGE_SIDE, page=page)
-    return Response(content, 200, {"X-Original-Size": f"{width}x{height}"}, "image/jpeg")
+    return create_image_response(*render_still(job.source, _MAX_IMAGE_SIDE, page=page))
 
 
-@router.get("/v1/redactions/{id}/frames", operation_id="frame_times", response_model=list[float])
+@router.get("/v1/redactions/{id}/frames", "frame_times", list[float])
 def list_frame_times(job: DoneJob) -> JSONResponse:
     """List the time in seconds of each frame of a video."""
     return JSONResponse(job.frame_times)
 
 
 @router.get(
-    "/v1/redactions/{id}/people/{index}/portrait",
-    operation_id="redaction_portrait",
-    response_class=Response,
-    responses=declare_media_types("image/jpeg"),
+    "/v1/redactions/{id}/people/{index}/portrait", "redaction_portrait", media_types=["image/jpeg"]
 )
 def get_portrait(job: DoneJob, index: Annotated[int, Path(ge=0)]) -> Response:
     """Return the best face of the person at `index` in `people`."""
@@ -189,36 +189,24 @@ def get_portrait(job: DoneJob, index: Annotated[int, Path(ge=0)]) -> Response:
     return Response(job.portraits[index], media_type="image/jpeg")
 
 
-@router.get("/v1/redactions/{id}/masks", operation_id="masks", response_model=MaskDocument)
+@router.get("/v1/redactions/{id}/masks", "masks", MaskDocument)
 def get_masks(service: ServiceDependency, job: DoneJob) -> Response:
-    """Return the current masks, as the file that `facespan redact --save-masks` writes."""
-    entry, names = job.entry, _get_current_names(service, job)
+    """Return the current masks. The format is that of `facespan redact --save-masks`."""
+    entry, names = job.entry, job.get_current_names(service.resources.store)
     masks = [m.model_copy(update={"name": names.get(m.name, m.name)}) for m in entry.masks]
     text = format_mask_file([entry.model_copy(update={"masks": masks})])
     return Response(text.encode(errors="replace"), media_type="application/json")
 
 
 @router.put(
-    "/v1/redactions/{id}/masks",
-    operation_id="replace_masks",
-    status_code=204,
-    openapi_extra={
-        "requestBody": {
-            "required": True,
-            "content": {
-                "application/json": {"schema": {"$ref": "#/components/schemas/MaskDocument"}}
-            },
-        }
-    },
+    "/v1/redactions/{id}/masks", "replace_masks", openapi_extra={"requestBody": _MASKS_BODY}
 )
 def replace_masks(job: DoneJob, content: Annotated[bytes, Depends(_read_body)]) -> None:
     """Replace all masks with those of a mask file, which must list the upload."""
     job.load_masks(content)
 
 
-@router.post(
-    "/v1/redactions/{id}/following", operation_id="follow_box", status_code=202, response_model=Task
-)
+@router.post("/v1/redactions/{id}/following", "follow_box", Task, status_code=202)
 def submit_following(
     request: Request, service: ServiceDependency, job: DoneJob, body: Following
 ) -> JSONResponse:
@@ -230,15 +218,10 @@ def submit_following(
         lambda task: task.follow_box(body.time, body.box, body.backward),
         is_long=True,
     )
-    return _create_accepted_response(request, f"{job.id}/tasks/{task.id}", _build_task(task))
+    return _create_task_response(request, task)
 
 
-@router.post(
-    "/v1/redactions/{id}/rendering",
-    operation_id="render_copy",
-    status_code=202,
-    response_model=Task,
-)
+@router.post("/v1/redactions/{id}/rendering", "render_copy", Task, status_code=202)
 def submit_rendering(
     request: Request, service: ServiceDependency, job: DoneJob, style: Style = "blur"
 ) -> JSONResponse:
@@ -250,29 +233,26 @@ def submit_rendering(
     with queue.create_directory() as directory:
         task = RedactionTask(entry=job.entry, parent=job, directory=directory)
         queue.submit_job(task, lambda task: task.render_copy(style), is_long=job.is_video)
-    return _create_accepted_response(request, f"{job.id}/tasks/{task.id}", _build_task(task))
+    return _create_task_response(request, task)
 
 
-@router.get("/v1/redactions/{id}/tasks/{task}", operation_id="task", response_model=Task)
+@router.get("/v1/redactions/{id}/tasks/{task}", "task", Task)
 def get_task(task: AnyTask) -> JSONResponse:
     """Return the progress and the result of a following or a rendering."""
     return JSONResponse(_build_task(task))
 
 
-@router.delete("/v1/redactions/{id}/tasks/{task}", operation_id="cancel_task", status_code=204)
+@router.delete("/v1/redactions/{id}/tasks/{task}", "cancel_task")
 def delete_task(service: ServiceDependency, task: AnyTask) -> None:
     """Cancel a task if it is running, and erase its result."""
     service.job_queue.delete_job(task)
 
 
 @router.get(
-    "/v1/redactions/{id}/tasks/{task}/copy",
-    operation_id="redacted_copy",
-    response_class=Response,
-    responses=declare_media_types("video/mp4", "image/*"),
+    "/v1/redactions/{id}/tasks/{task}/copy", "redacted_copy", media_types=["video/mp4", "image/*"]
 )
 def get_copy(task: AnyTask) -> Response:
-    """Return the copy of a finished rendering, unless the masks have changed since it started."""
+    """Return the copy of a finished rendering. It is refused if the masks have changed since."""
     if not task.copy_path:
         raise HTTPException(409, f"the task is {task.state}, and has no copy")
     if task.entry != task.parent.entry:
@@ -280,19 +260,14 @@ def get_copy(task: AnyTask) -> Response:
     return FileResponse(task.copy_path, filename=task.parent.get_copy_name())
 
 
-def _create_accepted_response(request: Request, path: str, body: JobStatus) -> JSONResponse:
-    location = f"{quote(request.scope.get('root_path', ''))}/v1/redactions/{path}"
-    return JSONResponse(body, 202, {"Location": location})
-
-
-def _get_current_names(service: Service, job: RedactionJob) -> dict[str | None, str | None]:
-    names = service.resources.store.get_names({*job.person_ids.values()})
-    return {name: names.get(person_id) for name, person_id in job.person_ids.items()}
+def _create_task_response(request: Request, task: RedactionTask) -> JSONResponse:
+    path = f"/v1/redactions/{task.parent.id}/tasks/{task.id}"
+    return create_accepted_response(request, path, _build_task(task))
 
 
 def _build_redaction(service: Service, job: RedactionJob) -> Redaction:
     status = job.get_status()
-    is_done, names = status["state"] == "done", _get_current_names(service, job)
+    is_done, names = status["state"] == "done", job.get_current_names(service.resources.store)
     people, items = (job.list_people(), job.found.review_items) if is_done else ((), ())
     return Redaction(
         **status,

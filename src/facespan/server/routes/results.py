@@ -6,7 +6,7 @@ from dataclasses import replace
 from itertools import islice
 from typing import Annotated, Literal
 
-from fastapi import APIRouter, Query, Response
+from fastapi import Query, Response
 from fastapi.responses import StreamingResponse
 
 from facespan.collection.queries import create_search, iterate_rows, match_file
@@ -16,16 +16,14 @@ from facespan.output.row_formats import format_csv_line, format_row
 from facespan.output.subtitles import SUBTITLE_FORMATTERS
 from facespan.records import SIGHTING_FIELDS, Sighting
 from facespan.server.parameters import FileId, IncludeUploads, Limit
-from facespan.server.responses import declare_errors, declare_media_types
+from facespan.server.responses import (
+    Router,
+)
 from facespan.server.routes.media import locate_original
 from facespan.server.search_parameters import FileQuery, SearchQuery
 from facespan.server.service import ServiceDependency
 
-router = APIRouter(
-    tags=["results"],
-    default_response_class=Response,
-    responses=declare_media_types("text/plain") | declare_errors(404),
-)
+router = Router("results", errors=[404])
 
 _RowFormat = Annotated[Literal["csv", "jsonl"], Query(alias="format")]
 _FileFormat = Annotated[
@@ -34,18 +32,16 @@ _FileFormat = Annotated[
 _ROWS_PER_CHUNK = 1000
 
 
-@router.get("/v1/results/faces", operation_id="face_results")
+@router.get("/v1/results/faces", "face_results", media_types=["text/plain"])
 def format_search_results(
-    service: ServiceDependency,
-    query: SearchQuery,
-    output_format: _RowFormat = "csv",
+    service: ServiceDependency, query: SearchQuery, output_format: _RowFormat = "csv"
 ) -> Response:
     """Return all rows of a search, as `facespan find` prints them."""
     rows = (row for _, row in iterate_rows(create_search(service.resources), query))
     return _stream_text(_format_rows(rows, output_format))
 
 
-@router.get("/v1/results/uncertain", operation_id="uncertain_results")
+@router.get("/v1/results/uncertain", "uncertain_results", media_types=["text/plain"])
 def format_uncertain_results(
     service: ServiceDependency,
     query: FileQuery,
@@ -58,7 +54,7 @@ def format_uncertain_results(
     return _stream_text(_format_rows(list_review_queue(search, query, limit), output_format))
 
 
-@router.get("/v1/results/jobs", operation_id="job_results")
+@router.get("/v1/results/jobs", "job_results", media_types=["text/plain"])
 def format_job_results(service: ServiceDependency, output_format: _RowFormat = "csv") -> Response:
     """Return the rows of all finished uploads, as `facespan identify` prints them."""
     rows: list[Sighting] = []
@@ -69,7 +65,7 @@ def format_job_results(service: ServiceDependency, output_format: _RowFormat = "
     return _stream_text(_format_rows(rows, output_format))
 
 
-@router.get("/v1/results/files/{file}", operation_id="file_results")
+@router.get("/v1/results/files/{file}", "file_results", media_types=["text/plain"])
 def format_file_results(
     service: ServiceDependency, file_id: FileId, output_format: _FileFormat = "csv"
 ) -> Response:

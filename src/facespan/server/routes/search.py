@@ -2,9 +2,9 @@
 
 from collections.abc import Collection
 from dataclasses import replace
-from typing import Annotated
+from typing import Annotated, Any
 
-from fastapi import APIRouter, File, Query
+from fastapi import File, Query
 
 from facespan import records
 from facespan.collection import clusters
@@ -15,22 +15,17 @@ from facespan.errors import NotFoundError, UsageError
 from facespan.gallery import Gallery
 from facespan.media.sources.discovery import SourceList
 from facespan.server import parameters, schemas
-from facespan.server.parameters import (
-    FaceId,
-    FileId,
-    IncludeUploads,
-    Limit,
-    PersonIds,
-    StrangerRate,
-    TopK,
+from facespan.server.parameters import FaceId, FileId, Limit, PersonIds, StrangerRate, TopK
+from facespan.server.responses import (
+    JSONResponse,
+    Router,
 )
-from facespan.server.responses import JSONResponse, declare_errors
 from facespan.server.routes.labels import load_labels
 from facespan.server.schemas import FacePage, FoundFace
 from facespan.server.search_parameters import FileQuery, SearchQuery, get_person_names
 from facespan.server.service import ServiceDependency
 
-router = APIRouter(tags=["collection"], responses=declare_errors(404))
+router = Router("collection", errors=[404])
 
 _Cursor = Annotated[
     str,
@@ -41,7 +36,7 @@ _Cursor = Annotated[
 ]
 
 
-@router.get("/v1/faces", operation_id="find", response_model=FacePage)
+@router.get("/v1/faces", "find", FacePage)
 def find_faces(
     service: ServiceDependency,
     query: SearchQuery,
@@ -53,17 +48,11 @@ def find_faces(
     """List indexed faces with their current names. Several people must be visible together."""
     search = create_search(service.resources, stranger_rate, top_k or None)
     page = find_page(search, query, limit, cursor)
-    return JSONResponse(
-        FacePage(_describe_faces(service.gallery, page.sightings), page.next_cursor)
-    )
+    faces = _describe_faces(service.gallery, page.sightings)
+    return JSONResponse(FacePage(faces, page.next_cursor))
 
 
-@router.post(
-    "/v1/faces/search",
-    operation_id="find_like",
-    response_model=FacePage,
-    responses=declare_errors(429),
-)
+@router.post("/v1/faces/search", "find_like", FacePage, errors=[429])
 async def find_faces_like_upload(
     service: ServiceDependency,
     query: SearchQuery,
@@ -78,7 +67,7 @@ async def find_faces_like_upload(
     if query.example or query.cluster_id:
         raise UsageError("an upload cannot be combined with like or cluster")
 
-    def find_upload(source_list: SourceList) -> JSONResponse:
+    def find_upload(source_list: SourceList) -> Any:
         example = extract_example(service.resources, source_list.sources[0], face or None)
         example_query = replace(query, example=example)
         return find_faces(service, example_query, limit, cursor, stranger_rate, top_k)
@@ -86,31 +75,31 @@ async def find_faces_like_upload(
     return await service.process_uploads(find_upload, body.file)
 
 
-@router.get("/v1/faces/summary", operation_id="summary", response_model=schemas.SearchSummary)
+@router.get("/v1/faces/summary", "summary", schemas.SearchSummary)
 def summarize_faces(
     service: ServiceDependency, query: SearchQuery, stranger_rate: StrangerRate = 0.01
 ) -> JSONResponse:
-    """Count the files of a search by year, and in each of its 1,000 fullest directories."""
+    """Count the files of a search by year and directory. It lists the 1,000 fullest directories."""
     return JSONResponse(summarize_search(create_search(service.resources, stranger_rate), query))
 
 
-@router.get("/v1/faces/uncertain", operation_id="uncertain", response_model=list[FoundFace])
+@router.get("/v1/faces/uncertain", "uncertain", list[FoundFace])
 def find_uncertain_faces(
     service: ServiceDependency,
     files: FileQuery,
     person_ids: PersonIds,
-    uploads: IncludeUploads = False,
+    uploads: parameters.IncludeUploads = False,
     limit: Limit = 100,
     top_k: TopK = 0,
 ) -> JSONResponse:
-    """List doubtful XMP tags, then uncertain faces by how many results an answer would settle."""
+    """List the faces to review. Doubtful XMP tags precede the answers that settle the most."""
     get_person_names(service.gallery, person_ids)
     query = replace(files, person_ids=frozenset(person_ids), include_uploads=uploads)
     faces = list_review_queue(create_search(service.resources, top_k=top_k or None), query, limit)
     return JSONResponse(_describe_faces(service.gallery, faces))
 
 
-@router.get("/v1/faces/{face}", operation_id="face", response_model=FoundFace)
+@router.get("/v1/faces/{face}", "face", FoundFace)
 def get_face(service: ServiceDependency, face_id: FaceId, top_k: TopK = 0) -> JSONResponse:
     """Return the current result of an indexed face."""
     [face] = service.resources.store.collection.get_faces([face_id])
@@ -120,15 +109,13 @@ def get_face(service: ServiceDependency, face_id: FaceId, top_k: TopK = 0) -> JS
     return JSONResponse(_describe_faces(service.gallery, rows)[0])
 
 
-@router.get(
-    "/v1/kept/{file}/clusters", operation_id="file_clusters", response_model=list[list[int]]
-)
+@router.get("/v1/kept/{file}/clusters", "file_clusters", list[list[int]])
 def cluster_file_faces(service: ServiceDependency, file_id: FileId) -> JSONResponse:
     """Partition the ids of the faces of one file by person, without regard to names."""
     return JSONResponse(clusters.cluster_file_faces(create_search(service.resources), file_id))
 
 
-@router.get("/v1/kept/{file}/faces", operation_id="file_faces", response_model=list[FoundFace])
+@router.get("/v1/kept/{file}/faces", "file_faces", list[FoundFace])
 def list_file_faces(
     service: ServiceDependency, file_id: FileId, stranger_rate: StrangerRate = 0.01, top_k: TopK = 0
 ) -> JSONResponse:
