@@ -2,13 +2,15 @@
 
 import json
 from collections.abc import Callable, Sequence
-from functools import partialmethod
-from typing import Any
+from functools import partial
+from typing import Any, TypeVar
 from urllib.parse import quote
 
 from fastapi import APIRouter, Request, Response
 
 from facespan.server.schemas import SCHEMAS_BY_RECORD, Failure, ResponseBody
+
+Handler = TypeVar("Handler", bound=Callable[..., Any])
 
 _ERROR_DESCRIPTIONS = {
     400: "The request body cannot be parsed",
@@ -58,6 +60,9 @@ class Router:
 
     def __init__(self, tag: str, errors: Sequence[int] = (), **options: Any) -> None:
         self.api_router = APIRouter(tags=[tag], responses=declare_errors(*errors), **options)
+        self.get, self.post, self.put, self.patch, self.delete = (
+            partial(self._declare_route, name) for name in ("GET", "POST", "PUT", "PATCH", "DELETE")
+        )
 
     def _declare_route(
         self,
@@ -69,7 +74,7 @@ class Router:
         media_types: Sequence[str] = (),
         errors: Sequence[int] = (),
         **options: Any,
-    ) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
+    ) -> Callable[[Handler], Handler]:
         """Declare a route whose body is the JSON of `model`, has one of `media_types`, or is empty.
 
         A path with a parameter declares 404 in addition to the statuses `errors`.
@@ -86,12 +91,6 @@ class Router:
         return self.api_router.api_route(
             path, methods=[method], operation_id=operation_id, responses=responses, **options
         )
-
-    get = partialmethod(_declare_route, "GET")
-    post = partialmethod(_declare_route, "POST")
-    put = partialmethod(_declare_route, "PUT")
-    patch = partialmethod(_declare_route, "PATCH")
-    delete = partialmethod(_declare_route, "DELETE")
 
 
 def create_accepted_response(request: Request, path: str, body: ResponseBody) -> JSONResponse:

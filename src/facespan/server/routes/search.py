@@ -2,7 +2,7 @@
 
 from collections.abc import Collection
 from dataclasses import replace
-from typing import Annotated, Any
+from typing import Annotated
 
 from fastapi import File, Query
 
@@ -67,7 +67,7 @@ async def find_faces_like_upload(
     if query.example or query.cluster_id:
         raise UsageError("an upload cannot be combined with like or cluster")
 
-    def find_upload(source_list: SourceList) -> Any:
+    def find_upload(source_list: SourceList) -> JSONResponse:
         example = extract_example(service.resources, source_list.sources[0], face or None)
         example_query = replace(query, example=example)
         return find_faces(service, example_query, limit, cursor, stranger_rate, top_k)

@@ -1,6 +1,9 @@
 // The HTTP client.
 
+import { sleep } from "./tasks.js";
+
 export const API_URL = new URL("../v1/", import.meta.url);
+const POLL_MILLISECONDS = 200;
 
 export const serverState = { limits: null };
 
@@ -45,6 +48,24 @@ export function buildPath(path, query = {}) {
 }
 
 export const getJson = (path, query) => sendRequest("GET", buildPath(path, query));
+export const fetchBlob = (path) => sendRequest("GET", path, { type: "blob" });
+
+/** Resolves to `{ blob, size }`, where `size` is that of the original. */
+export async function fetchImage(path) {
+  const { body, getHeader } = await fetchResponse("GET", path, { type: "blob" });
+  const [width, height] = getHeader("X-Original-Size").split("x").map(Number);
+  return { blob: body, size: { width, height } };
+}
+
+/** Polls `path` until `job` finishes or `signal` aborts, and resolves to its last state. With `retries`, it outlasts an outage. */
+export async function waitForJob(job, path, { signal, onProgress, retries = false } = {}) {
+  while (job.expires === null && !signal?.aborted) {
+    onProgress?.(job);
+    await sleep(POLL_MILLISECONDS);
+    if (!signal?.aborted) job = await getJson(path).catch((error) => (retries && !error.status ? job : Promise.reject(error)));
+  }
+  return job;
+}
 
 export function createFormData(files, fields = {}) {
   const maxBytes = serverState.limits.upload_bytes;

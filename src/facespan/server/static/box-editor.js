@@ -1,15 +1,16 @@
 // One box over an image, which the pointer and the keyboard can draw, move and resize.
 
-import { createElement } from "./dom.js";
+import { clamp, createElement } from "./dom.js";
 
 const [MIN_SIDE, MIN_DRAG_PIXELS, KEY_STEP_FRACTION] = [4, 4, 0.01];
 const DIRECTIONS = { ArrowLeft: [-1, 0], ArrowRight: [1, 0], ArrowUp: [0, -1], ArrowDown: [0, 1] };
-const clamp = (value, min, max) => Math.min(Math.max(value, min), max);
+export const containsPoint = (box, point) => point.every((value, axis) => value >= box[axis] && value <= box[axis] + box[axis + 2]);
 
 /** Positions `node` in percent of its parent, which shows an image of `size`. */
 export function positionBox(node, [x, y, width, height], size) {
   const toPercent = (value, side) => `${(100 * value) / size[side]}%`;
   Object.assign(node.style, { left: toPercent(x, "width"), top: toPercent(y, "height"), width: toPercent(width, "width"), height: toPercent(height, "height") });
+  return node;
 }
 
 /** `node` must be a child of a positioned element that has exactly the rectangle of the image. */
@@ -77,7 +78,7 @@ export class BoxEditor {
     event.stopPropagation();
     this.node.setPointerCapture(event.pointerId);
     const [point, { corner }] = [this.#getPoint(event), event.target.dataset];
-    const isInside = this.box && point.every((value, axis) => value >= this.box[axis] && value <= this.box[axis] + this.box[axis + 2]);
+    const isInside = this.box && containsPoint(this.box, point);
     const isDrawing = event.target === this.node && !isInside; // the box may have appeared during this event
     // The fixed corner of a new or resized box; a moved box has none.
     const anchor = corner ? [0, 1].map((axis) => this.box[axis] + (1 - corner[axis]) * this.box[axis + 2]) : isDrawing && point;

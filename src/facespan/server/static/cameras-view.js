@@ -1,17 +1,17 @@
 // The cameras view: each camera's state and recent sightings, and attendance.
 
-import { buildPath, getJson } from "./api.js";
+import { API_URL, buildPath, fetchBlob, getJson } from "./api.js";
 import { commitLabels, requestRefresh } from "./changes.js";
-import { showNameDialog } from "./dialogs.js";
 import { createElement, createEmptyState, createHeading, createIcon, paginateList, setChildren, syncChildren } from "./dom.js";
 import { saveBlob } from "./downloads.js";
+import { askForName } from "./face-actions.js";
 import { formatCount, formatSentence } from "./format.js";
-import { createFaceImage, fetchBlob } from "./images.js";
+import { createFaceImage } from "./images.js";
+import { sleep } from "./tasks.js";
 
 const STATE_LABELS = { connecting: "Connecting", online: "Online", offline: "Offline" };
 const [RETRY_MILLISECONDS, MIN_REFRESH_MILLISECONDS] = [2000, 300];
 
-const sleep = (milliseconds) => new Promise((resolve) => setTimeout(resolve, milliseconds));
 const formatClock = (timestamp) => timestamp.slice(11, 19); // the server's time zone, like the days of attendance
 const getToday = () => new Date().toLocaleDateString("sv"); // this locale has the form YYYY-MM-DD
 const formatMoment = (timestamp) => `${timestamp.startsWith(getToday()) ? "" : `${timestamp.slice(0, 10)} `}${formatClock(timestamp)}`;
@@ -20,7 +20,7 @@ const formatMoment = (timestamp) => `${timestamp.startsWith(getToday()) ? "" : `
 async function followEvents(signal, onChange, onDisconnect) {
   while (!signal.aborted) {
     try {
-      const response = await fetch(new URL("../v1/events", import.meta.url), { headers: { Authorization: `Bearer ${sessionStorage.token}` }, signal });
+      const response = await fetch(new URL("events", API_URL), { headers: { Authorization: `Bearer ${sessionStorage.token}` }, signal });
       const reader = response.body.getReader();
       while (!(await reader.read()).done) {
         await onChange();
@@ -32,14 +32,10 @@ async function followEvents(signal, onChange, onDisconnect) {
   }
 }
 
-function nameVisitor(faceId) {
-  return showNameDialog({
-    title: "Who is this?",
-    image: createFaceImage(faceId),
-    describeAction: (person) => ["Name", person ? `${person.name} is already enrolled.` : "A new name adds a person."],
-    onConfirm: (name) => commitLabels(() => `Named 1 face as ${name}`, [["labels", { name, faces: [faceId] }]], {}).then(requestRefresh),
-  });
-}
+const nameVisitor = (faceId) => askForName({
+  image: createFaceImage(faceId),
+  onConfirm: (name) => commitLabels(() => `Named 1 face as ${name}`, [["labels", { name, faces: [faceId] }]]).then(requestRefresh),
+});
 
 function createSightingItem({ name, person_id: personId, face_id: faceId, timestamp, duration }) {
   const time = formatMoment(timestamp);

@@ -18,6 +18,7 @@ export const waitForChanges = () => enqueueChange(() => {});
 
 /** Asks the current view, and the viewer if it is open, to load their data again. */
 export const requestRefresh = () => dispatchEvent(new Event("refresh"));
+export const refreshIfChanged = (hasChanged) => hasChanged && requestRefresh();
 
 /** Whether a change failed because another browser or a command had changed or erased its subject. */
 export const isStaleError = ({ status }) => status === 404 || status === 409;
@@ -81,7 +82,7 @@ export function commitLabels(describe, requests, { validate, proposedNames = [] 
   }, notes);
 }
 
-export function undoLastChange() {
+function undoLastChange() {
   return runChange(async () => {
     const change = undoStack.at(-1);
     if (!change) return;

@@ -2,7 +2,7 @@
 
 import { buildPath } from "./api.js";
 import { commitLabels, isStaleError } from "./changes.js";
-import { createElement, setChildren } from "./dom.js";
+import { createAlert, createElement, setChildren } from "./dom.js";
 import { createSearchLink } from "./face-list.js";
 import { formatCount, formatFaceSource, formatSentence } from "./format.js";
 import { createFaceImage, createVideoBadge } from "./images.js";
@@ -21,11 +21,11 @@ export class ClusterCard {
   #tiles = new Map(); // by face id
   #list = new TileList({
     label: "Faces to exclude", selectsOnClick: true, onChange: () => this.#updateTabStops(),
-    onOpen: (tile) => openViewer(this.#cluster.faces.map(({ id, file }) => ({ face_id: id, file })), Number(tile.dataset.id)),
+    onOpen: (faceId) => openViewer(this.#cluster.faces.map(({ id, file }) => ({ face_id: id, file })), faceId),
   });
   #title = createElement("h2");
   #summary = createElement("span.muted");
-  #errorElement = createElement("p.error-text", { role: "alert" });
+  #errorElement = createAlert();
   #input = createNameInput({ placeholder: "Who is this?", oninput: () => this.#showRefusal(null) });
   #moreButton = createElement("button.quiet", { onclick: () => this.#showMoreFaces() });
   #suggestionButton = createElement("button.suggestion", { onclick: () => this.#acceptSuggestion() });
@@ -135,11 +135,7 @@ export class ClusterCard {
   }
 }
 
-function createFaceTile(face) {
-  const tile = TileList.createTile(formatFaceSource(face), [createFaceImage(face.id), createVideoBadge(face)]);
-  tile.dataset.id = face.id;
-  return tile;
-}
+const createFaceTile = (face) => TileList.createTile(face.id, formatFaceSource(face), [createFaceImage(face.id), createVideoBadge(face)]);
 
 function throwIfRefused({ previous, enrollments }) {
   if (!previous.length) throw Object.assign(new Error(enrollments[0].refused[0].reason), { isRefusal: true });

@@ -4,7 +4,7 @@
 import { buildPath, fetchResponse, sendRequest } from "./api.js";
 import { hasPendingChanges, waitForChanges } from "./changes.js";
 import { ClusterCard } from "./cluster-card.js";
-import { countGridColumns, createElement, createEmptyState, setChildren, syncChildren } from "./dom.js";
+import { clamp, countGridColumns, createElement, createEmptyState, setChildren, syncChildren } from "./dom.js";
 import { formatCount, formatList } from "./format.js";
 
 const PAGE_SIZE = 12;
@@ -25,7 +25,6 @@ export function createClusterList() {
   const keyHint = createElement("span.muted.hint", {}, "Tab: next cluster. Page Down: next row. Shift+Enter: accept the suggestion. Alt+I: ignore.");
   let cards = new Map(); // by cluster id
   let [limit, totalCount, version, timer, isLoading, isUpdating, hasLoaded] = [PAGE_SIZE, 0, 0, null, false, false, false];
-
   let [singleCount, isExpanded] = [0, false];
 
   // A cluster that the server counts as larger is listed with one face if the others match a person.
@@ -147,7 +146,7 @@ export function createClusterList() {
     event.preventDefault();
     const inputs = listInputs();
     const index = inputs.indexOf(event.target.closest(".cluster").querySelector("input")) + direction * countGridColumns(list);
-    inputs[Math.min(Math.max(index, 0), inputs.length - 1)]?.focus();
+    inputs[clamp(index, 0, inputs.length - 1)]?.focus();
   }
 
   return {

@@ -1,6 +1,6 @@
 // Modal dialogs. Each resolves to true if its action completed.
 
-import { createElement, setChildren } from "./dom.js";
+import { createAlert, createElement, setChildren } from "./dom.js";
 import { formatSentence } from "./format.js";
 import { createNameInput, findPersonByName, normalizeName } from "./people-store.js";
 
@@ -8,7 +8,7 @@ let pendingAction = Promise.resolve();
 
 /** A request cannot be recalled, so the dialog stays open until `onConfirm` has finished. */
 export function showDialog(title, content, button, onConfirm) {
-  const errorElement = createElement("p.error-text", { role: "alert" });
+  const errorElement = createAlert();
   const cancelButton = createElement("button", { onclick: () => dialog.close() }, "Cancel");
   const dialog = createElement("dialog", { "aria-labelledby": "question", oncancel: (event) => dialog.ariaBusy && event.preventDefault() },
     createElement("form", { onsubmit },

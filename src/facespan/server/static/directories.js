@@ -1,11 +1,10 @@
 // The directories view: adding, updating and removing directories, XMP sidecars and backups.
 
 import { buildPath, getJson, sendRequest, serverState } from "./api.js";
-import { showChoiceDialog, showConfirmDialog } from "./dialogs.js";
-import { showDirectoryPicker } from "./directory-picker.js";
-import { createElement, createEmptyState, createHeading, createIcon, paginateList, setChildren } from "./dom.js";
-import { describeRootOption, saveFile } from "./file-downloads.js";
-import { formatCount, formatProgress, formatSentence } from "./format.js";
+import { showChoiceDialog, showConfirmDialog, showDialog } from "./dialogs.js";
+import { createAlert, createElement, createEmptyState, createHeading, createIcon, createIconButton, createProgressBar, paginateList, setChildren, setProgress } from "./dom.js";
+import { describeRootOption, saveFile } from "./downloads.js";
+import { formatCount, formatProgress, formatSentence, getBaseName } from "./format.js";
 import { showToast } from "./notices.js";
 import { loadPeople } from "./people-store.js";
 
@@ -24,7 +23,7 @@ function describeResult({ kind, result }) {
 }
 
 function createResult(job) {
-  if (job.error) return createElement("p.error-text", { role: "alert" }, formatSentence(job.error));
+  if (job.error) return createAlert(formatSentence(job.error));
   const errors = [...job.result.failures.map(({ file, reason }) => `${file}: ${reason}`), ...job.result.xmp_errors ?? []];
   const list = createElement("ul");
   return [
@@ -41,7 +40,7 @@ export async function renderDirectoriesView() {
   }
   const [jobCard, content] = [createElement("div.card.directory-job"), createElement("div")];
   const progressLabel = createElement("p");
-  const progressBar = createElement("progress", { "aria-label": "Progress" });
+  const progressBar = createProgressBar();
   const stopButton = createElement("button", { onclick: stopJob }, "Stop");
   const startJob = async (path, body) => sendRequest("POST", path, { body }).then(refresh);
   const addButton = createElement("button.primary", { onclick: () => showDirectoryPicker(state.roots, (path) => startJob("directories", { path })) }, createIcon("plus"), "Add a directory");
@@ -74,8 +73,7 @@ export async function renderDirectoriesView() {
     isRunning = job?.expires === null;
     if (!isRunning) return setChildren(jobCard, job && createResult(job));
     progressLabel.textContent = formatProgress(job.kind === "xmp" ? "Writing XMP" : "Indexing", job.progress);
-    if (job.progress) progressBar.value = job.progress;
-    else progressBar.removeAttribute("value");
+    setProgress(progressBar, job.progress);
     if (!stopButton.isConnected) setChildren(jobCard, progressLabel, progressBar, stopButton);
     schedule(() => refreshJob().then(() => isRunning || refresh()), POLL_MILLISECONDS);
   }
@@ -101,4 +99,36 @@ export async function renderDirectoriesView() {
 
   await refresh();
   return { refresh, close: () => (isClosed = true), nodes: [createHeading("Directories", SUBTITLE, addButton, updateButton, xmpButton, backupButton), jobCard, content] };
+}
+
+/** Calls `onConfirm` with the path of the directory that is open. */
+async function showDirectoryPicker(roots, onConfirm) {
+  const content = createElement("div.picker");
+  const button = createElement("button.primary", { type: "submit" }, "Add this directory");
+  const top = roots.length === 1 ? roots : [];
+  let [trail, requestCount] = [top, 0]; // the directories from a root to the open one
+
+  async function openDirectory(nextTrail) {
+    const [path, requestId] = [nextTrail.at(-1), ++requestCount];
+    let emptyText = "It has no subdirectories.";
+    const children = path ? await getJson("directories/children", { path }).catch((error) => {
+      emptyText = formatSentence(error.message);
+      return [];
+    }) : roots;
+    if (requestId !== requestCount) return;
+    trail = nextTrail;
+    button.disabled = !path;
+    const title = createElement("strong", { tabindex: -1 }, path ?? "Choose where to start");
+    const list = createElement("ul");
+    const moreButton = paginateList(list, children, 200, (child) => createElement("li", {},
+      createElement("button.quiet", { onclick: () => openDirectory([...trail, child]) },
+        createIcon("directory"), createElement("span.name", {}, path ? getBaseName(child) : child), createIcon("forward"))));
+    setChildren(content,
+      createElement("header", {}, trail.length > top.length && createIconButton("back", "Parent directory", () => openDirectory(trail.slice(0, -1))), title),
+      createElement("div.entries", {}, list, moreButton, !children.length && createElement("p.muted", {}, emptyText)));
+    title.focus();
+  }
+
+  await openDirectory(top);
+  return showDialog("Add a directory", content, button, () => onConfirm(trail.at(-1)));
 }

@@ -30,6 +30,7 @@ export function syncChildren(parent, nodes) {
   }
 }
 
+export const clamp = (value, min, max) => Math.min(Math.max(value, min), max);
 export const countGridColumns = (grid) => getComputedStyle(grid).gridTemplateColumns.split(" ").length;
 
 export function createIcon(name) {
@@ -45,6 +46,16 @@ export function createIcon(name) {
 export function createIconButton(iconName, label, onclick) {
   return createElement("button.plain", { "aria-label": label, title: label, onclick }, createIcon(iconName));
 }
+
+export const createAlert = (text) => createElement("p.error-text", { role: "alert" }, text);
+export const createProgressBar = (value) => createElement("progress", { "aria-label": "Progress", value });
+
+/** The bar is indeterminate until `fraction` is positive. */
+export const setProgress = (bar, fraction) => (fraction ? bar.setAttribute("value", fraction) : bar.removeAttribute("value"));
+
+/** Each of `tabs` is `[href, text, isCurrent]`. */
+export const createTabs = (label, tabs) => createElement("nav.tabs", { "aria-label": label },
+  tabs.map(([href, text, isCurrent]) => createElement("a", { href, "aria-current": isCurrent && "page" }, text)));
 
 export function createHeading(title, subtitle, ...actions) {
   return createElement("div.heading", {},

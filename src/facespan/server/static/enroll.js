@@ -3,7 +3,7 @@
 import { buildPath, createFormData, sendRequest } from "./api.js";
 import { createCamera } from "./camera.js";
 import { requestRefresh } from "./changes.js";
-import { createElement, createHeading, createIconButton, setChildren } from "./dom.js";
+import { createAlert, createElement, createHeading, createIconButton, createProgressBar, setChildren } from "./dom.js";
 import { createDropZone } from "./files.js";
 import { formatCount, formatProgress, formatSentence } from "./format.js";
 import { createLazyImage } from "./images.js";
@@ -18,7 +18,7 @@ const HINTS_BY_REASON_CODE = {
 const MAX_THUMBNAIL_UPLOAD_BYTES = 256 << 20;
 
 const rowsByFile = new Map();
-const [list, note, errorElement] = [createElement("ul.file-list"), createElement("p.muted.note"), createElement("p.error-text", { role: "alert" })];
+const [list, note, errorElement] = [createElement("ul.file-list"), createElement("p.muted.note"), createAlert()];
 const nameInput = createNameInput({ oninput: handleNameInput });
 const camera = createCamera(addFiles, errorElement);
 const form = createElement("form.card.enroll", { onsubmit },
@@ -101,7 +101,7 @@ async function enrollFiles(files, force) {
 async function submitFiles(files, force) {
   if (!files.length) throw new Error("choose a file or take a photo first");
   function onProgress(fraction) {
-    const action = createElement("progress", { "aria-label": "Progress", value: fraction < 1 && fraction });
+    const action = createProgressBar(fraction < 1 && fraction);
     showNotice("enrollment", `Enrolling ${nameInput.value}: ${fraction < 1 ? formatProgress("uploading", fraction) : "reading"}`, { action });
   }
   onProgress(0);

@@ -47,7 +47,7 @@ export class FaceGrid {
     this.#options = { getTitle: (face) => face.name ?? formatCloseCall(face) ?? "Unknown", createImage: (face) => createFaceImage(face.face_id), ...options };
     this.#list = new TileList({
       label: "Faces", selectsOnClick: options.selectsOnClick, onChange: () => this.#updateToolbar(),
-      onOpen: (tile) => openViewer([...this.#faces.values()], Number(tile.dataset.id)),
+      onOpen: (faceId) => openViewer([...this.#faces.values()], faceId),
     });
     this.#actionButtons = new Map(options.actionNames.map((name) => FACE_ACTIONS[name]).map((action) => [
       action,
@@ -151,8 +151,8 @@ export class FaceGrid {
       return createElement("div.choice", { role: "button", title: name, "aria-keyshortcuts": action.key, onclick },
         this.#options.createPortrait(name), createElement("span.name", {}, name), createElement("kbd", { "aria-hidden": "true" }, action.key));
     });
-    const tile = TileList.createTile("", [this.#options.createImage(face), createVideoBadge(face)], createElement("strong.name"), createElement("small.muted.name"), ...choices);
-    Object.assign(tile.dataset, { id: face.face_id, choices: JSON.stringify(names) });
+    const tile = TileList.createTile(face.face_id, "", [this.#options.createImage(face), createVideoBadge(face)], createElement("strong.name"), createElement("small.muted.name"), ...choices);
+    tile.dataset.choices = JSON.stringify(names);
     return tile;
   }
 

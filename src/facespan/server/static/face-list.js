@@ -1,6 +1,6 @@
 // The faces of one file, each with the actions that apply to it.
 
-import { requestRefresh } from "./changes.js";
+import { refreshIfChanged } from "./changes.js";
 import { createElement, createIcon, createIconButton, setChildren, syncChildren } from "./dom.js";
 import { applyFaceAction, FACE_ACTIONS } from "./face-actions.js";
 import { formatEvidence, formatTime } from "./format.js";
@@ -8,10 +8,7 @@ import { createFaceImage } from "./images.js";
 import { getFaceColor } from "./people-store.js";
 
 export const createSearchLink = (route, label) => createElement("a.button.plain", { href: `#search/${route}`, "aria-label": label, title: label }, createIcon("search"));
-
-export async function runFaceAction(action, face) {
-  if (await applyFaceAction(action, [face])) requestRefresh();
-}
+export const runFaceAction = (action, face) => applyFaceAction(action, [face]).then(refreshIfChanged);
 
 /** `onShow(face)` is called for a click on a portrait, and `onHighlight(faceId)` for hover and focus. */
 export function createFaceList({ onShow, onHighlight }) {

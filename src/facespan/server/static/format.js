@@ -5,6 +5,7 @@ export const formatSentence = (text) => `${text[0].toUpperCase()}${text.slice(1)
 export const formatList = (items) => new Intl.ListFormat("en").format(items);
 export const getBaseName = (file) => (file ?? "").split(/[\\/]/).pop();
 export const formatProgress = (label, fraction) => (fraction ? `${label}, ${Math.floor(100 * fraction)}%` : label);
+export const formatJobProgress = (label, { state, progress }) => (state === "queued" ? "Waiting" : formatProgress(label, progress));
 
 export function formatTime(seconds, digits = 0) {
   const rounded = Number(seconds.toFixed(digits));

@@ -1,10 +1,10 @@
 // The preview of a redaction, addressed by frame: the frames of a video, or the pages of an image.
 
-import { fetchResponse, getJson } from "./api.js";
-import { createElement, createIcon, createIconButton, setChildren } from "./dom.js";
+import { fetchBlob, fetchImage, getJson } from "./api.js";
+import { clamp, createElement, createIconButton, setChildren } from "./dom.js";
 import { formatTime } from "./format.js";
-import { fetchBlob } from "./images.js";
 import { ROUNDING_SECONDS } from "./mask-document.js";
+import { createVideo, loadVideo, updatePlayButton } from "./player.js";
 import { createTaskQueue } from "./tasks.js";
 
 export class FramePlayer {
@@ -22,7 +22,7 @@ export class FramePlayer {
   constructor({ id, preview, page_count: pageCount }, onFrame) {
     [this.#path, this.#onFrame, this.size, this.count] = [`redactions/${id}`, onFrame, preview, pageCount];
     this.isVideo = preview.kind === "clip";
-    this.element = this.isVideo ? createElement("video", { playsinline: true, disablepictureinpicture: true, "aria-label": "Video" }) : createElement("img", { alt: "Photo", draggable: "false" });
+    this.element = this.isVideo ? createVideo() : createElement("img", { alt: "Photo", draggable: "false" });
     const unit = this.isVideo ? "frame" : "page";
     this.controls = [this.isVideo && this.#playButton, (this.isVideo || pageCount > 1) && [
       createIconButton("back", `Previous ${unit}`, () => this.step(-1)), createIconButton("forward", `Next ${unit}`, () => this.step(1)), this.#seekBar, this.#clock]];
@@ -36,9 +36,7 @@ export class FramePlayer {
     if (!this.isVideo) return this.#loadPage(0);
     const [video, times, blob] = [this.element, ...await Promise.all([getJson(`${this.#path}/frames`), fetchBlob(`${this.#path}/preview`)])];
     [this.times, this.count] = [times, times.length];
-    await new Promise((resolve, reject) => {
-      Object.assign(video, { onloadeddata: resolve, onerror: () => reject(new Error("this browser cannot play H.264 video")), src: URL.createObjectURL(blob) });
-    });
+    await loadVideo(video, blob);
     // The callback has the time of the frame on the screen, which `currentTime` only approximates.
     const followPlayback = (_, { mediaTime }) => {
       if (!video.paused) this.#setIndex((this.#requestedIndex = this.findIndex(mediaTime)));
@@ -46,8 +44,7 @@ export class FramePlayer {
     };
     video.requestVideoFrameCallback(followPlayback);
     video.onplay = video.onpause = () => {
-      const label = video.paused ? "Play" : "Pause";
-      Object.assign(setChildren(this.#playButton, createIcon(label.toLowerCase())), { ariaLabel: label, title: label });
+      updatePlayButton(this.#playButton, video);
       if (video.paused) this.seek(video.ended ? Infinity : this.index);
     };
     this.seek(0);
@@ -73,7 +70,7 @@ export class FramePlayer {
   }
 
   async seek(requestedIndex) {
-    const index = (this.#requestedIndex = Math.min(Math.max(requestedIndex, 0), this.count - 1));
+    const index = (this.#requestedIndex = clamp(requestedIndex, 0, this.count - 1));
     if (!this.isVideo) return this.#enqueuePage(() => this.#requestedIndex === this.index || this.#loadPage(this.#requestedIndex));
     const [start, end = start + 4 * ROUNDING_SECONDS] = this.times.slice(index, index + 2);
     this.element.currentTime = (start + end) / 2; // a time at the frame's start can show the previous frame
@@ -86,10 +83,9 @@ export class FramePlayer {
   }
 
   async #loadPage(index) {
-    const { body, getHeader } = await fetchResponse("GET", `${this.#path}/preview?page=${index + 1}`, { type: "blob" });
-    const [width, height] = getHeader("X-Original-Size").split("x").map(Number);
+    const { blob, size } = await fetchImage(`${this.#path}/preview?page=${index + 1}`);
     URL.revokeObjectURL(this.element.src);
-    [this.element.src, this.size] = [URL.createObjectURL(body), { width, height }];
+    [this.element.src, this.size] = [URL.createObjectURL(blob), size];
     this.#setIndex(index);
   }
 

@@ -1,6 +1,6 @@
 // Images that need the token, which an <img> cannot send.
 
-import { getJson, sendRequest } from "./api.js";
+import { fetchBlob, getJson } from "./api.js";
 import { createElement, createIcon, runWhenVisible } from "./dom.js";
 import { formatTime } from "./format.js";
 import { createTaskQueue } from "./tasks.js";
@@ -12,8 +12,6 @@ export function setImageBlob(image, blob) {
   image.addEventListener("load", () => URL.revokeObjectURL(image.src), { once: true });
   image.src = URL.createObjectURL(blob);
 }
-
-export const fetchBlob = (path) => sendRequest("GET", path, { type: "blob" });
 
 /** `source` is a path, or a function that resolves to a blob. A failure leaves a placeholder. */
 export function createLazyImage(source, alt = "") {

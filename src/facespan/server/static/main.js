@@ -9,7 +9,7 @@ import { createElement, createEmptyState, setChildren } from "./dom.js";
 import { isEnrolling, renderEnrollView } from "./enroll.js";
 import { listenForFiles } from "./files.js";
 import { formatSentence } from "./format.js";
-import { renderIdentifyView } from "./identify.js";
+import { addFiles, hasUnsentFiles, renderIdentifyView, resumePolling } from "./identify.js";
 import { showError } from "./notices.js";
 import { loadPeople } from "./people-store.js";
 import { renderPeopleView } from "./people.js";
@@ -17,7 +17,6 @@ import { renderRedactView } from "./redact.js";
 import { renderReviewView } from "./review.js";
 import { renderSearchView } from "./search.js";
 import { INVALID_TOKEN_MESSAGE, renderSignInView, storeToken } from "./sign-in.js";
-import { addFiles, hasUnsentFiles, resumePolling } from "./uploads.js";
 
 /** Each resolves to a view: `nodes`, and optionally `focus`, `refresh`, `close` and `addFiles`. */
 const VIEWS = new Map(Object.entries({ identify: renderIdentifyView, review: renderReviewView, people: renderPeopleView, search: renderSearchView, directories: renderDirectoriesView, enroll: renderEnrollView, redact: renderRedactView, cameras: renderCamerasView }));

@@ -1,15 +1,14 @@
 // The mask editor: the preview with its masks, the people, the moments to check and the downloads.
 
-import { getJson } from "./api.js";
-import { BoxEditor, positionBox } from "./box-editor.js";
+import { fetchBlob, fetchResponse, getJson, sendRequest, waitForJob } from "./api.js";
+import { BoxEditor, containsPoint, positionBox } from "./box-editor.js";
 import { createElement, createHeading, createIcon, createIconButton, setChildren, syncChildren } from "./dom.js";
 import { saveBlob } from "./downloads.js";
-import { formatSentence, formatTime } from "./format.js";
+import { formatJobProgress, formatSentence, formatTime } from "./format.js";
 import { FramePlayer } from "./frame-player.js";
-import { createLazyImage, fetchBlob } from "./images.js";
+import { createLazyImage } from "./images.js";
 import { getMaskBox, openMaskDocument, splitKeyframes } from "./mask-document.js";
-import { downloadCopy, runTask } from "./mask-tasks.js";
-import { showToast } from "./notices.js";
+import { hideNotice, showNotice, showToast } from "./notices.js";
 import { Stage } from "./stage.js";
 
 const STYLES = { blur: "Blur", pixelate: "Pixelate", solid: "Solid black" };
@@ -29,7 +28,7 @@ export async function createMaskEditor(redaction) {
   const getPersonName = (person) => person.name ?? `Person ${people.indexOf(person) + 1}`;
   const listPersonMasks = (person) => [...masks.masks].filter(([, mask]) => person.mask_ids.includes(mask.id));
   const listCurrentMasks = () => [...masks.masks].map(([key, mask]) => ({ key, mask, box: getMaskBox(mask, player.frame) })).filter(({ box }) => box);
-  const createKeyframe = (box) => ({ time: player.frame.start, box });
+  const findFrameIndex = ({ start, page }) => (player.isVideo ? player.findIndex(start ?? 0) : (page ?? 1) - 1);
   const [maskLayer, momentLayer, maskList, peopleList] = ["div", "div", "ul.mask-list", "ul.mask-people"].map((selector) => createElement(selector));
   const canvas = createElement("div.mask-canvas", {}, player.element, maskLayer, momentLayer, boxEditor.node);
   const momentText = createElement("p.text", { "aria-live": "polite" });
@@ -90,7 +89,7 @@ export async function createMaskEditor(redaction) {
   function editKeyframes(description, box, { keepsBefore = true, keepsAfter = true } = {}) {
     editMask(description, ({ keyframes }) => {
       const { before, after } = player.isVideo ? splitKeyframes(keyframes, player.frame) : { before: [], after: [] };
-      return { keyframes: [...keepsBefore ? before : [], createKeyframe(box), ...keepsAfter ? after : []] };
+      return { keyframes: [...keepsBefore ? before : [], { time: player.frame.start, box }, ...keepsAfter ? after : []] };
     });
   }
 
@@ -119,10 +118,10 @@ export async function createMaskEditor(redaction) {
 
   function showMoment(step) {
     momentIndex = (Math.max(momentIndex, -step) + step + moments.length) % moments.length;
-    const { start, page, boxes } = moments[momentIndex];
+    const moment = moments[momentIndex];
     selectMask(null);
-    stage.setTarget(boxes[0] ?? null);
-    player.seek(player.isVideo ? player.findIndex(start ?? 0) : (page ?? 1) - 1);
+    stage.setTarget(moment.boxes[0] ?? null);
+    player.seek(findFrameIndex(moment));
   }
 
   async function renderAndDownload() {
@@ -137,7 +136,7 @@ export async function createMaskEditor(redaction) {
     if (isAdding || target.dataset.corner) return;
     const { left, top, width } = canvas.getBoundingClientRect();
     const point = [clientX - left, clientY - top].map((value) => (value * player.size.width) / width);
-    const hits = listCurrentMasks().filter(({ box }) => point.every((value, axis) => value >= box[axis] && value <= box[axis] + box[axis + 2]));
+    const hits = listCurrentMasks().filter(({ box }) => containsPoint(box, point));
     if (!hits.some(({ key }) => key === selectedKey)) selectMask(hits.sort((a, b) => a.box[2] - b.box[2])[0]?.key);
   }
 
@@ -171,12 +170,8 @@ export async function createMaskEditor(redaction) {
     const text = moment ? `${momentIndex + 1} of ${moments.length}${span}: ${moment.reason}.` : `${moments.length || "None"} found.`;
     if (momentText.textContent !== text) momentText.textContent = text;
     for (const button of momentButtons) button.disabled = !moments.length;
-    const isCurrent = moment && player.index === (player.isVideo ? player.findIndex(moment.start ?? 0) : (moment.page ?? 1) - 1);
-    setChildren(momentLayer, isCurrent && moment.boxes.map((box) => {
-      const node = createElement("div.mask.moment");
-      positionBox(node, box, player.size);
-      return node;
-    }));
+    const isCurrent = moment && player.index === findFrameIndex(moment);
+    setChildren(momentLayer, isCurrent && moment.boxes.map((box) => positionBox(createElement("div.mask.moment"), box, player.size)));
   }
 
   function render() {
@@ -237,4 +232,32 @@ export async function createMaskEditor(redaction) {
       player.close();
     },
   };
+}
+
+/** Resolves to the finished task, or to null once `controller` is aborted, as the notice's button does. */
+async function runTask(redactionPath, route, { body, label, controller }) {
+  const queued = await sendRequest("POST", `${redactionPath}/${route}`, { body });
+  const [path, status] = [`${redactionPath}/tasks/${queued.id}`, createElement("span", { "aria-hidden": "true" })];
+  showNotice(queued.id, label, { action: [status, createElement("button", { onclick: () => controller.abort() }, "Cancel")] });
+  const onProgress = (job) => (status.textContent = formatJobProgress("Running", job));
+  const task = await waitForJob(queued, path, { signal: controller.signal, onProgress, retries: true }).finally(() => hideNotice(queued.id));
+  if (controller.signal.aborted) return sendRequest("DELETE", path).then(() => null);
+  if (task.error) throw new Error(task.error);
+  return { ...task, path };
+}
+
+/** Renders again whenever the masks or the style change meanwhile, so that the copy is never stale. Resolves to its moments. */
+async function downloadCopy(masks, getStyle) {
+  const [controller, getState] = [new AbortController(), () => JSON.stringify([masks, getStyle()])];
+  for (;;) {
+    const state = getState();
+    await masks.save();
+    const task = await runTask(masks.path, `rendering?style=${getStyle()}`, { label: "Rendering the copy", controller });
+    if (!task) return [];
+    if (state !== getState()) continue;
+    const { body, getHeader } = await fetchResponse("GET", `${task.path}/copy`, { type: "blob" });
+    if (state !== getState()) continue;
+    saveBlob(body, decodeURIComponent(getHeader("Content-Disposition").match(/filename(?:="|\*=utf-8'')([^"]*)/)[1]));
+    return task.moments;
+  }
 }

@@ -1,6 +1,6 @@
 // One indexed file: its image with boxes, its timeline if it is a video, and its faces.
 
-import { buildPath, fetchResponse, getJson } from "./api.js";
+import { buildPath, fetchImage, getJson } from "./api.js";
 import { createElement, createIconButton, setChildren } from "./dom.js";
 import { FACE_ACTIONS } from "./face-actions.js";
 import { createFaceList, runFaceAction } from "./face-list.js";
@@ -20,19 +20,18 @@ export class MediaPanel {
   #personNumbers = new Map(); // by face id. Tracks of one person have the same number, which no label changes.
   #page = null;
   #still = createElement("img", { alt: "", draggable: "false" });
-  #stillPath = null;
   #shownPath = null;
   #isLoadingStill = false;
   #isStarted = false;
   #faceList;
+  #findFace = (faceId) => this.#faces.find((face) => face.face_id === faceId);
   #timeline = createElement("div.below");
   #errorElement = createElement("p.error-text.overlaid", { role: "alert" });
 
   /** `options` has `fileId`, `isVideo`, `isZoomable`, `maxSide`, and optionally `isTaggable`, `size` and `onOpen`. */
   constructor(options) {
     this.#options = options;
-    const findFace = (faceId) => this.#faces.find((face) => face.face_id === faceId);
-    this.stage = new Stage({ isZoomable: options.isZoomable, onSelect: (faceId) => runFaceAction(FACE_ACTIONS.rename, findFace(faceId)) });
+    this.stage = new Stage({ isZoomable: options.isZoomable, onSelect: (faceId) => runFaceAction(FACE_ACTIONS.rename, this.#findFace(faceId)) });
     if (options.size) this.stage.setMedia(this.#still, options.size);
     if (options.isVideo) this.player = new Player(options.fileId, { onLoad: (size) => this.#showVideo(size), onTime: () => this.#updateStage(), onError: (error) => this.#showError(error) });
     this.#faceList = createFaceList({
@@ -43,10 +42,9 @@ export class MediaPanel {
       this.player?.video.pause();
       return { time: this.player?.time, page: this.#page ?? undefined };
     });
-    const zoomButtons = options.isZoomable
-      ? [createIconButton("minus", "Zoom out", () => this.stage.zoomBy(0.5)), createIconButton("plus", "Zoom in", () => this.stage.zoomBy(2))] : [];
+    const zoomButtons = !options.isVideo && [createIconButton("minus", "Zoom out", () => this.stage.zoomBy(0.5)), createIconButton("plus", "Zoom in", () => this.stage.zoomBy(2))];
     const controls = (options.isVideo || options.isZoomable) && createElement("div.controls", {},
-      this.player?.controls, options.isVideo ? [] : zoomButtons, this.tagger?.button,
+      this.player?.controls, zoomButtons, this.tagger?.button,
       document.fullscreenEnabled && createIconButton("expand", "Full screen", () => this.toggleFullScreen()));
     this.screen = createElement("div.screen", {}, this.stage.node, this.tagger?.toolbar, controls, this.#errorElement);
     this.node = createElement("div.panel", {}, this.screen, this.#timeline, this.#faceList.node);
@@ -85,7 +83,7 @@ export class MediaPanel {
   }
 
   showFace(faceId) {
-    const face = this.#faces.find((each) => each.face_id === faceId);
+    const face = this.#findFace(faceId);
     this.#page = face.page;
     this.stage.setTarget(face.box);
     if (this.#faces.length > 1) this.stage.overlay.setHighlight(faceId);
@@ -96,7 +94,7 @@ export class MediaPanel {
 
   /** `time` replaces that of the face's best frame. */
   revealFace(faceId, time) {
-    const face = this.#faces.find((each) => each.face_id === faceId);
+    const face = this.#findFace(faceId);
     if (!face) return;
     this.showFace(faceId);
     if (this.player && time != null && time !== face.time) this.player.scrub(time);
@@ -129,23 +127,21 @@ export class MediaPanel {
     if (player) this.#timeline.style.setProperty("--now", player.time / player.duration || 0);
     if (!this.#isStarted) return;
     if (!player?.isLoaded) {
-      this.#stillPath = buildPath(`kept/${this.#options.fileId}/image`, { size: this.#options.maxSide, time: player?.time, page: this.#page });
-      if (this.#stillPath !== this.#shownPath) return this.#loadStill();
+      const path = buildPath(`kept/${this.#options.fileId}/image`, { size: this.#options.maxSide, time: player?.time, page: this.#page });
+      if (path !== this.#shownPath) return this.#loadStill(path);
     }
     const getBox = (face) => (player ? player.getBox(face) : (face.page ?? 1) === (this.#page ?? 1) && face.box);
     this.stage.setBoxes(this.#faces.map((face) => ({ face, box: getBox(face) })).filter(({ box }) => box));
   }
 
   /** One request runs at a time, so that dragging the seek bar loads only the latest frame. */
-  async #loadStill() {
+  async #loadStill(path) {
     if (this.#isLoadingStill) return;
     this.#isLoadingStill = true;
-    const path = this.#stillPath;
     try {
-      const { body, getHeader } = await fetchResponse("GET", path, { type: "blob" });
-      const [width, height] = getHeader("X-Original-Size").split("x").map(Number);
-      setImageBlob(this.#still, body);
-      if (!this.player?.isLoaded) this.stage.setMedia(this.#still, { width, height });
+      const { blob, size } = await fetchImage(path);
+      setImageBlob(this.#still, blob);
+      if (!this.player?.isLoaded) this.stage.setMedia(this.#still, size);
       setChildren(this.#errorElement);
       this.#shownPath = path;
     } catch (error) {

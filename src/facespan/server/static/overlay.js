@@ -1,6 +1,6 @@
 // Boxes and their labels. A label never covers a face or another label, or leaves the stage.
 
-import { createElement, syncChildren } from "./dom.js";
+import { clamp, createElement, syncChildren } from "./dom.js";
 import { getFaceColor } from "./people-store.js";
 
 const [LABEL_HEIGHT, LABEL_PADDING, MAX_LABEL_WIDTH, GAP] = [20, 12, 200, 3];
@@ -16,7 +16,7 @@ function setRectangle(node, { x, y, width, height }) {
 
 /** Returns the first free rectangle beside `box`: below, above, right or left. */
 function placeLabel(box, width, bounds, obstacles) {
-  const x = Math.min(Math.max(box.x + (box.width - width) / 2, 0), bounds.width - width);
+  const x = clamp(box.x + (box.width - width) / 2, 0, bounds.width - width);
   const positions = [[x, box.y + box.height + GAP], [x, box.y - LABEL_HEIGHT - GAP], [box.x + box.width + GAP, box.y], [box.x - width - GAP, box.y]];
   return positions.map(([left, top]) => ({ x: left, y: top, width, height: LABEL_HEIGHT })).find((label) =>
     label.x >= 0 && label.y >= 0 && label.x + width <= bounds.width && label.y + LABEL_HEIGHT <= bounds.height

@@ -1,7 +1,7 @@
 // Dialogs that rename, merge and remove a person.
 
 import { buildPath, getJson, sendRequest } from "./api.js";
-import { clearUndoHistory, commitChange, isStaleError, refreshIfStale, requestRefresh } from "./changes.js";
+import { clearUndoHistory, commitChange, isStaleError, refreshIfChanged, refreshIfStale } from "./changes.js";
 import { showDialog, showNameDialog } from "./dialogs.js";
 import { createElement } from "./dom.js";
 import { formatCount, formatFaceSource } from "./format.js";
@@ -35,24 +35,22 @@ async function renamePerson({ id, name }, newName, other) {
   history.replaceState(null, "", location.hash.replace(new RegExp(`^#people/${id}\\b`), `#people/${other.id}`));
 }
 
-export async function showRenameDialog(person) {
-  const isDone = await showNameDialog({
+export function showRenameDialog(person) {
+  return showNameDialog({
     title: `Rename ${person.name}`, value: person.name, onConfirm: (name, other) => renamePerson(person, name, other),
     describeAction: (other) => (other && other.id !== person.id ? describeMerge(other) : ["Rename", ""]),
-  });
-  if (isDone) requestRefresh();
+  }).then(refreshIfChanged);
 }
 
-export async function showMergeDialog(person) {
-  const isDone = await showNameDialog({
+export function showMergeDialog(person) {
+  return showNameDialog({
     title: `Merge ${person.name} into someone else`,
     describeAction: (other) => (other && other.id !== person.id ? describeMerge(other) : ["Merge", "Choose someone who is enrolled."]),
     onConfirm(name, other) {
       if (!other || other.id === person.id) throw new Error("nobody else has that name");
       return renamePerson(person, name, other);
     },
-  });
-  if (isDone) requestRefresh();
+  }).then(refreshIfChanged);
 }
 
 function createUncertainList(name, faces) {
@@ -80,11 +78,10 @@ export async function showRemovePersonDialog({ id, name }) {
   const content = createElement("div.choices", {}, summary, uncertainList,
     faces > 0 && createElement("label.check", {}, keepFaces, "Keep the indexed faces as unknown"));
   const button = createElement("button.danger.solid", { type: "submit" }, "Remove");
-  const isDone = await showDialog(`Remove ${name}?`, content, button, async () => {
+  return showDialog(`Remove ${name}?`, content, button, async () => {
     await checkEnrolled([name]).catch(refreshIfStale);
     await sendRequest("DELETE", buildPath(`people/${id}`, { keep_faces: keepFaces.checked }));
     clearUndoHistory();
     showToast(`Removed ${name}.`);
-  });
-  if (isDone) requestRefresh();
+  }).then(refreshIfChanged);
 }

@@ -1,24 +1,33 @@
 // Video playback. The controls lie outside the video, so that boxes and labels never cover them.
 
-import { getJson, sendRequest } from "./api.js";
+import { fetchBlob, getJson, sendRequest, waitForJob } from "./api.js";
 import { createElement, createIcon, createIconButton, setChildren } from "./dom.js";
 import { formatProgress, formatTime } from "./format.js";
-import { fetchBlob } from "./images.js";
-import { sleep } from "./tasks.js";
 
 // Times are rounded to milliseconds, and any time before a frame's own shows the previous frame.
 const FRAME_OFFSET_SECONDS = 0.002;
 const MAX_FRAME_SECONDS = 0.25;
 
+export const createVideo = () => createElement("video", { playsinline: true, disablepictureinpicture: true, "aria-label": "Video" });
+
+export const loadVideo = (video, blob) => new Promise((resolve, reject) => {
+  Object.assign(video, { onloadeddata: resolve, onerror: () => reject(new Error("this browser cannot play H.264 video")), src: URL.createObjectURL(blob) });
+});
+
+export function updatePlayButton(button, video) {
+  const label = video.paused ? "Play" : "Pause";
+  Object.assign(setChildren(button, createIcon(label.toLowerCase())), { ariaLabel: label, title: label });
+}
+
 export class Player {
-  video = createElement("video", { playsinline: true, disablepictureinpicture: true, "aria-label": "Video" });
+  video = createVideo();
   time = 0;
   duration = 0;
   #fileId;
   #callbacks;
   #trajectories = new Map();
   #loading = null;
-  #isClosed = false;
+  #controller = new AbortController();
   #playButton = createIconButton("play", "Play", () => this.togglePlayback());
   #seekBar = createElement("input", { type: "range", step: "any", "aria-label": "Position", oninput: () => this.scrub(this.#seekBar.valueAsNumber) });
   #status = createElement("span.clock");
@@ -46,7 +55,7 @@ export class Player {
 
   async togglePlayback() {
     await this.load();
-    if (this.#isClosed || !this.isLoaded) return;
+    if (this.#controller.signal.aborted || !this.isLoaded) return;
     if (this.video.paused) await this.video.play().catch((error) => error.name === "AbortError" || this.#callbacks.onError(error));
     else this.video.pause();
   }
@@ -70,27 +79,20 @@ export class Player {
   }
 
   close() {
-    this.#isClosed = true;
+    this.#controller.abort();
     this.video.pause();
     URL.revokeObjectURL(this.video.src);
   }
 
   async #loadPreview() {
-    let job = await sendRequest("POST", `kept/${this.#fileId}/jobs`);
-    while (job.expires === null) {
-      setChildren(this.#status, formatProgress("Preparing", job.progress));
-      await sleep(300);
-      if (this.#isClosed) return sendRequest("DELETE", `jobs/${job.id}`);
-      job = await getJson(`jobs/${job.id}`);
-    }
+    const [queued, { signal }] = [await sendRequest("POST", `kept/${this.#fileId}/jobs`), this.#controller];
+    const job = await waitForJob(queued, `jobs/${queued.id}`, { signal, onProgress: ({ progress }) => setChildren(this.#status, formatProgress("Preparing", progress)) });
+    if (job.expires === null) return sendRequest("DELETE", `jobs/${job.id}`);
     if (!job.preview) throw new Error(job.error ?? "this video cannot be played");
     const [paths, blob] = await Promise.all([getJson(`jobs/${job.id}/paths`), fetchBlob(`jobs/${job.id}/preview`)]);
-    if (this.#isClosed) return;
+    if (signal.aborted) return;
     this.#trajectories = new Map(paths.map(({ track, path }) => [track, path]));
-    await new Promise((resolve, reject) => {
-      Object.assign(this.video, { onloadeddata: resolve, onerror: () => reject(new Error("this browser cannot play H.264 video")) });
-      this.video.src = URL.createObjectURL(blob);
-    });
+    await loadVideo(this.video, blob);
     this.duration = this.video.duration;
     this.#callbacks.onLoad(job.preview);
     this.seek(this.time);
@@ -104,8 +106,7 @@ export class Player {
   }
 
   #handlePlaybackChange() {
-    const label = this.video.paused ? "Play" : "Pause";
-    Object.assign(setChildren(this.#playButton, createIcon(label.toLowerCase())), { ariaLabel: label, title: label });
+    updatePlayButton(this.#playButton, this.video);
     const followPlayback = () => {
       this.#setTime(Math.max(this.video.currentTime - FRAME_OFFSET_SECONDS, 0));
       if (!this.video.paused) requestAnimationFrame(followPlayback);

@@ -1,15 +1,13 @@
 // The redaction view: the list of uploads, and the progress of one until its editor can open.
 
-import { createFormData, getJson, sendRequest, serverState } from "./api.js";
+import { createFormData, getJson, sendRequest, serverState, waitForJob } from "./api.js";
 import { requestRefresh } from "./changes.js";
 import { showConfirmDialog } from "./dialogs.js";
-import { createElement, createEmptyState, createHeading, createIconButton } from "./dom.js";
+import { createElement, createEmptyState, createHeading, createIconButton, createProgressBar } from "./dom.js";
 import { createDropZone } from "./files.js";
-import { formatDuration, formatProgress, formatSentence } from "./format.js";
+import { formatDuration, formatJobProgress, formatProgress, formatSentence } from "./format.js";
 import { createMaskEditor } from "./mask-editor.js";
 import { hideNotice, showNotice } from "./notices.js";
-
-const POLL_MILLISECONDS = 400;
 
 export async function renderRedactView(id) {
   if (!id) return renderList(await getJson("redactions"));
@@ -18,17 +16,13 @@ export async function renderRedactView(id) {
   const cancelButton = createElement("button", { onclick: () => deleteRedaction(redaction) }, redaction.error ? "Discard" : "Cancel");
   const heading = createHeading(redaction.file, null, cancelButton);
   if (redaction.error) return { addFiles, nodes: [heading, createEmptyState("close", "This file cannot be redacted", formatSentence(redaction.error))] };
-  const [status, bar] = [createElement("p.muted"), createElement("progress", { "aria-label": "Progress" })];
-  let isOpen = true;
+  const [status, bar, controller] = [createElement("p.muted"), createProgressBar(), new AbortController()];
+  const onProgress = (job) => ([status.textContent, bar.value] = [formatJobProgress("Finding faces", job), job.progress]);
   async function pollProgress() {
-    // A request without a response is repeated, and the view shows any other failure.
-    const current = await getJson(`redactions/${redaction.id}`).catch((error) => (error.status ? {} : redaction));
-    if (!isOpen) return;
-    if (current.expires !== null) return requestRefresh();
-    [status.textContent, bar.value] = [current.state === "queued" ? "Waiting" : formatProgress("Finding faces", current.progress), current.progress];
-    setTimeout(pollProgress, POLL_MILLISECONDS);
+    await waitForJob(redaction, `redactions/${redaction.id}`, { signal: controller.signal, onProgress, retries: true }).catch(() => {}); // the next view shows a failure
+    if (!controller.signal.aborted) requestRefresh();
   }
-  return { addFiles, nodes: [heading, createElement("div.empty", {}, status, bar)], focus: pollProgress, close: () => (isOpen = false) };
+  return { addFiles, nodes: [heading, createElement("div.empty", {}, status, bar)], focus: pollProgress, close: () => controller.abort() };
 }
 
 function renderList(redactions) {

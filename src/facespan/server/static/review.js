@@ -1,14 +1,15 @@
 // The review view: uncertain matches, clusters, unknown faces and ignored faces.
 
+import { getJson } from "./api.js";
 import { createClusterList } from "./cluster-list.js";
-import { createElement, createEmptyState, createHeading } from "./dom.js";
+import { createElement, createEmptyState, createHeading, createTabs } from "./dom.js";
 import { createDownloadButton } from "./downloads.js";
 import { createFaceSearch, FaceGrid } from "./face-grid.js";
-import { createIgnoredGrid } from "./ignored-faces.js";
-import { TOP_K } from "./likely-people.js";
-import { loadPeople } from "./people-store.js";
-import { createReviewQueue } from "./review-queue.js";
-import { buildLink, createFilterBar, getFilters } from "./search-filters.js";
+import { formatEvidence } from "./format.js";
+import { createLazyImage, fetchPortrait } from "./images.js";
+import { formatCloseCall, listCloseCallNames, TOP_K } from "./likely-people.js";
+import { findPersonByName, loadPeople } from "./people-store.js";
+import { buildLink, createFilterBar, getFilters } from "./search-results.js";
 
 const createClustersLink = () => createElement("a.button.primary", { href: "#review/clusters" }, "Name the clusters");
 
@@ -57,14 +58,71 @@ export async function renderReviewView(tabName) {
   const query = { ...tab.query, ...getFilters(), uploads: true };
   const content = tab.create(query);
   await content.refresh();
-  const links = [...TABS].map(([name, other]) => createElement("a", { href: buildLink(`review/${name}`), "aria-current": other === tab && "page" }, other.label));
   return {
     refresh: () => content.refresh(),
     focus: () => content.focus(),
     nodes: [
       createHeading("Review", tab.subtitle, content.headingAction ?? createDownloadButton(tab.resultsPath ?? "faces", query, "faces")),
-      createElement("nav.tabs", { "aria-label": "Review" }, links),
+      createTabs("Review", [...TABS].map(([name, other]) => [buildLink(`review/${name}`), other.label, other === tab])),
       tab.query && createFilterBar(), content.node,
     ],
   };
+}
+
+/** The server lists faces by file, so all are loaded. Large clusters come first, and single faces last. */
+async function fetchGroupedFaces(query) {
+  const facesById = new Map();
+  let cursor = null;
+  do {
+    const page = await createFaceSearch(query)(cursor, 1000);
+    for (const face of page.faces) facesById.set(face.face_id, face);
+    ({ cursor } = page);
+  } while (cursor);
+  const groups = Map.groupBy(facesById.values(), (face) => face.cluster ?? face).values();
+  return [...groups].sort((a, b) => b.length - a.length).flatMap((faces) => faces.map((face) => ({ ...face, group: faces.length > 1 ? face.cluster : undefined })));
+}
+
+/** Each dismissed cluster stays together. */
+function createIgnoredGrid(query) {
+  let faces;
+  async function fetchPage(offset, limit) {
+    if (!offset) faces = await fetchGroupedFaces(query);
+    const lastGroup = faces[offset + limit - 1]?.group;
+    const end = lastGroup ? faces.findLastIndex((face) => face.group === lastGroup) + 1 : offset + limit; // a page ends with a whole cluster
+    return { faces: faces.slice(offset, end), cursor: end < faces.length ? end : null };
+  }
+  return new FaceGrid({
+    fetchPage, actionNames: ["rename", "restore"], isGrouped: true, includesFace: (face) => face.ignored,
+    getTitle: ({ group }) => (group ? `Cluster ${group}` : "Ignored"),
+    emptyState: createEmptyState("ignore", "No ignored faces", "Faces that you ignore are listed here."),
+  });
+}
+
+const getProposedName = (face) => (face.source === "xmp" ? face.nearest : face.name ?? listCloseCallNames(face)[0] ?? face.nearest);
+
+async function fetchUncertainFaces(query, limit) {
+  const [faces] = await Promise.all([getJson("faces/uncertain", { ...query, limit, top_k: TOP_K }), loadPeople()]);
+  return { faces: faces.map((face) => ({ ...face, candidate: getProposedName(face) })), cursor: null };
+}
+
+/** Returns a function that creates the portrait of a person by name, and downloads it once. */
+function createPortraitFactory() {
+  const portraitsByName = new Map();
+  return (name) => {
+    const person = findPersonByName(name);
+    if (!person) return createElement("img", { alt: "" }); // a tag can name a new person
+    return createLazyImage(() => {
+      if (!portraitsByName.has(name)) portraitsByName.set(name, fetchPortrait(person.id));
+      return portraitsByName.get(name);
+    });
+  };
+}
+
+/** The queue is loaded again after each answer. */
+function createReviewQueue(query, emptyState) {
+  return new FaceGrid({
+    fetchPage: (_, limit) => fetchUncertainFaces(query, limit), actionNames: ["confirm", "reject", "rename", "ignore"], selectsOnClick: true, isQueue: true,
+    createPortrait: createPortraitFactory(), includesFace: () => false, getDetail: formatEvidence, emptyState,
+    getTitle: (face) => formatCloseCall(face) ?? `${face.candidate}?`,
+  });
 }

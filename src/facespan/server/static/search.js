@@ -1,14 +1,12 @@
 // The search view: all faces, those of an example or of a cluster, and the files in which no face was found.
 
-import { buildPath, createFormData, getJson, sendRequest } from "./api.js";
+import { buildPath, createFormData, getJson, sendRequest, waitForJob } from "./api.js";
 import { showDialog } from "./dialogs.js";
-import { createElement, createEmptyState, createHeading, createIcon } from "./dom.js";
-import { createFaceImage, createLazyImage } from "./images.js";
+import { createElement, createEmptyState, createHeading, createIcon, createProgressBar, createTabs } from "./dom.js";
 import { formatCaptureDate, formatFileName } from "./format.js";
+import { createFaceImage, createLazyImage } from "./images.js";
 import { hideNotice, showError, showNotice } from "./notices.js";
-import { buildLink, createFilterBar, getFilters } from "./search-filters.js";
-import { createSearchResults } from "./search-results.js";
-import { sleep } from "./tasks.js";
+import { buildLink, createFilterBar, createSearchResults, getFilters } from "./search-results.js";
 import { TileList } from "./tile-list.js";
 import { openViewer } from "./viewer.js";
 
@@ -29,21 +27,17 @@ export async function renderSearchView(mode, id) {
   const heading = createHeading("Search", subtitle ?? "Find photos by date, by directory or by an example.",
     createElement("label.button", {}, input, createIcon("upload"), "Search by photo"), results.downloadButtons);
   if (mode === "like") heading.prepend(Object.assign(createFaceImage(id), { className: "example" }));
-  const tabs = [["search", "All faces", !mode], ["search/faceless", "No face found", isFaceless]];
-  return {
-    refresh: results.refresh, addFiles: searchByFiles,
-    nodes: [heading, createElement("nav.tabs", { "aria-label": "Search" }, tabs.map(([route, label, isCurrent]) =>
-      createElement("a", { href: buildLink(route), "aria-current": isCurrent && "page" }, label))), results.nodes],
-  };
+  const tabs = createTabs("Search", [[buildLink("search"), "All faces", !mode], [buildLink("search/faceless"), "No face found", isFaceless]]);
+  return { refresh: results.refresh, addFiles: searchByFiles, nodes: [heading, tabs, results.nodes] };
 }
 
 /** The example is a temporary upload, so that the search has a face id for its pages and downloads. */
 async function searchByFiles([file]) {
   if (!file) return;
-  showNotice("example", `Reading ${file.name}`, { action: createElement("progress", { "aria-label": "Progress" }) });
+  showNotice("example", `Reading ${file.name}`, { action: createProgressBar() });
   try {
-    let job = await sendRequest("POST", "jobs?review=true", { body: createFormData([file]) });
-    while (job.expires === null) job = await sleep(150).then(() => getJson(`jobs/${job.id}`));
+    const queued = await sendRequest("POST", "jobs?review=true", { body: createFormData([file]) });
+    const job = await waitForJob(queued, `jobs/${queued.id}`);
     if (!job.faces.length) throw new Error(job.error ?? job.sightings[0]?.error ?? `no face was found in ${file.name}`);
     const showResults = (faceId) => (location.hash = buildLink(`search/like/${faceId}`));
     if (job.faces.length === 1) return showResults(job.faces[0]);
@@ -59,16 +53,12 @@ async function searchByFiles([file]) {
 
 async function createFacelessList() {
   const [filters, files] = [getFilters(), []];
-  const list = new TileList({ label: "Files", onOpen: (tile) => openViewer(files.map(({ id, file }) => ({ file_id: id, file })), Number(tile.dataset.id)) });
+  const list = new TileList({ label: "Files", onOpen: (fileId) => openViewer(files.map(({ id, file }) => ({ file_id: id, file })), fileId) });
   const moreButton = createElement("button.more", { onclick: loadNextPage }, "Show more");
   list.node.classList.add("large");
 
-  function createFileTile(file) {
-    const tile = TileList.createTile(formatFileName(file), createLazyImage(buildPath(`kept/${file.id}/image`, { size: 640 })),
-      createElement("strong.name", {}, formatFileName(file)), createElement("small.muted", {}, formatCaptureDate(file)));
-    tile.dataset.id = file.id;
-    return tile;
-  }
+  const createFileTile = (file) => TileList.createTile(file.id, formatFileName(file), createLazyImage(buildPath(`kept/${file.id}/image`, { size: 640 })),
+    createElement("strong.name", {}, formatFileName(file)), createElement("small.muted", {}, formatCaptureDate(file)));
 
   async function loadNextPage() {
     const after = files.at(-1)?.id;

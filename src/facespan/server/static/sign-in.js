@@ -1,6 +1,6 @@
 // The token and the sign-in form.
 
-import { createElement, setChildren } from "./dom.js";
+import { createAlert, createElement, setChildren } from "./dom.js";
 
 export const INVALID_TOKEN_MESSAGE = "That token is not this server's. A new one is printed at each start.";
 
@@ -23,7 +23,7 @@ export function storeToken(text) {
 
 export function renderSignInView(message, onSignIn) {
   const input = createElement("input", { type: "password", required: true, autocomplete: "off" });
-  const errorElement = createElement("p.error-text", { role: "alert" }, message);
+  const errorElement = createAlert(message);
   function onsubmit(event) {
     event.preventDefault();
     if (storeToken(input.value)) onSignIn();

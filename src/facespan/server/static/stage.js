@@ -1,13 +1,12 @@
 // An image or video with boxes, fitted to its container, and optionally zoomed and panned.
 
-import { createElement, setChildren } from "./dom.js";
+import { clamp, createElement, setChildren } from "./dom.js";
 import { Overlay } from "./overlay.js";
 
 const MAX_ZOOM = 32;
-const clamp = (value, min, max) => Math.min(Math.max(value, min), max);
 
 export class Stage {
-  #size = { width: 4, height: 3 };
+  size = { width: 4, height: 3 };
   #zoom = 1;
   #center = [0.5, 0.5]; // the point in the middle of the stage, as a fraction of the media
   #targetBox = null;
@@ -30,7 +29,7 @@ export class Stage {
 
   /** `size` is that of the original, to which the boxes refer. */
   setMedia(element, size) {
-    this.#size = size;
+    this.size = size;
     if (element.parentNode !== this.#frame) setChildren(this.#frame, element, this.#layer);
     this.node.style.setProperty("--aspect", size.width / size.height);
     this.#render();
@@ -38,10 +37,6 @@ export class Stage {
 
   get hasMedia() {
     return this.#frame.hasChildNodes();
-  }
-
-  get size() {
-    return this.#size;
   }
 
   /** Puts `node`, or with null nothing, over the media. */
@@ -53,7 +48,7 @@ export class Stage {
 
   /** Returns a square in the middle of the visible part of the original. */
   getCenterBox() {
-    const [{ width, height }, { scale }] = [this.#size, this.#transform];
+    const [{ width, height }, { scale }] = [this.size, this.#transform];
     const side = Math.min(width, height, this.#bounds.width / scale, this.#bounds.height / scale) / 4;
     return [this.#center[0] * width - side / 2, this.#center[1] * height - side / 2, side, side].map(Math.ceil);
   }
@@ -90,11 +85,11 @@ export class Stage {
   #moveCenter([x, y]) {
     const { scale } = this.#transform;
     this.#targetBox = null;
-    this.#center = [this.#center[0] + x / (scale * this.#size.width), this.#center[1] + y / (scale * this.#size.height)];
+    this.#center = [this.#center[0] + x / (scale * this.size.width), this.#center[1] + y / (scale * this.size.height)];
   }
 
   #render() {
-    const [bounds, size] = [this.#bounds, this.#size];
+    const [bounds, size] = [this.#bounds, this.size];
     if (!bounds.width || !bounds.height) return;
     const scale = this.#zoom * Math.min(bounds.width / size.width, bounds.height / size.height);
     const [left, top] = ["width", "height"].map((side, axis) => {

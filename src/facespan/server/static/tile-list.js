@@ -1,13 +1,13 @@
 // A grid of tiles with one tab stop, arrow keys and multiple selection.
 
-import { countGridColumns, createElement, createIcon, syncChildren } from "./dom.js";
+import { clamp, countGridColumns, createElement, createIcon, syncChildren } from "./dom.js";
 
 export class TileList {
+  activeTile = null;
   #options;
-  #activeTile = null;
   #anchorTile = null;
 
-  /** A click selects if `selectsOnClick` is true or there is a selection, and otherwise opens. */
+  /** A click selects if `selectsOnClick` is true or there is a selection, and otherwise calls `onOpen` with the tile's id. */
   constructor(options) {
     this.#options = options;
     this.node = createElement("div.tiles", {
@@ -18,8 +18,8 @@ export class TileList {
     });
   }
 
-  static createTile(label, image, ...captions) {
-    return createElement("div.tile", { role: "option", "aria-selected": "false", "aria-label": label, title: label, tabindex: -1 },
+  static createTile(id, label, image, ...captions) {
+    return createElement("div.tile", { role: "option", "data-id": id, "aria-selected": "false", "aria-label": label, title: label, tabindex: -1 },
       createElement("div.tile-image", {}, image, createElement("span.select", {}, createIcon("check")), createElement("span.open", {}, createIcon("expand"))),
       ...captions);
   }
@@ -32,16 +32,12 @@ export class TileList {
     return this.tiles.filter((tile) => tile.ariaSelected === "true");
   }
 
-  get activeTile() {
-    return this.#activeTile;
-  }
-
   /** If the active tile is removed, the tile that takes its position inherits the focus. */
   setTiles(tiles) {
     const [previousTiles, remainingTiles] = [this.tiles, new Set(tiles)];
     const hadFocus = this.node.contains(document.activeElement);
-    const index = previousTiles.filter((tile) => remainingTiles.has(tile) || tile === this.#activeTile).indexOf(this.#activeTile);
-    const activeTile = remainingTiles.has(this.#activeTile) ? this.#activeTile : tiles[Math.min(Math.max(index, 0), tiles.length - 1)];
+    const index = previousTiles.filter((tile) => remainingTiles.has(tile) || tile === this.activeTile).indexOf(this.activeTile);
+    const activeTile = remainingTiles.has(this.activeTile) ? this.activeTile : tiles[clamp(index, 0, tiles.length - 1)];
     syncChildren(this.node, tiles);
     if (this.tiles.some((tile, each) => tile !== tiles[each])) {
       // The other tiles move around the active one, which would lose its focus.
@@ -50,7 +46,7 @@ export class TileList {
     }
     this.node.hidden = !tiles.length;
     this.#activateTile(activeTile);
-    if (hadFocus) this.#activeTile?.focus({ preventScroll: true });
+    if (hadFocus) this.activeTile?.focus({ preventScroll: true });
   }
 
   setSelected(tiles, isSelected) {
@@ -59,8 +55,8 @@ export class TileList {
   }
 
   #activateTile(tile) {
-    if (this.#activeTile) this.#activeTile.tabIndex = -1;
-    this.#activeTile = tile ?? null;
+    if (this.activeTile) this.activeTile.tabIndex = -1;
+    this.activeTile = tile ?? null;
     if (tile) tile.tabIndex = 0;
     this.#options.onChange?.();
   }
@@ -82,19 +78,19 @@ export class TileList {
     const selects = this.#options.selectsOnClick || ctrlKey || metaKey || target.closest(".select") || this.selectedTiles.length;
     if (shiftKey) this.#selectRange(this.#anchorTile, tile);
     else if (selects && !target.closest(".open")) this.#toggleTile(tile);
-    else this.#options.onOpen(tile);
+    else this.#options.onOpen(Number(tile.dataset.id));
   }
 
   #handleKey(event) {
-    const [{ tiles }, tile, columnCount] = [this, this.#activeTile, countGridColumns(this.node)];
+    const [{ tiles }, tile, columnCount] = [this, this.activeTile, countGridColumns(this.node)];
     const offsets = { ArrowLeft: -1, ArrowRight: 1, ArrowUp: -columnCount, ArrowDown: columnCount, Home: -Infinity, End: Infinity };
     if (event.altKey) return;
     if (event.key in offsets) {
-      const target = tiles[Math.min(Math.max(tiles.indexOf(tile) + offsets[event.key], 0), tiles.length - 1)];
+      const target = tiles[clamp(tiles.indexOf(tile) + offsets[event.key], 0, tiles.length - 1)];
       if (event.shiftKey) this.#selectRange(tile, target);
       target.focus();
     } else if (event.key === " ") this.#toggleTile(tile);
-    else if (event.key === "Enter") this.#options.onOpen(tile);
+    else if (event.key === "Enter") this.#options.onOpen(Number(tile.dataset.id));
     else if (event.key === "Escape") this.setSelected(tiles, false);
     else if (event.key === "a" && (event.ctrlKey || event.metaKey)) this.setSelected(tiles, true);
     else return;

@@ -1,6 +1,6 @@
 // The timeline of a video, with one lane for each person, known or not.
 
-import { createElement } from "./dom.js";
+import { clamp, createElement } from "./dom.js";
 import { formatTime } from "./format.js";
 import { getFaceColor } from "./people-store.js";
 
@@ -12,7 +12,7 @@ export function createTimeline(tracks, duration, seek) {
 
   function seekToPointer(event) {
     const { left, width } = event.currentTarget.getBoundingClientRect();
-    seek(duration * Math.min(Math.max((event.clientX - left) / width, 0), 1));
+    seek(duration * clamp((event.clientX - left) / width, 0, 1));
   }
 
   // The face list has a button for each track, so the segments are not tab stops.

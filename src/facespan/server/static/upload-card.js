@@ -1,6 +1,6 @@
 // The card of one upload: its progress, then its identification results.
 
-import { createElement, createIconButton, runWhenVisible, setChildren } from "./dom.js";
+import { createElement, createIconButton, createProgressBar, runWhenVisible, setChildren, setProgress } from "./dom.js";
 import { formatCount, formatProgress, formatSentence } from "./format.js";
 import { MediaPanel } from "./media-panel.js";
 import { openViewer } from "./viewer.js";
@@ -9,7 +9,7 @@ const MAX_IMAGE_SIDE = 1280;
 
 export class UploadCard {
   #summary = createElement("span.muted");
-  #progressBar = createElement("progress", { "aria-label": "Progress" });
+  #progressBar = createProgressBar();
   #body = createElement("div.body");
   #openButton;
   #panel = null;
@@ -27,8 +27,7 @@ export class UploadCard {
 
   showProgress(label, fraction) {
     setChildren(this.#summary, formatProgress(label, fraction));
-    if (fraction) this.#progressBar.value = fraction;
-    else this.#progressBar.removeAttribute("value");
+    setProgress(this.#progressBar, fraction);
     if (this.#progressBar.parentNode !== this.#body) setChildren(this.#body, this.#progressBar);
   }
 
@@ -39,7 +38,7 @@ export class UploadCard {
   }
 
   async update(job) {
-    if (job.state === "queued" || job.state === "running") return this.showProgress(job.state === "queued" ? "Waiting" : "Reading", job.progress);
+    if (job.expires === null) return this.showProgress(job.state === "queued" ? "Waiting" : "Reading", job.progress);
     const rows = job.sightings.filter((row) => row.box);
     const [previousState, state] = [this.#renderedState, JSON.stringify([rows, job.labels])];
     this.#renderedState = state;

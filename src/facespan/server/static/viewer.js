@@ -2,7 +2,7 @@
 
 import { getJson } from "./api.js";
 import { closeDialogs } from "./dialogs.js";
-import { createElement, createIconButton, setChildren } from "./dom.js";
+import { createAlert, createElement, createIconButton, setChildren } from "./dom.js";
 import { ROW_FORMATS, showDownloadDialog, SUBTITLE_FORMATS, TIMELINE_FORMATS } from "./downloads.js";
 import { formatSentence, getBaseName } from "./format.js";
 import { TOP_K } from "./likely-people.js";
@@ -59,7 +59,7 @@ export function openViewer(items, initialId) {
     } catch (error) {
       panel?.close();
       file = panel = null;
-      setChildren(body, createElement("p.error-text", { role: "alert" }, formatSentence(error.message)));
+      setChildren(body, createAlert(formatSentence(error.message)));
     }
     if (!dialog.contains(document.activeElement)) dialog.focus();
   }
