@@ -31,9 +31,8 @@ from facespan.media.video.reader import read_video
 from facespan.redaction.finding import MaskFinder
 from facespan.redaction.following import follow_box
 from facespan.redaction.masks import FileMasks, Mask
-from facespan.redaction.rendering import MaskTimeline
+from facespan.redaction.rendering import MaskTimeline, fill_boxes
 from facespan.redaction.scanning import scan_video
-from facespan.redaction.styles import fill_boxes
 
 LFW_BOX = facespan.Box(85, 80, 80, 100)  # the usual position of the labeled face
 MIN_COVERED_FRACTION = 0.9

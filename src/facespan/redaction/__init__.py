@@ -2,6 +2,6 @@
 
 from facespan.redaction.records import RedactionResult, ReviewItem
 from facespan.redaction.redactor import redact_files
-from facespan.redaction.styles import Style
+from facespan.redaction.rendering import Style
 
 __all__ = ["RedactionResult", "ReviewItem", "Style", "redact_files"]

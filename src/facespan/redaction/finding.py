@@ -63,6 +63,7 @@ class MaskFinder:
         self, entry: FileMasks, scans: Sequence[Scan], labels: Sequence[Label] = ()
     ) -> FoundMasks:
         """Fill `entry` with the masks of the scanned pages, or of the scanned video."""
+        thresholds = IdentityThresholds.from_engine(self.analyzer.engine)
         candidates = {scan: self._decide_tracks(scan, labels) for scan in scans}
         tracks = {s: [track for track in candidates[s] if is_confirmed(track, s)] for s in scans}
         is_hidden = [
@@ -70,9 +71,7 @@ class MaskFinder:
             for track in chain(*tracks.values())
             if any(face.is_confident for face in track)
         ]
-        items = [
-            item for scan in scans for item in find_moments(candidates[scan], scan, self.selection)
-        ]
+        items = [item for s in scans for item in find_moments(candidates[s], s, self.selection)]
         if isinstance(self.analyzer.engine.detector, HaarCascadeDetector):
             items.insert(0, ReviewItem("weak_detector"))
         groups = group_tracks(self.identifier, entry, tracks) if self.identifier else {}
@@ -80,7 +79,7 @@ class MaskFinder:
         mask_ids: dict[MaskedPerson, list[int]] = defaultdict(list)
         for scan in scans:
             for track in tracks[scan] if self.selection or self.identifier else ():
-                mark_fading_faces(track, scan, self._thresholds)
+                mark_fading_faces(track, scan, thresholds)
             for track, mask in ((t, m) for t in tracks[scan] for m in create_masks(t, scan)):
                 fields = {"id": len(masks) + 1, "page": scan.page, "name": _find_name(track, mask)}
                 if not mask.hidden and (person := groups.get(track[0])):
@@ -96,19 +95,15 @@ class MaskFinder:
             tuple(replace(person, mask_ids=tuple(ids)) for person, ids in mask_ids.items()),
         )
 
-    @property
-    def _thresholds(self) -> IdentityThresholds:
-        return IdentityThresholds.from_engine(self.analyzer.engine)
-
     def _decide_tracks(self, scan: Scan, labels: Sequence[Label]) -> list[Track]:
-        tracks = []
+        tracks, thresholds = [], IdentityThresholds.from_engine(self.analyzer.engine)
         if self.selection:
             for batch in split_batches(scan.frames, _BATCH_FRAMES):
                 self.selection.name_faces(batch)
         for label in labels:
             apply_label(scan, label, self.selection)
         for shot in scan.shots:
-            tracks += associate_faces(scan.frames[shot.start : shot.stop], self._thresholds)
+            tracks += associate_faces(scan.frames[shot.start : shot.stop], thresholds)
         if self.selection:
             for track in tracks:
                 self.selection.decide_track(track, scan.frames)

@@ -3,8 +3,6 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-import numpy as np
-
 from facespan.array_types import FloatArray
 from facespan.identification.source_identifier import SourceIdentifier
 from facespan.media.sources.paths import resolve_source_paths
@@ -72,8 +70,8 @@ def apply_label(scan: Scan, label: Label, selection: PersonSelection | None) -> 
             face.is_labeled = True
             face.box = face.box if scan.is_video else enclose_boxes([face.box, box])
     # A trajectory can pass over another face, so it names a face only with evidence.
-    threshold = selection.thresholds.repetition if selection else 1
-    own = [f for f in faces if not scan.is_video or _compute_similarity(label, f) >= threshold]
+    limit = selection.thresholds.repetition if selection else 1
+    own = [f for f in faces if not scan.is_video or f.compute_similarity(label.embeddings) >= limit]
     is_contradicted = bool(selection and selection.contradicts(label.name, own, label.embeddings))
     name = None if is_contradicted else label.name
     for face in own:
@@ -88,12 +86,6 @@ def _find_face(frame: ScannedFrame, frame_index: int, box: Box) -> ScannedFace:
     if face is None or face.box.overlap(box) < SAME_FACE_IOU:
         frame.faces.append(face := ScannedFace(frame_index, box, 0))
     return face
-
-
-def _compute_similarity(label: Label, face: ScannedFace) -> float:
-    if label.embeddings is None or face.embedding is None:
-        return -1
-    return float(np.max(label.embeddings @ face.embedding))
 
 
 def _is_region_of(region: LabelRegion, template: FaceTemplate) -> bool:

@@ -6,7 +6,7 @@ import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal
 
 from pydantic import ValidationError
 
@@ -14,8 +14,6 @@ from facespan.atomic_write import atomic_write, create_parent_directory
 from facespan.errors import DataError
 from facespan.media.sources.source import Source
 from facespan.redaction.masks import FileMasks, Mask, StrictModel
-
-Model = TypeVar("Model", bound=StrictModel)
 
 _MAX_FILE_BYTES = 256 << 20
 _CAUSES = {
@@ -40,15 +38,21 @@ class MaskFile:
     """A validated mask file, in which each input finds its masks."""
 
     def __init__(self, path: Path) -> None:
+        try:
+            with path.open("rb") as file:
+                document = parse_mask_document(file.read(_MAX_FILE_BYTES + 1))
+        except (OSError, DataError) as error:
+            cause = getattr(error, "strerror", None) or error
+            raise DataError(f"cannot use the mask file {path}: {cause}") from None
         self._path = path
         self._by_path: dict[str, list[FileMasks]] = defaultdict(list)
         self._by_digest: dict[str | None, list[FileMasks]] = defaultdict(list)
-        for entry in _read_document(path).files:
+        for entry in document.files:
             # The working directory is a fallback, for a path that was copied from a command.
             paths = (path.parent / entry.file, entry.file)
             forms = (unicodedata.normalize(form, str(p)) for p in paths for form in ("NFC", "NFD"))
-            if file := next(filter(os.path.lexists, [str(paths[0]), *forms]), None):
-                self._by_path[os.path.realpath(file)].append(entry)
+            if found := next(filter(os.path.lexists, [str(paths[0]), *forms]), None):
+                self._by_path[os.path.realpath(found)].append(entry)
             self._by_digest[entry.sha256 and entry.sha256.lower()].append(entry)
 
     def find_entry(self, source: Source) -> FileMasks:
@@ -69,7 +73,7 @@ class MaskFile:
 
 
 def parse_mask_document(content: bytes) -> MaskDocument:
-    """Decode and validate the content of a mask file."""
+    """Decode and validate a mask file; a `DataError` names the key and the cause."""
     if len(content) > _MAX_FILE_BYTES:
         raise DataError(f"it is over {_MAX_FILE_BYTES:,} bytes")
     try:
@@ -78,13 +82,8 @@ def parse_mask_document(content: bytes) -> MaskDocument:
         raise DataError("it is not UTF-8 text; save it as UTF-8") from None
     except (ValueError, RecursionError) as error:
         raise DataError(f"it is not valid JSON: {error}") from None
-    return parse_masks(MaskDocument, data)
-
-
-def parse_masks(model: type[Model], data: object) -> Model:
-    """Validate decoded JSON as `model`; a `DataError` names the key and the cause."""
     try:
-        return model.model_validate(data)
+        return MaskDocument.model_validate(data)
     except ValidationError as error:
         # A misspelled key is also a missing one, but the misspelling is the cause.
         first = min(error.errors(), key=lambda each: each["type"] != "extra_forbidden")
@@ -123,15 +122,6 @@ def write_mask_file(path: Path, entries: Iterable[FileMasks]) -> None:
     create_parent_directory(path)
     with atomic_write(path) as temporary_path:
         temporary_path.write_text(format_mask_file(map(rebase_path, entries)), "utf-8", "replace")
-
-
-def _read_document(path: Path) -> MaskDocument:
-    try:
-        with path.open("rb") as file:
-            return parse_mask_document(file.read(_MAX_FILE_BYTES + 1))
-    except (OSError, DataError) as error:
-        cause = getattr(error, "strerror", None) or error
-        raise DataError(f"cannot use the mask file {path}: {cause}") from None
 
 
 def _create_object(pairs: Sequence[tuple[str, Any]]) -> dict[str, Any]:

@@ -45,9 +45,8 @@ def create_masks(track: Track, scan: Scan) -> Iterator[Mask]:
     # A verified face that is fading can already show the person of this track.
     is_stranger = any(face.is_reliable and face.state == "hidden" for face in track)
     for row, index in enumerate(indices):
-        for face in (
-            frames[index].faces if is_hidden[row] and index not in confident_indices else ()
-        ):
+        is_trimmed = is_hidden[row] and index not in confident_indices
+        for face in frames[index].faces if is_trimmed else ():
             if face.state == "verified" and not (face.is_fading and is_stranger):
                 edges[row] = _trim_edges(edges[row], _add_margins(_convert_to_edges([face.box]))[0])
     edges = edges.clip(0, np.tile(frames[shot.start].size, 2))
@@ -76,14 +75,9 @@ def _trace_edges(
 ) -> tuple[range, FloatArray]:
     """Return the frames of a track with its holds, and the edges of its box in each."""
     # A weak box may cover only part of the face, so it does not replace a confident one.
-    layers = [
-        _hold_edges(faces, frames, shot, seconds)
-        for faces, seconds in (
-            (track, _MIN_HOLD_SECONDS),
-            ([face for face in track if face.is_confident], _MAX_HOLD_SECONDS),
-        )
-        if faces
-    ]
+    layers = [_hold_edges(track, frames, shot, _MIN_HOLD_SECONDS)]
+    if confident := [face for face in track if face.is_confident]:
+        layers.append(_hold_edges(confident, frames, shot, _MAX_HOLD_SECONDS))
     indices = range(min(r.start for r, _ in layers), max(r.stop for r, _ in layers))
     outward = np.full((len(indices), 4), -np.inf)
     for layer_indices, edges in layers:
@@ -126,9 +120,8 @@ def _hold_edges(
 
 def _smooth_edges(edges: FloatArray, times: FloatArray) -> FloatArray:
     """Remove the jitter of a path and add its margins, without uncovering any of its boxes."""
-    radius = round(
-        _SMOOTHING_SECONDS * (len(times) - 1) / max(float(np.ptp(times)), _SMOOTHING_SECONDS)
-    )
+    seconds = max(float(np.ptp(times)), _SMOOTHING_SECONDS)
+    radius = round(_SMOOTHING_SECONDS * (len(times) - 1) / seconds)
     padded = np.pad(edges, ((radius, radius), (0, 0)), "reflect", reflect_type="odd")
     smoothed = sliding_window_view(padded, 2 * radius + 1, axis=0).mean(axis=2)
     required = edges * _OUTWARD + _compute_margins(edges) / 2

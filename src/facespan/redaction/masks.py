@@ -11,9 +11,7 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, StrictBool, 
 from facespan.records import Box
 from facespan.tracking.geometry import enclose_boxes, interpolate_box
 
-ROUNDING_SECONDS = 0.001
-"""A time this far before a frame still means that frame, so that times can be rounded."""
-
+ROUNDING_SECONDS = 0.001  # a rounded time this far before a frame still means that frame
 _MAX_COORDINATE = 10**7
 
 

@@ -16,8 +16,8 @@ from facespan.redaction.finding import MaskFinder
 from facespan.redaction.labels import find_labels
 from facespan.redaction.mask_file import MaskFile
 from facespan.redaction.redactor import Redactor
+from facespan.redaction.rendering import Style
 from facespan.redaction.selection import PersonSelection
-from facespan.redaction.styles import Style
 
 Names = str | Iterable[str] | None
 

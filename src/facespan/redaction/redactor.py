@@ -1,9 +1,10 @@
 """Redaction of files: the masks of each are found or loaded, and then rendered."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import groupby
 from pathlib import Path
+from typing import get_args
 
 from facespan.analysis.analyzer import FaceAnalyzer
 from facespan.concurrency import parallel_map
@@ -20,8 +21,7 @@ from facespan.redaction.mask_file import MaskFile, write_mask_file
 from facespan.redaction.masks import FileMasks
 from facespan.redaction.output_paths import check_mask_target, check_overwrite, plan_targets
 from facespan.redaction.records import RedactionResult
-from facespan.redaction.rendering import render_source
-from facespan.redaction.styles import Style, validate_style
+from facespan.redaction.rendering import Style, render_source
 
 _SCAN_FRACTION = 0.8  # of the work for a video
 
@@ -43,7 +43,8 @@ class Redactor:
         save_masks: PathLike | None = None,
     ) -> list[RedactionResult]:
         """Write a redacted copy of each input, as the function `redact_files` describes."""
-        validate_style(self.style)
+        if self.style not in get_args(Style):
+            raise UsageError(f"style must be blur, pixelate or solid, got {self.style!r}")
         source_list, targets = plan_targets(inputs, Path(output_directory), exclude)
         if save_masks is not None:
             if isinstance(self.mask_source, MaskFile):
@@ -58,15 +59,16 @@ class Redactor:
 
         def redact_source(source: Source) -> RedactionResult:
             try:
-                check_overwrite(targets[source], overwrite)
-                result, entry = self._redact_source(source, targets[source], report_progress)
+                check_overwrite(target := targets[source], overwrite)
+                found = self._redact_source(source, target, report_progress)
             except FacespanError as error:
                 if source_list.is_single_input:
                     raise
                 return RedactionResult(source.file, error=str(error))
             if save_masks is not None:
-                entries[source] = entry
-            return result
+                entries[source] = found.entry
+            counts = found.hidden_count, found.visible_count
+            return RedactionResult(source.file, target, *counts, found.review_items)
 
         # Images run in parallel with each other, and the frames of a video with each other.
         for are_videos, sources in groupby(targets, lambda s: targets[s].suffix.lower() == ".mp4"):
@@ -79,7 +81,7 @@ class Redactor:
 
     def _redact_source(
         self, source: Source, target: Path, progress: Callable[[float], None]
-    ) -> tuple[RedactionResult, FileMasks]:
+    ) -> FoundMasks:
         if isinstance(self.mask_source, MaskFile):
             entry, offset = self.mask_source.find_entry(source), 0.0
             hidden_count = sum(mask.hidden for mask in entry.masks)
@@ -88,16 +90,9 @@ class Redactor:
             offset = _SCAN_FRACTION
             found = self.mask_source.find_masks(source, lambda done: progress(offset * done))
         items = render_source(
-            source,
-            found.entry,
-            target,
-            self.style,
-            lambda done: progress(offset + (1 - offset) * done),
+            source, found.entry, target, self.style, lambda x: progress(offset + (1 - offset) * x)
         )
-        counts = found.hidden_count, found.visible_count
-        return RedactionResult(
-            source.file, target, *counts, (*items, *found.review_items)
-        ), found.entry
+        return replace(found, review_items=(*items, *found.review_items))
 
 
 def redact_files(

@@ -1,9 +1,10 @@
 """Rendering of masks into a copy of an image or a video. It runs no network."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
+import cv2
 from PIL import Image, TiffImagePlugin
 
 from facespan.array_types import RGBImage
@@ -16,8 +17,11 @@ from facespan.records import Box
 from facespan.redaction.masks import ROUNDING_SECONDS, FileMasks, Mask, get_frame_limit
 from facespan.redaction.output_paths import IMAGE_FORMATS_BY_SUFFIX
 from facespan.redaction.records import ReviewItem
-from facespan.redaction.styles import Style, fill_boxes, validate_style
 
+Style = Literal["blur", "pixelate", "solid"]
+
+# The number of cells per side, each of which is reduced to its mean color, and their upsampling.
+_GRIDS = {"blur": (3, cv2.INTER_CUBIC), "pixelate": (4, cv2.INTER_NEAREST)}
 _ENCODER_OPTIONS: dict[str, dict[str, Any]] = {
     "JPEG": {"quality": 92},
     "WEBP": {"quality": 92},
@@ -39,12 +43,24 @@ def render_source(
     `progress` receives the completed fraction of a video. Masks that do not fit `source` raise
     `DataError`, because the face that they were meant for would be published.
     """
-    validate_style(style)
     _check_digest(source, entry)
     if source.detect_kind() == "video":
         return _render_video(source, entry, target, style, progress)
     _render_image(source, [mask for mask in entry.masks if mask.hidden], target, style)
     return []
+
+
+def fill_boxes(pixels: RGBImage, boxes: Iterable[Box], style: Style) -> RGBImage:
+    """Mask `boxes` in place, and return `pixels`. No filter can restore what a style discards."""
+    for x, y, width, height in boxes:
+        region = pixels[max(y, 0) : max(y + height, 0), max(x, 0) : max(x + width, 0)]
+        if style == "solid":
+            region[:] = 0
+        elif region.size:
+            cell_count, interpolation = _GRIDS[style]
+            cells = cv2.resize(region, (cell_count, cell_count), interpolation=cv2.INTER_AREA)
+            region[:] = cv2.resize(cells, region.shape[1::-1], interpolation=interpolation)
+    return pixels
 
 
 class MaskTimeline:

@@ -27,12 +27,8 @@ from facespan.tracking.geometry import SAME_FACE_IOU, boxes_coincide
 if TYPE_CHECKING:
     from facespan.media.video.frames import Frame
 
-CONFIDENT_SCORE = 0.6
-"""The detection score from which a response is rarely anything but a face."""
-
-CERTAIN_SCORE = 0.87
-"""The score from which one frame of a video confirms a face, as a detection in shadows does."""
-
+_CONFIDENT_SCORE = 0.6  # from which a response is rarely anything but a face
+CERTAIN_SCORE = 0.87  # from which one video frame confirms a face, as a detection in shadows does
 _SHADOW_RATE = 6  # searches per second of video; masks are interpolated between them
 _MIN_EMBEDDING_SCORE, _MIN_EMBEDDING_SIZE = 0.5, 12
 _MIN_RELIABLE_QUALITY, _MIN_FRONTAL_EYE_RATIO = 0.5, 0.65
@@ -68,12 +64,18 @@ class ScannedFace:
     @property
     def is_confident(self) -> bool:
         """Whether the detection is almost certainly a face."""
-        return self.is_labeled or self.confidence >= CONFIDENT_SCORE
+        return self.is_labeled or self.confidence >= _CONFIDENT_SCORE
 
     @property
     def embedding(self) -> FloatArray | None:
         """The embedding of `observation`, if any."""
         return self.observation.embedding if self.observation else None
+
+    def compute_similarity(self, embeddings: FloatArray | None) -> float:
+        """Return the highest cosine similarity to `embeddings`; -1 if either side has none."""
+        if self.observation is None or embeddings is None or not len(embeddings):
+            return -1
+        return float((embeddings @ self.observation.embedding).max())
 
 
 @dataclass(frozen=True)
@@ -128,7 +130,7 @@ def scan_source(
     pages, scans = list_pages(source.content), []
     for number, decode_page in enumerate(pages, 1):
         image = decode_page()
-        frame = ScannedFrame(scan_image(analyzer, image, 0, embed=embed), image.shape[1::-1])
+        frame = ScannedFrame(_scan_image(analyzer, image, 0, embed), image.shape[1::-1])
         scans.append(Scan([frame], page=number if len(pages) > 1 else None))
     return scans
 
@@ -146,15 +148,12 @@ def scan_video(
     def scan_frame(item: tuple[int, tuple["Frame", float]]) -> tuple[ScannedFrame, float]:
         index, (frame, difference) = item
         start, end = (math.ceil(_SHADOW_RATE * time) for time in (frame.time, frame.end_time))
-        faces = scan_image(analyzer, frame.pixels, index, embed=embed, search_shadows=start < end)
-        return ScannedFrame(
-            faces, frame.pixels.shape[1::-1], frame.time, frame.end_time
-        ), difference
+        faces = _scan_image(analyzer, frame.pixels, index, embed, search_shadows=start < end)
+        size = frame.pixels.shape[1::-1]
+        return ScannedFrame(faces, size, frame.time, frame.end_time), difference
 
-    frames, differences = [], []
-    for frame, difference in parallel_map(
-        scan_frame, enumerate(measure_differences(decoded_frames))
-    ):
+    frames, differences, items = [], [], enumerate(measure_differences(decoded_frames))
+    for frame, difference in parallel_map(scan_frame, items):
         frames.append(frame)
         differences.append(difference)
         progress(frame.time)
@@ -164,16 +163,11 @@ def scan_video(
     return Scan(frames, [range(*pair) for pair in pairwise(bounds)], is_video=True)
 
 
-def scan_image(
-    analyzer: FaceAnalyzer,
-    image: RGBImage,
-    frame_index: int,
-    *,
-    embed: bool,
-    search_shadows: bool = True,
+def _scan_image(
+    analyzer: FaceAnalyzer, image: RGBImage, index: int, embed: bool, search_shadows: bool = True
 ) -> list[ScannedFace]:
-    """Detect everything that may be a face. `embed` applies to those with reliable landmarks."""
-    image, options = brighten_image(image), (frame_index, embed, search_shadows)
+    """Detect all possible faces of the frame `index`. `embed` needs reliable landmarks."""
+    image, options = brighten_image(image), (index, embed, search_shadows)
     faces = _scan_pixels(analyzer, image, *options)
     if not panorama.has_seam(image):
         return faces

@@ -51,10 +51,7 @@ class PersonSelection:
         if embedded:
             origins = {face.frame_index: Origin() for face in embedded}
             sightings = self.identify_probes(
-                [
-                    Probe(FaceTemplate((observation,), 0), origins[face.frame_index])
-                    for face, observation in embedded.items()
-                ]
+                [Probe(FaceTemplate((o,), 0), origins[f.frame_index]) for f, o in embedded.items()]
             )
             for face, sighting in zip(embedded, sightings, strict=True):
                 if sighting.score is not None:
@@ -112,8 +109,7 @@ class PersonSelection:
         return [] if is_excluded or track[0].state == "hidden" else [track]
 
     def _compute_similarity(self, face: ScannedFace) -> float:
-        embedding = face.embedding
-        return -1 if embedding is None else float((self._all_samples @ embedding).max(initial=-1))
+        return face.compute_similarity(self._all_samples)
 
     def _may_be_named(self, track: Track) -> bool:
         """Return False only on evidence that the track is not a named person, or not a face."""
@@ -139,9 +135,8 @@ class PersonSelection:
         # Few samples cover few of a person's views, and a turned face resembles them less.
         is_turned = face.is_reliable and face.yaw >= _MAX_FRONTAL_YAW
         is_weak = is_turned or len(self._all_samples) < _MIN_EXCLUDING_SAMPLES
-        return (
-            thresholds.exclusion - is_weak * (thresholds.exclusion - thresholds.non_mated_mean) / 3
-        )
+        margin = (thresholds.exclusion - thresholds.non_mated_mean) / 3
+        return thresholds.exclusion - is_weak * margin
 
     def _reveal_exempt_faces(self, track: Track, frames: Sequence[ScannedFrame]) -> None:
         """Verify each frame against the track's best matches, and bridge short gaps between."""
@@ -161,6 +156,4 @@ class PersonSelection:
 
     def _is_other_person(self, face: ScannedFace) -> bool:
         is_named = face.name is not None or face.has_label_name
-        return (is_named and face.name not in self.names) or (
-            not self.names.issuperset(face.possible_names)
-        )
+        return not self.names.issuperset([*face.possible_names, *[face.name] * is_named])

@@ -26,23 +26,12 @@ def reveal_faces(
 
     `excluded` faces are known to show another person.
     """
-    similarities, match_set = (
-        compute_max_similarities(track, matches[:_REFERENCE_COUNT]),
-        {*matches},
-    )
-    others = [
-        face
-        for face in track
-        if face in excluded
-        or (
-            face.is_reliable
-            and face not in match_set
-            and similarities[face] < thresholds.replacement
-        )
-    ]
-    conflicts = _find_conflicts(
-        track, frames, sorted(others, key=similarities.__getitem__), thresholds
-    )
+    similarities = compute_max_similarities(track, matches[:_REFERENCE_COUNT])
+    match_set = {*matches}
+    unlike = {f for f in track if f.is_reliable and similarities[f] < thresholds.replacement}
+    others = [f for f in track if f in excluded or (f in unlike and f not in match_set)]
+    others.sort(key=similarities.__getitem__)
+    conflicts = _find_conflicts(track, frames, others, thresholds)
     for face in track:
         threshold = thresholds.repetition if face.is_reliable else thresholds.replacement
         if face not in conflicts and (face in match_set or similarities[face] >= threshold):
@@ -72,12 +61,7 @@ def compute_max_similarities(
 ) -> dict[ScannedFace, float]:
     """Return each face's highest cosine similarity to `references`; -1 without embeddings."""
     rows = np.array([face.embedding for face in references if face.embedding is not None])
-    return {
-        face: float((rows @ face.embedding).max())
-        if len(rows) and face.embedding is not None
-        else -1
-        for face in faces
-    }
+    return {face: face.compute_similarity(rows) for face in faces}
 
 
 def _find_conflicts(

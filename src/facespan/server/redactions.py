@@ -21,8 +21,7 @@ from facespan.redaction.named_people import create_finder
 from facespan.redaction.output_paths import IMAGE_FORMATS_BY_SUFFIX
 from facespan.redaction.people import MaskedPerson
 from facespan.redaction.records import ReviewItem
-from facespan.redaction.rendering import MaskTimeline, render_source
-from facespan.redaction.styles import Style
+from facespan.redaction.rendering import MaskTimeline, Style, render_source
 from facespan.server.job_queue import BackgroundJob
 from facespan.server.previews import write_preview
 from facespan.server.schemas import Preview

@@ -4,7 +4,7 @@ import shutil
 import tempfile
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
 
 from fastapi import UploadFile
@@ -35,19 +35,13 @@ class TemporaryStorage:
 
         Their names are never used as paths. `max_seconds` limits the duration of a video.
         """
-        total_bytes = sum(upload.size or 0 for upload in uploads)
-        directory = self.create_directory() if total_bytes > MAX_IN_MEMORY_BYTES else None
-        try:
+        is_large = sum(upload.size or 0 for upload in uploads) > MAX_IN_MEMORY_BYTES
+        with tempfile.TemporaryDirectory(dir=self._root) if is_large else nullcontext() as root:
             sources = []
-            for index, upload in enumerate(uploads):
-                content = (
-                    save_upload(upload, directory / str(index)) if directory else upload.file.read()
-                )
-                sources.append(Source(content, upload.filename, index, max_seconds))
+            for index, each in enumerate(uploads):
+                content = save_upload(each, Path(root, str(index))) if root else each.file.read()
+                sources.append(Source(content, each.filename, index, max_seconds))
             yield SourceList(sources, is_single_input=len(sources) == 1)
-        finally:
-            if directory:
-                shutil.rmtree(directory)
 
     def remove_stale_directories(self) -> None:
         """Refresh this directory's modification time, and remove those of killed servers."""

@@ -13,7 +13,7 @@ from facespan.records import Box
 from facespan.redaction.mask_file import MaskDocument, format_mask_file
 from facespan.redaction.masks import Keyframe
 from facespan.redaction.records import ReviewItem
-from facespan.redaction.styles import Style
+from facespan.redaction.rendering import Style
 from facespan.server import parameters, schemas
 from facespan.server.jobs import check_job_source
 from facespan.server.previews import PREVIEW_MEDIA_TYPES, render_still
