@@ -111,10 +111,10 @@ class JobManager:
         self._queue.delete_job(job)
         self._erase_faces(job)
 
-    def delete_jobs(self, *, only_reviews: bool = False) -> None:
-        """Delete all jobs or, if `only_reviews` is true, those submitted with `review`."""
+    def delete_review_jobs(self) -> None:
+        """Delete the jobs that were submitted with `review`."""
         for job in self._queue.list_jobs(Job):
-            if job.review or not only_reviews:
+            if job.review:
                 self._queue.delete_job(job)
 
     def delete_stale_jobs(self) -> None:

@@ -129,7 +129,7 @@ def delete_indexed_files(
     """Erase the faces indexed for review, with their jobs and previews."""
     if labels and not archive:
         raise UsageError("labels=true requires archive=true")
-    service.jobs.delete_jobs(only_reviews=True)
+    service.jobs.delete_review_jobs()
     if archive:
         service.gallery.kept.clear(labels=labels)
     else:

@@ -30,18 +30,10 @@ export class BoxEditor {
     onpointerup: (event) => this.#endDrag(event), onpointercancel: (event) => this.#endDrag(event),
   }, this.#boxNode);
 
-  /**
-   * Each callback is optional, and the first three receive the box. `onDraw` follows a drag outside the box, `onChange` a move or
-   * a resize, and `onConfirm` the Enter key. `onClick` receives the [x, y] of a click without a drag.
-   */
+  /** The optional `callbacks` receive the box: `onDraw` after a drag outside it, `onChange` after a move or a resize, `onConfirm` on Enter. */
   constructor(label, callbacks) {
     this.#boxNode.ariaLabel = label;
     this.#callbacks = callbacks;
-  }
-
-  /** While it is false, pointer events outside the box reach the elements below. */
-  set canDraw(isEnabled) {
-    this.node.classList.toggle("drawing", isEnabled);
   }
 
   /** Whether a gesture has changed `box`, and its callback is still to come. */
@@ -54,14 +46,6 @@ export class BoxEditor {
     [this.box, this.#size] = [box, size];
     if (box) positionBox(this.#boxNode, box, size);
     this.#boxNode.hidden = !box;
-  }
-
-  /** Shows a focused box in the middle of the image, for drawing without a pointer. */
-  startBox() {
-    const { width, height } = this.#size;
-    const side = Math.min(width, height) / 4;
-    this.setBox([(width - side) / 2, (height - side) / 2, side, side].map(Math.round));
-    this.focus();
   }
 
   focus() {
@@ -90,8 +74,8 @@ export class BoxEditor {
     if (drag?.event.pointerId !== event.pointerId) return;
     drag.hasMoved ||= Math.hypot(event.clientX - drag.event.clientX, event.clientY - drag.event.clientY) >= MIN_DRAG_PIXELS;
     if (!drag.hasMoved) return;
-    const [x, y] = this.#getPoint(event);
-    if (!drag.anchor) return this.#moveBox(drag.initialBox, x - drag.point[0], y - drag.point[1]);
+    const [[x, y], [left, top, width, height]] = [this.#getPoint(event), drag.initialBox ?? []];
+    if (!drag.anchor) return this.#setClampedBox(left + x - drag.point[0], top + y - drag.point[1], width, height);
     const [anchorX, anchorY] = drag.anchor;
     this.#setClampedBox(Math.min(x, anchorX), Math.min(y, anchorY), Math.abs(x - anchorX), Math.abs(y - anchorY));
   }
@@ -101,7 +85,7 @@ export class BoxEditor {
     if (drag?.event.pointerId !== event.pointerId) return;
     this.#drag = null;
     if (event.type === "pointercancel") return this.setBox(drag.initialBox);
-    if (!drag.hasMoved) return this.#callbacks.onClick?.(drag.point);
+    if (!drag.hasMoved) return;
     this.focus();
     this.#callbacks[drag.isDrawing ? "onDraw" : "onChange"]?.(this.box);
   }
@@ -118,7 +102,7 @@ export class BoxEditor {
     const step = event.altKey ? 1 : Math.ceil(KEY_STEP_FRACTION * Math.max(this.#size.width, this.#size.height));
     const [[dx, dy], [x, y, width, height]] = [direction.map((sign) => sign * step), this.box];
     if (event.shiftKey) this.#setClampedBox(x, y, width + dx, height + dy);
-    else this.#moveBox(this.box, dx, dy);
+    else this.#setClampedBox(x + dx, y + dy, width, height);
     this.#hasKeyChange = true;
   }
 
@@ -127,10 +111,6 @@ export class BoxEditor {
     if (!this.#hasKeyChange) return;
     this.#hasKeyChange = false;
     this.#callbacks.onChange?.(this.box);
-  }
-
-  #moveBox([x, y, width, height], dx, dy) {
-    this.#setClampedBox(x + dx, y + dy, width, height);
   }
 
   #setClampedBox(x, y, width, height) {

@@ -20,7 +20,6 @@ export class FaceTagger {
   /** `getPosition()` pauses the media, and returns its `page` and `time`. */
   constructor(stage, fileId, getPosition) {
     [this.#stage, this.#fileId, this.#getPosition] = [stage, fileId, getPosition];
-    this.#editor.canDraw = true;
   }
 
   get isActive() {

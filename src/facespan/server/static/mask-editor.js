@@ -52,7 +52,8 @@ export async function createMaskEditor(redaction) {
     selectMask(null);
     isAdding = true;
     stage.zoomBy(0); // the new box is in the middle of the whole picture
-    boxEditor.startBox();
+    boxEditor.setBox(stage.getCenterBox());
+    boxEditor.focus();
     render();
   }
 
@@ -217,7 +218,7 @@ export async function createMaskEditor(redaction) {
       createSection("Moments to check", createElement("div.inline", {}, momentText, momentButtons)), createSection("Masks in this frame", maskList)));
 
   canvas.addEventListener("pointerdown", selectAtPointer, { capture: true });
-  [canvas.dataset.style, boxEditor.canDraw] = [styleSelect.value, true];
+  canvas.dataset.style = styleSelect.value;
   await player.load();
   return {
     nodes: [heading, body],
