@@ -5,6 +5,7 @@ from contextlib import ExitStack
 
 import pytest
 from playwright.sync_api import expect, sync_playwright
+from starlette.datastructures import MutableHeaders
 
 from facespan import Gallery
 from facespan.server import create_app
@@ -15,6 +16,12 @@ CHROMIUM_FLAGS = (
     "--disable-gpu --disable-quic --no-first-run --disable-background-networking"
     " --disable-component-update --disable-sync"
     " --use-fake-device-for-media-stream --use-fake-ui-for-media-stream"
+    # Each new window would render its address bar's popups in another process. This flag replaces
+    # Playwright's, so the other features repeat those of its list that apply here.
+    " --disable-features=WebUIOmniboxPopup,WebUIOmniboxAimPopup,AimEnabled,LensOverlay,MediaRouter,"
+    "AvoidUnnecessaryBeforeUnloadCheckSync,DestroyProfileOnBrowserClose,HttpsUpgrades,PaintHolding,"
+    "HttpsFirstBalancedModeAutoEnable,NetworkTimeServiceQuerying,OptimizationHints,"
+    "PreconnectToSearch,SuppressFullscreenFromUnfocusedView,ThirdPartyStoragePartitioning"
 )
 TIMEOUT_MILLISECONDS = 60_000
 expect.set_options(timeout=TIMEOUT_MILLISECONDS)
@@ -34,6 +41,20 @@ def browser_context(find_program, input_cases_directory, tmp_path_factory):
         yield context
 
 
+def cache_static_files(app):
+    """Wrap `app` so that the browser downloads the scripts and styles once, not for each test."""
+
+    async def call_app(scope, receive, send):
+        async def send_cacheable(message):
+            if "headers" in message:
+                MutableHeaders(scope=message)["cache-control"] = "max-age=3600"
+            await send(message)
+
+        await app(scope, receive, send_cacheable if "/page/" in scope.get("path", "") else send)
+
+    return call_app
+
+
 @pytest.fixture(scope="package")
 def shared_api(copy_enrolled_gallery, sface_reference, tmp_path_factory):
     """A server under a root path, so that every test also checks the page's URLs."""
@@ -42,7 +63,7 @@ def shared_api(copy_enrolled_gallery, sface_reference, tmp_path_factory):
         gallery = stack.enter_context(Gallery(location))
         app = create_app(gallery, ApiClient.token)
         app.root_path = "/faces"
-        port = stack.enter_context(run_server(app))
+        port = stack.enter_context(run_server(cache_static_files(app)))
         client = stack.enter_context(ApiClient(port, gallery, location, None))
         client.url = client.base_url = f"{client.url}/faces"
         yield client
