@@ -168,7 +168,8 @@ def test_track_does_not_resume_across_ended_track_at_its_position(
     sface_engine, known_subjects, monkeypatch, times, replacement_threshold
 ):
     if replacement_threshold is not None:
-        monkeypatch.setattr(IdentityThresholds, "replacement", replacement_threshold)
+        constant = property(lambda _: replacement_threshold, lambda *_: None)
+        monkeypatch.setattr(IdentityThresholds, "replacement", constant, raising=False)
     first, second, *_ = known_subjects
     appearances = [
         create_static_appearance(subject, *span)

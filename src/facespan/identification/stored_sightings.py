@@ -19,7 +19,7 @@ from facespan.extraction.extractor import ExtractionResult
 from facespan.identification.resources import GalleryResources
 from facespan.media.image.decoding import encode_jpeg, read_image
 from facespan.records import Box
-from facespan.storage.backends.base import ReadOnlyError
+from facespan.storage import ReadOnlyError
 from facespan.storage.gallery_store import GalleryStore
 from facespan.templates import FaceObservation
 

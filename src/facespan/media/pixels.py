@@ -21,7 +21,6 @@ _WHITE_LEVELS = tuple(2**bit_count - 1 for bit_count in (8, 10, 12, 14, 16))
 
 
 def check_image_size(width: int, height: int) -> None:
-    """Raise `LimitError` if `width` times `height` exceeds `MAX_PIXELS`."""
     if width * height > MAX_PIXELS:
         raise LimitError(
             f"image size {width}x{height} exceeds the limit of {MAX_PIXELS // 10**6} megapixels"

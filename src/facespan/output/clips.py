@@ -29,7 +29,6 @@ def list_clips(sightings: Iterable[Sighting]) -> list[Appearance]:
 
 @contextmanager
 def prefix_media_errors(file: str | None) -> Iterator[None]:
-    """Name `file` in the message of a `MediaError` that the context raises."""
     try:
         yield
     except MediaError as error:

@@ -55,7 +55,6 @@ class ClusterStore(Store):
         return self._get_last_id("clusters")
 
     def list_members(self, cluster_ids: Collection[int]) -> dict[int, ClusterMembership]:
-        """Return the assignments of all faces in `cluster_ids`, by face ID."""
         query = (
             "SELECT id, cluster, cluster_revision, unlisted, former_cluster FROM kept_faces"
             " WHERE cluster IN ({})"

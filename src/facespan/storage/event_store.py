@@ -80,7 +80,6 @@ class EventStore(Store):
         return int(self._execute(query, receiver)[0][0])
 
     def set_delivered_id(self, receiver: str, event_id: int) -> None:
-        """Record that `receiver` has acknowledged the events up to `event_id`."""
         with self._database.write_transaction():
             statement = "UPDATE event_receivers SET event = ? WHERE name = ?"
             self._execute(statement, event_id, receiver)

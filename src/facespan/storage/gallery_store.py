@@ -197,7 +197,6 @@ class GalleryStore(Store):
         return person_id
 
     def get_names(self, person_ids: Collection[int]) -> dict[int, str]:
-        """Return the names of those of `person_ids` that exist."""
         query = "SELECT id, name FROM people WHERE id IN ({})"
         return dict(self._execute_in_batches(query, person_ids))
 

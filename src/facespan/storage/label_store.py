@@ -74,7 +74,6 @@ class LabelStore(Store):
         return bool(self._execute("SELECT 1 FROM labeled_faces LIMIT 1"))
 
     def load_states(self, labeled_face_ids: Collection[int]) -> dict[int, LabelState]:
-        """Return the decisions about those of `labeled_face_ids` that exist."""
         query = "SELECT labeled_face, person FROM rejections WHERE labeled_face IN ({})"
         rejected = group_values(self._execute_in_batches(query, labeled_face_ids))
         query = "SELECT id, person, ignored, origin, imported, enrolled FROM labeled_faces"
@@ -103,7 +102,6 @@ class LabelStore(Store):
         return group_values((key, unpack_embeddings(packed)[0]) for key, packed in rows)
 
     def find_regions(self, digests: Collection[bytes]) -> list[LabelRegion]:
-        """Return the regions in the contents `digests`."""
         query = _SELECT_REGIONS + "digest IN ({})"
         return _parse_regions(self._execute_in_batches(query, digests))
 
@@ -140,7 +138,6 @@ class LabelStore(Store):
         return {key for query in queries for (key,) in self._execute(query, person_id)}
 
     def list_ignored_file_ids(self) -> set[int]:
-        """Return the indexed files in which a face is ignored."""
         rows = self._execute(
             "SELECT kept_file FROM kept_faces"
             " WHERE labeled_face IN (SELECT id FROM labeled_faces WHERE ignored)"

@@ -75,7 +75,6 @@ class LinkageStore(Store):
         return {key: linked.get(key, -key) for key in face_ids}
 
     def get_parent_ids(self, cluster_ids: Collection[int]) -> dict[int, int]:
-        """Return the parent of each of `cluster_ids` that has one."""
         query = (
             "SELECT DISTINCT linkage_cluster, parent_cluster FROM face_linkage"
             " WHERE linkage_cluster IN ({}) AND representative = TRUE AND parent_cluster > 0"

@@ -80,7 +80,6 @@ class SampleStore(Store):
         ]
 
     def list_sample_records(self, person_id: int) -> list[SampleRecord]:
-        """List a person's samples with their embeddings."""
         rows = self._execute(
             "SELECT descriptor, digest, file, time, cropped, poise, quality FROM samples"
             " WHERE person = ? ORDER BY id",

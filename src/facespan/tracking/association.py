@@ -290,7 +290,7 @@ class TrackAssociator:
         track.predecessor = None
         if track.end - track.start < FILE_INTERVAL_SECONDS and track.has_only_poor_views:
             self._tracks.remove(track)  # a few poor images, as of a blurred exit, prove nothing
-        elif self._supersedes(track, predecessor):
+        elif self._supersedes_track(track, predecessor):
             predecessor.state = TrackState.CLOSED
 
     def _observe_face(self, track: Track, detection: FrameDetection) -> FaceObservation:
@@ -330,11 +330,11 @@ class TrackAssociator:
                 track.present_time = self._frame_time
             track.is_occluded = any(track.is_at(other.last_detection.box) for other in visible)
             if self._frame_time - track.present_time > _MAX_LOST_SECONDS or any(
-                self._supersedes(other, track) for other in self._tracks
+                self._supersedes_track(other, track) for other in self._tracks
             ):
                 track.state = TrackState.CLOSED
 
-    def _supersedes(self, track: Track, hidden_track: Track) -> bool:
+    def _supersedes_track(self, track: Track, hidden_track: Track) -> bool:
         """Return whether `track` is another person, at the same position or after a cut."""
         return (
             track.start > hidden_track.last_detection.time
@@ -344,5 +344,4 @@ class TrackAssociator:
 
 
 def find_coinciding(detections: Iterable[FrameDetection], box: Box) -> FrameDetection | None:
-    """Return the first of `detections` that is the face at `box`."""
     return next((each for each in detections if boxes_coincide(each.box, box)), None)

@@ -132,7 +132,9 @@ class LiveAssociator(TrackAssociator):
         for track in visible:
             track.companions.update(visible)
         for track in self.hidden_tracks:
-            if starts := [other.start for other in self._tracks if self._supersedes(other, track)]:
+            if starts := [
+                other.start for other in self._tracks if self._supersedes_track(other, track)
+            ]:
                 track.state = TrackState.CLOSED
                 if min(starts) > track.start:
                     track.end = min(track.end, *starts)
@@ -140,7 +142,7 @@ class LiveAssociator(TrackAssociator):
                     self._tracks.remove(track)
         super()._close_hidden_tracks()
 
-    def _supersedes(self, track: Track, hidden_track: Track) -> bool:
+    def _supersedes_track(self, track: Track, hidden_track: Track) -> bool:
         """Return whether `track` has the position or the appearance of `hidden_track`."""
         return (
             track.last_detection.time > hidden_track.last_detection.time

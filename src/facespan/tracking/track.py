@@ -102,7 +102,6 @@ class Track:
 
     @property
     def observations(self) -> list[FaceObservation]:
-        """The committed observations, followed by the recent ones."""
         return [*self._committed, *self._recent]
 
     def is_confirmed(self, video_duration: float = inf) -> bool:
@@ -121,7 +120,6 @@ class Track:
 
     @property
     def is_established(self) -> bool:
-        """Whether the track is confirmed and not tentative."""
         return self.is_confirmed() and not self.predecessor
 
     def is_at(self, box: Box) -> bool:

@@ -67,7 +67,6 @@ def parse_packet(packet: bytes) -> Element:
 
 
 def find_children(parent: Document | Element, *names: str) -> list[Element]:
-    """Find child elements by namespace and local name."""
     expanded_names = [expand_name(name) for name in names]
     return [
         child

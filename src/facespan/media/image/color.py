@@ -59,7 +59,7 @@ def _decode_page(page: ImageFile) -> tuple[Image.Image, ColorProfile]:
     with translate_decoder_errors(page):
         is_cmyk = isinstance(profile, bytes) and profile[_ICC_COLOR_SPACE] == b"CMYK"
         image = page.decode_cmyk() if is_cmyk else None
-        return image or Image.fromarray(convert_to_rgb(page.decode())), profile
+        return image or Image.fromarray(convert_to_rgb(page.decode_samples())), profile
 
 
 def _convert_image(image: Image.Image, profile: ColorProfile) -> RGBImage:

@@ -73,7 +73,6 @@ def encode_jpeg(pixels: RGBImage, quality: int = 92) -> bytes:
 
 
 def check_file_size(byte_count: int) -> None:
-    """Raise `LimitError` if `byte_count` exceeds `MAX_IMAGE_BYTES`."""
     if byte_count > MAX_IMAGE_BYTES:
         raise LimitError(
             f"image of {byte_count:,} bytes exceeds the limit of {MAX_IMAGE_BYTES >> 20} MiB"

@@ -88,7 +88,6 @@ class Source:
 
     @property
     def is_live(self) -> bool:
-        """Whether the source is a stream or a camera."""
         return isinstance(self.content, str)
 
     def detect_kind(self) -> MediaKind:

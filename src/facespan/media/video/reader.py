@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Generator, Iterator
+from collections import deque
+from collections.abc import Generator, Iterable, Iterator
 from contextlib import closing, suppress
 from itertools import chain
 from math import inf
 from pathlib import Path
+from typing import Any
 
 import av
 from av.container import InputContainer
@@ -20,11 +22,6 @@ from facespan.media.video.frames import (
     FrameFactory,
     translate_decoder_errors,
 )
-from facespan.media.video.packets import (
-    SKIPPABLE_FRAME_SECONDS,
-    remove_redundant_dts,
-    skip_non_reference_frames,
-)
 from facespan.memory_errors import check_memory_error
 
 _MAX_TRAILER_BYTES = 80
@@ -34,6 +31,7 @@ _SEEK_MARGIN_SECONDS = 5.0
 _MIN_SEEK_SECONDS = 2.0  # decoding through a shorter gap is faster than seeking to a key frame
 _DISCONTINUOUS_FORMATS = "mpegts", "mpeg"
 _DISCONTINUITY_SECONDS = 10.0  # in MPEG streams, a larger step is a clock discontinuity
+_SKIPPABLE_FRAME_SECONDS = 0.11  # a non-reference frame that is shorter may be skipped
 
 
 def read_video(
@@ -167,7 +165,7 @@ def decode_frames(container: InputContainer, *, decode_all_frames: bool = False)
             duration = decoded_frame.duration * stream.time_base or 1 / (stream.guessed_rate or 25)
             frame = factory.create_frame(decoded_frame, time, time + float(duration))
             if previous:
-                if not decode_all_frames and time - previous.time < 2 * SKIPPABLE_FRAME_SECONDS:
+                if not decode_all_frames and time - previous.time < 2 * _SKIPPABLE_FRAME_SECONDS:
                     previous.skipped_seconds = max(time - previous.end_time, 0)
                 previous.end_time = time
                 yield previous
@@ -189,8 +187,10 @@ def _decode_packets(
     end_time, damage_time, has_decoded = 0.0, None, False
     read_byte_count = 0
     try:
-        packets = remove_redundant_dts(container.demux(), stream)
-        for packet in packets if decode_all_frames else skip_non_reference_frames(packets, stream):
+        packets = _remove_redundant_dts(container.demux(), stream)
+        if not decode_all_frames:
+            packets = _skip_non_reference_frames(packets, stream)
+        for packet in packets:
             read_byte_count = (packet.pos or 0) + packet.size
             if packet.pts is not None:
                 end = float((packet.pts + (packet.duration or 0)) * packet.time_base)
@@ -247,3 +247,39 @@ def _get_declared_duration(container: InputContainer) -> float | None:
 def _check_duration(seconds: float, max_seconds: float | None) -> None:
     if max_seconds is not None and seconds > max_seconds:
         raise LimitError(f"the video is longer than the limit of {max_seconds:g} s")
+
+
+def _skip_non_reference_frames(
+    packets: Iterable[av.Packet[Any]], stream: av.VideoStream
+) -> Iterator[av.Packet[Any]]:
+    """Make the decoder skip each packet of `stream` that is a short non-reference frame."""
+    recent_times: deque[float] = deque(maxlen=16)  # in decoding order
+    for packet in packets:
+        if packet.stream is stream and packet.pts is not None:
+            time = float(packet.pts * packet.time_base)
+            is_short = any(0 < other - time < _SKIPPABLE_FRAME_SECONDS for other in recent_times)
+            stream.codec_context.skip_frame = "NONREF" if is_short else "DEFAULT"
+            recent_times.append(time)
+        yield packet
+
+
+def _remove_redundant_dts(
+    packets: Iterable[av.Packet[Any]], stream: av.VideoStream
+) -> Iterator[av.Packet[Any]]:
+    """Make the decoder time H.264 and HEVC frames by pts, once the pts show reordered frames.
+
+    After one pts out of order, as at the splice point of concatenated files, FFmpeg gives each
+    later frame the dts of the packet that releases it. That dts is too late if the packets in
+    between are not decoded.
+    """
+    codec = stream.codec_context
+    # Only MP4 and Matroska, whose extradata is a record of version 1, store a pts for each frame.
+    is_supported = codec.name in ("h264", "hevc") and (codec.extradata or b"").startswith(b"\1")
+    previous_pts, is_reordered = -inf, False
+    for packet in packets:
+        if is_supported and packet.stream is stream and packet.pts is not None:
+            is_reordered |= packet.pts < previous_pts
+            previous_pts = packet.pts
+            if is_reordered:
+                packet.dts = None
+        yield packet

@@ -82,7 +82,6 @@ def validate_label_batch(batch: LabelBatch, person_ids: Collection[int]) -> None
 
 
 def insert_label_batch(database: Database, batch: LabelBatch) -> None:
-    """Insert a validated `batch` into the label tables of `database`."""
     columns = batch.columns
     embeddings, jpegs = BytesIO(batch.embedding_data), BytesIO(batch.jpeg_data)
     embedding_size = len(batch.embedding_data) // max(sum(columns.embedding_flags), 1)

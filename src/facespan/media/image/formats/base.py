@@ -29,19 +29,19 @@ class ImageFile(ABC):
         self.content = content
 
     @abstractmethod
-    def decode(self) -> Samples:
+    def decode_samples(self) -> Samples:
         """Return the upright samples of the first page or frame."""
 
     def decode_reduced(self, select_reduction: ReductionSelector) -> ReducedImage:
         """Decode to RGB, at a lower resolution if the format makes that faster."""
-        return ReducedImage.from_pixels(convert_to_rgb(self.decode()))
+        return ReducedImage.from_pixels(convert_to_rgb(self.decode_samples()))
 
     def decode_cmyk(self) -> Image.Image | None:
         """Return the upright image if it is stored as CMYK."""
         return None
 
     def read_color_profile(self) -> ColorProfile:
-        """Return the color profile, which `decode` does not apply."""
+        """Return the color profile, which `decode_samples` does not apply."""
         return None
 
     def list_pages(self) -> Sequence["ImageFile"]:

@@ -21,7 +21,7 @@ from facespan.media.pixels import Samples, check_image_size, load_samples
 class HeicFile(ImageFile):
     """A HEIC file. libheif applies the rotation of its container, which EXIF may not repeat."""
 
-    def decode(self) -> Samples:
+    def decode_samples(self) -> Samples:
         file = pillow_heif.open_heif(io.BytesIO(self.content))
         check_image_size(*file.size)
         data = file.data  # decoding can change the size and the stride

@@ -83,7 +83,7 @@ class JpegFile(ImageFile):
         exif, xmp = (b"".join(self._find_segments(key)[:1]) for key in (b"Exif\0", _XMP_PREFIX))
         self._orientation = read_orientation({"exif": exif, "xmp": xmp})
 
-    def decode(self) -> RGBImage:
+    def decode_samples(self) -> RGBImage:
         return self.decode_reduced(lambda _: 1).pixels
 
     def decode_reduced(self, select_reduction: ReductionSelector) -> ReducedImage:
@@ -91,7 +91,7 @@ class JpegFile(ImageFile):
         width, height = self._size
         limit = select_reduction(width * height) if self._frame_marker in _DCT_MARKERS else 1
         reduction = next((factor for factor in (8, 4, 2) if factor <= limit), 1)
-        samples = self._decode_samples(reduction)
+        samples = self._decode_stored_samples(reduction)
         pixels = self._convert_to_upright_rgb(samples)
         if reduction == 1:
             return ReducedImage.from_pixels(pixels)
@@ -115,7 +115,7 @@ class JpegFile(ImageFile):
     def decode_cmyk(self) -> Image.Image | None:
         if self._component_count != 4:
             return None
-        samples = apply_orientation(self._decode_samples(1), self._orientation)
+        samples = apply_orientation(self._decode_stored_samples(1), self._orientation)
         return Image.frombytes("CMYK", samples.shape[1::-1], samples.tobytes())
 
     def read_color_profile(self) -> ColorProfile:
@@ -129,7 +129,7 @@ class JpegFile(ImageFile):
         exif = b"".join(self._find_segments(b"Exif\0"))
         return (ADOBE_RGB, GAMMA_22) if any(each in exif for each in _ADOBE_RGB_INDEX) else None
 
-    def _decode_samples(self, reduction: int) -> Samples:
+    def _decode_stored_samples(self, reduction: int) -> Samples:
         check_image_size(*self._size)
         samples = self._decode_rows(self._size[1], reduction)
         if samples is None and self._is_nearly_complete():

@@ -17,7 +17,7 @@ _ASPECT_RATIOS = (1, 1), (12, 10), (4, 3), (3, 2), (16, 9), (5, 4), (2, 1)
 class JpegXlFile(ImageFile):
     """A JPEG XL codestream or container."""
 
-    def decode(self) -> Samples:
+    def decode_samples(self) -> Samples:
         try:
             from imagecodecs import jpegxl_decode
         except ImportError:
@@ -29,7 +29,7 @@ class JpegXlFile(ImageFile):
 
     def read_header(self) -> StoredHeader:
         """Return the upright size, since imagecodecs exposes no metadata."""
-        height, width = self.decode().shape[:2]
+        height, width = self.decode_samples().shape[:2]
         return StoredHeader((width, height))
 
     def list_metadata_blocks(self) -> list[bytes]:

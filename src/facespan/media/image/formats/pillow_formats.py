@@ -42,7 +42,7 @@ class PillowFile(ImageFile):
         """Return the EXIF and XMP of the opened `image`, under the keys of `Image.info`."""
         return image.info
 
-    def decode(self) -> Samples:
+    def decode_samples(self) -> Samples:
         image = self.open_image()
         samples = load_full_depth(image, self.content)
         return apply_orientation(samples, read_orientation(self.read_metadata(image)))

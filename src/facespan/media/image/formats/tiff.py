@@ -53,7 +53,7 @@ class _TiffFile(ImageFile):
         width, height = (_get_integer(pages[0], tag) for tag in (_Tag.ImageWidth, _Tag.ImageLength))
         self._size = width, height
 
-    def decode(self) -> Samples:
+    def decode_samples(self) -> Samples:
         width, height = self._size
         if not width or not height:
             raise MediaError("the image is damaged or truncated: the TIFF directory is missing")
@@ -69,7 +69,7 @@ class _TiffFile(ImageFile):
 
     def decode_cmyk(self) -> Image.Image | None:
         check_image_size(*self._size)
-        with suppress(Exception):  # `decode` has a second decoder, and reports the damage
+        with suppress(Exception):  # `decode_samples` has a second decoder, and reports damage
             image = TiffImageFile(io.BytesIO(self._select_page()))
             return image.copy() if image.mode == "CMYK" else None
         return None
