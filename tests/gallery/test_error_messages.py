@@ -1,7 +1,9 @@
 """Calls that users of other libraries make."""
 
+import base64
 import sys
 
+import numpy as np
 import pytest
 
 import facespan
@@ -25,6 +27,23 @@ def test_swapped_enroll_arguments_are_visible_in_the_error(known_gallery):
 def test_unsupported_input_names_its_counterpart(known_gallery, value, expected_message):
     with pytest.raises(UsageError, match=expected_message):
         known_gallery.identify(value)
+
+
+def test_base64_photo_is_not_quoted_as_a_path(known_gallery, input_cases_directory):
+    text = base64.b64encode((input_cases_directory / "clean.jpg").read_bytes()).decode()
+    with pytest.raises(UsageError, match=r"^input is base64 text; pass the bytes"):
+        known_gallery.identify(text)
+
+
+def test_numpy_integers_are_valid_ids(enrolled_gallery_path):
+    with facespan.Gallery(enrolled_gallery_path) as gallery:
+        first, second, *_ = gallery.people()
+        [first_sample], [second_sample] = gallery.samples(first.name), gallery.samples(second.name)
+        assert gallery.names(np.array([first.id])) == {first.id: first.name}
+        assert gallery.crop(np.int32(first_sample.id)) == gallery.crop(first_sample.id)
+        gallery.move(first.name, np.int64(first_sample.id), second.name)
+        gallery.remove(second.name, sample=np.int64(second_sample.id))
+        assert gallery.samples(second.name) == [first_sample]
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="the device path is specific to Linux")

@@ -27,6 +27,8 @@ Input = str | os.PathLike[str] | bytes | BinaryIO | Image.Image | NDArray[Any]
 MediaKind = Literal["image", "video", "live"]
 
 _LIVE_SOURCE_PATTERN = re.compile(r"[a-z][a-z0-9+]+://|camera:|/dev/video\d|-\Z", re.IGNORECASE)
+# A data URL, or the start of a JPEG, PNG or WebP file in base64.
+_BASE64_IMAGE_PATTERN = re.compile(r"data:image/|(/9j/|iVBORw0K|UklGR)[A-Za-z0-9+/\n]{256}")
 # Sidecars and playlists need no probing. YUV4MPEG has a text header and uncompressed pixels.
 _TEXT_PATTERN = re.compile(rb"(?!YUV4MPEG)[^\0-\x08\x0e-\x1f]*")
 # Nor do the binary files that often accompany images: AppleDouble, .DS_Store, Thumbs.db,
@@ -64,8 +66,8 @@ class Source:
         validate_channel_order(channel_order)
         if isinstance(value, Source):
             return replace(value, index=index)
-        if isinstance(value, str) and value.startswith("data:image/"):
-            raise UsageError("input is a data URL; pass the bytes from base64.b64decode")
+        if isinstance(value, str) and _BASE64_IMAGE_PATTERN.match(value):
+            raise UsageError("input is base64 text; pass the bytes from base64.b64decode")
         if isinstance(value, str) and is_live_address(value):
             return cls(value, redact_url(value), index)
         if isinstance(value, str | os.PathLike):

@@ -9,6 +9,8 @@ from threading import RLock
 from typing import Any
 from urllib.parse import quote
 
+import numpy as np
+
 from facespan.errors import GalleryError
 from facespan.storage.backends.base import LOCK_TIMEOUT_SECONDS, GalleryNotFoundError, ReadOnlyError
 from facespan.storage.migration import migrate_database
@@ -27,6 +29,11 @@ def build_sqlite_uri(path: PurePath) -> str:
     # `Path.as_uri` makes the server of a UNC path the URI's authority, which SQLite rejects.
     uri_path = quote(os.fsencode(path.as_posix()), safe="/:")
     return f"file://{'' if uri_path.startswith('/') else '/'}{uri_path}?mode=rw"
+
+
+def _convert_integers(parameters: Sequence[object]) -> list[object]:
+    """Convert NumPy integers, which `sqlite3` would bind as blobs that equal no ID."""
+    return [int(value) if isinstance(value, np.integer) else value for value in parameters]
 
 
 class SQLiteConnection:
@@ -64,15 +71,17 @@ class SQLiteConnection:
 
     def execute(self, statement: str, *parameters: object) -> list[Any]:
         with self._lock, self._error_translator:
-            return self._connection.execute(statement, parameters).fetchall()
+            return self._connection.execute(statement, _convert_integers(parameters)).fetchall()
 
     def execute_many(self, statement: str, rows: Iterable[Sequence[object]]) -> None:
         with self._lock, self._error_translator:
-            self._connection.executemany(statement, rows)
+            self._connection.executemany(statement, map(_convert_integers, rows))
 
     def bulk_insert(self, table: str, columns: str, rows: Iterable[Sequence[object]]) -> None:
         placeholders = ", ".join("?" for _ in columns.split(","))
-        self.execute_many(f"INSERT INTO {table} ({columns}) VALUES ({placeholders})", rows)
+        statement = f"INSERT INTO {table} ({columns}) VALUES ({placeholders})"
+        with self._lock, self._error_translator:
+            self._connection.executemany(statement, rows)
 
     def reclaim_space(self) -> None:
         """Rewrite the file, because `secure_delete` misses the stale copies of a deleted row.
