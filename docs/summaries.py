@@ -29,7 +29,9 @@ def list_parameters(function):
             sections = re.findall(r"Parameters\n-+\n(.*?)\n\n", inspect.getdoc(function), re.S)
             lines = re.findall(r"^[\w*][\w*, ]*\w", "\n".join(sections), re.M)
             keywords = [key for line in lines for key in line.split(", ") if key not in parameters]
-            yield from (key if key.startswith("*") else f"{key}=" for key in keywords)
+            yield from (
+                key if key.startswith("*") else f"{key}=" for key in keywords or [f"**{name}"]
+            )
         elif name != "self":
             yield name if parameter.default is parameter.empty else f"{name}="
 
