@@ -23,6 +23,9 @@ def test_index_find_label_and_remove(run_cli, tmp_path, engine_file, datasets_di
     assert run_cli("index", "photos", "absent").code == 1
     next((tmp_path / "photos").iterdir()).rename(tmp_path / "photos" / "moved.jpg")
     assert "0 added, 0 updated, 2 unchanged, 0 removed, 1 moved" in run_cli("index").err
+    (tmp_path / "photos").rename(tmp_path / "renamed")
+    assert "If they have moved, run: facespan index NEW_PATH" in run_cli("index").err
+    (tmp_path / "renamed").rename(tmp_path / "photos")
     assert str(tmp_path / "photos") in run_cli("index", "--list").out
     for arguments in ["--remove"], ["--list", "photos"], ["--list", "--watch"], ["--cropped"]:
         assert run_cli("index", *arguments).code == 2

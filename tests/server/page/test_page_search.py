@@ -42,6 +42,7 @@ def test_photos_are_found_by_example_cluster_year_and_directory(
     page.get_by_role("link", name="All faces").click()
     page.get_by_role("link", name="No date, 1 file").click()
     expect(details).to_have_text(["4.jpg"])
+    assert page.locator(".medium .tile").get_attribute("aria-label").count("4.jpg") == 1
     page.get_by_role("link", name="Reset").click()
     expect(details).to_have_count(4)
 
@@ -59,11 +60,13 @@ def test_photos_are_found_by_example_cluster_year_and_directory(
     page.get_by_role("link", name="1987, 2 files").click()
     expect(names := page.locator(".tile strong")).to_have_text(["1.jpg", "3.jpg"])
     page.expected_errors.append("status of 422")
-    page.get_by_label("To", exact=True).fill("1987-13")
-    page.get_by_label("Directory").fill(str(tmp_path / "b?#"))
-    click_button(page, "Filter")
-    expect(page.get_by_role("search").get_by_role("alert")).to_contain_text("1987-13")
-    page.get_by_label("To", exact=True).fill("1987-12")
+    page.get_by_label("Until", exact=True).fill("1987-13")
+    for directory, message in ("absent", "0 listed directories"), (str(tmp_path / "a"), "1987-13"):
+        page.get_by_label("Directory").fill(directory)
+        click_button(page, "Filter")
+        expect(page.get_by_role("search").get_by_role("alert")).to_contain_text(message)
+    page.get_by_label("Until", exact=True).fill("1987-12")
+    page.get_by_label("Directory").fill("B?#/")
     click_button(page, "Filter")
     expect(names).to_have_text(["3.jpg"])
     [row] = csv.DictReader(io.StringIO(download_text(page, page, "CSV")))

@@ -108,5 +108,6 @@ def _report_result(result: facespan.IndexResult) -> None:
     if result.unavailable:
         print_message(
             f"Kept {format_count(result.unavailable, 'missing file')}, whose drive may be"
-            " unmounted. If they were deleted, add --prune."
+            " unmounted. If they have moved, run: facespan index NEW_PATH. If they were deleted,"
+            " add --prune."
         )

@@ -18,7 +18,7 @@ function describeResult({ kind, result }) {
     `${["added", "updated", "moved", "removed", "unchanged"].map((key) => `${result[key].toLocaleString()} ${key}`).join(", ")}.`,
     result.xmp_labels && `Named ${formatCount(result.xmp_labels, "face")} from photo tags.`,
     result.xmp_doubtful && `Left ${formatCount(result.xmp_doubtful, "doubtful photo tag")} for review.`,
-    result.unavailable && `Kept ${formatCount(result.unavailable, "missing file")}, whose drive may be disconnected.`,
+    result.unavailable && `Kept ${formatCount(result.unavailable, "missing file")}, whose drive may be disconnected. If they have moved, add their new directory.`,
   ].filter(Boolean);
 }
 
@@ -63,7 +63,7 @@ export async function renderDirectoriesView() {
     return createElement("li.card", {}, createIcon("directory"),
       createElement("div", {}, createElement("strong", {}, path),
         createElement("small.muted", {}, formatCount(files, "file"), exclude.length && `, without ${exclude.join(", ")}`),
-        !available && createElement("small.error-text", {}, "Not found. Its drive may be disconnected, so its faces are kept.")),
+        !available && createElement("small.error-text", {}, "Not found. Its drive may be disconnected, so its faces are kept. If it has moved, add it again.")),
       createElement("button.quiet", { onclick, disabled: isRunning, "aria-label": `Remove ${path}` }, "Remove"));
   }
 

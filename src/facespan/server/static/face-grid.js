@@ -136,7 +136,8 @@ export class FaceGrid {
     const [title, detail] = [this.#options.getTitle(face), (this.#options.getDetail ?? formatFileName)(face)];
     [tile.children[1].textContent, tile.children[2].textContent] = [title, detail];
     const choices = names.map((name, index) => `press ${CHOICE_ACTIONS[index].key} for ${name}`);
-    tile.ariaLabel = tile.title = [...new Set([title, ...choices, detail, formatFaceSource(face), formatEvidence(face)])].filter(Boolean).join(", ");
+    const extraTexts = [formatFaceSource(face), formatEvidence(face)].filter((text) => text !== title && !detail.endsWith(text));
+    tile.ariaLabel = tile.title = [title, ...choices, detail, ...extraTexts].filter(Boolean).join(", ");
     return tile;
   }
 

@@ -22,6 +22,7 @@ export async function createSearchResults(query, fileStem, { mapFaces = (faces) 
 }
 
 const FILTER_NAMES = ["since", "until", "undated", "directory"];
+const ABSOLUTE_PATH_PATTERN = /^([A-Za-z]:)?[\\/]/;
 const RECOUNT_DELAY_MILLISECONDS = 1000;
 let [recountYears, timer] = [null, null];
 
@@ -49,11 +50,22 @@ export function createFilterBar(query) {
     setChildren(directoryList, directories.map(({ path }) => createElement("option", { value: path })));
   }
 
+  /** Returns the path of the one indexed directory that ends with `relativePath`, because the server matches only absolute paths. */
+  async function resolveDirectory(relativePath) {
+    await loadDirectories();
+    const normalizePath = (path) => path.normalize().toLowerCase().replaceAll("\\", "/").replace(/\/+$/, "");
+    const paths = [...directoryList.children].flatMap(({ value }) => value.split(/(?=[\\/])/).map((_, index, parts) => parts.slice(0, index + 1).join("")));
+    const matches = [...new Set(paths)].filter((path) => normalizePath(path).endsWith(`/${normalizePath(relativePath)}`));
+    if (matches.length === 1) return matches[0];
+    throw new Error(`${formatCount(matches.length, "listed directory is", "listed directories are")} named "${relativePath}"; choose one from the list, or type its absolute path`);
+  }
+
   async function onsubmit(event) {
     event.preventDefault();
     const next = selectFilters([...new FormData(event.target)].map(([name, value]) => [name, value.trim()]));
     if (filters.undated && !next.since && !next.until) next.undated = true;
     try {
+      if (next.directory && !ABSOLUTE_PATH_PATTERN.test(next.directory)) next.directory = await resolveDirectory(next.directory);
       await getJson("kept", { ...next, limit: 1 }); // the server validates the dates while the form still has them
       setChildren(errorElement);
       location.hash = buildLink(undefined, next);
@@ -66,7 +78,7 @@ export function createFilterBar(query) {
     createElement("details", { open: hasFilters() || location.hash === "#search" },
       createElement("summary", {}, "Filter by date or directory"),
       createElement("form", { onsubmit },
-        createField("From", "since", { placeholder: "YYYY-MM-DD" }), createField("To", "until", { placeholder: "YYYY-MM-DD" }),
+        createField("Since", "since", { placeholder: "YYYY-MM-DD" }), createField("Until", "until", { placeholder: "YYYY-MM-DD" }),
         createField("Directory", "directory", { list: "directories", placeholder: "All directories", onfocus: loadDirectories }),
         createElement("button", { type: "submit" }, "Filter"), hasFilters() && createElement("a.button.quiet", { href: buildLink(undefined, {}) }, "Reset"))),
     directoryList, errorElement);
