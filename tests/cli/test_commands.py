@@ -58,6 +58,13 @@ def test_identify_csv_matches_jsonl(run_cli, enrolled_gallery_path, input_cases_
         assert texts == {key: "" if word == "null" else word for key, word in words.items()}
 
 
+def test_csv_has_a_header_after_earlier_standard_output(run_cli, enrolled_gallery_path):
+    Path("empty.jpg").touch()
+    print("an earlier line of a script's log", flush=True)
+    lines = run_cli("identify", "empty.jpg", "empty.jpg", "--format", "csv").out.splitlines()
+    assert lines[1].split(",") == FIELDS
+
+
 @pytest.mark.parametrize(
     ("arguments", "code", "expected_text"),
     [

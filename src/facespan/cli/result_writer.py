@@ -40,7 +40,8 @@ def write_sightings(
     """Write `sightings` to `stream` in `output_format`. With `is_live`, tables are streamed."""
     if output_format in ("csv", "jsonl"):
         terminal = stream.isatty()
-        if output_format == "csv" and not (stream.seekable() and stream.tell()):
+        is_resumed = stream is not sys.stdout and stream.seekable() and stream.tell()
+        if output_format == "csv" and not is_resumed:
             stream.write(row_formats.format_csv_line(SIGHTING_FIELDS))
         for sighting in sightings:
             stream.write(row_formats.format_row(sighting.as_dict(), output_format, terminal))
