@@ -19,6 +19,14 @@ def use_berlin_time(monkeypatch):
     time.tzset()
 
 
+def test_remove_reports_the_erased_attendance(run_cli, engine_file, tmp_path):
+    with Gallery(path := tmp_path / "door.db", engine_file) as gallery:
+        gallery.enroll_descriptors(["Ada", "Bob"], generate_embeddings(2))
+        gallery._store.attendance.add_sighting(create_row("2025-03-29T08:00:05+01:00", 5, 1))
+    assert "and 1 day of attendance" in run_cli("remove", "Ada", "--gallery", path).err
+    assert "attendance" not in run_cli("remove", "Bob", "--gallery", path).err
+
+
 def test_attendance_is_by_local_day_and_follows_people(
     gallery, location, create_location, use_berlin_time, tmp_path
 ):

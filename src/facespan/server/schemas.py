@@ -180,11 +180,13 @@ class FoundFace(Sighting):
     """The current result of an indexed face, with the id of its file and its labels.
 
     In a `close_call` the name is withheld, and the first two `candidates` score almost equally.
+    If `is_live`, it is a camera's track, which started at `captured_at` and has one stored frame.
     """
 
     close_call: bool
     file_id: int | None
     labels: FaceLabels
+    is_live: bool
 
 
 @dataclass

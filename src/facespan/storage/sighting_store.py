@@ -33,8 +33,9 @@ class SightingStore(Store):
         rows = self._execute("SELECT jpeg FROM kept_frames WHERE kept_file = ?", file_id)
         return rows[0][0] if rows else None
 
-    def list_file_ids(self) -> set[int]:
-        return {key for (key,) in self._execute("SELECT kept_file FROM kept_frames")}
+    def list_file_ids(self, candidate_ids: Collection[int] | None = None) -> set[int]:
+        query = "SELECT kept_file FROM kept_frames WHERE 1 = 1"
+        return {key for (key,) in self._execute_for_keys(query, "kept_file", candidate_ids)}
 
     def update_expiry(self, labeled_face_ids: Collection[int] | None = None) -> None:
         """Apply the changed labels `labeled_face_ids`, or the deletion of any, to the sightings."""

@@ -1,5 +1,6 @@
 import csv
 import io
+import re
 
 import httpx
 from playwright.sync_api import expect
@@ -36,6 +37,14 @@ def test_visitor_appears_is_named_and_enters_attendance(
             gallery._store.events.set_state("yard", "online")  # as another worker would
             expect(yard.get_by_role("status")).to_have_text("Online")
 
+            click_button(door, re.compile("Open the frame"))
+            viewer = page.get_by_role("dialog", name="door")
+            [face] = gallery.find_faces()
+            expect(viewer.get_by_role("listitem")).to_contain_text(face.captured_at[11:])
+            expect(viewer.locator(".screen img")).to_be_visible()
+            expect(viewer.get_by_role("button", name="Play")).to_have_count(0)
+            click_button(viewer, "Close")
+
             door.get_by_role("button", name="Name the face").click()
             submit_name_dialog(page, NAME)
             expect(door.get_by_role("link")).to_have_text(NAME)
@@ -46,6 +55,15 @@ def test_visitor_appears_is_named_and_enters_attendance(
             assert {row["name"] for row in csv.DictReader(io.StringIO(text))} == {f"'{NAME}"}
             assert PASSWORD[:5] not in page.content()
 
+            open_route(page, "search")
+            expect(page.get_by_role("listbox")).to_contain_text(face.captured_at[11:])
+            open_route(page, "cameras")
+            door.get_by_role("link").click()
+            click_button(page, "Remove")
+            expect(page.get_by_role("dialog")).to_contain_text("of attendance")
+            click_button(page, "Cancel")
+
+            open_route(page, "cameras")
             page.keyboard.press("Control+z")
             expect(attendance).to_contain_text("No enrolled person was seen")
             open_route(page, "people")

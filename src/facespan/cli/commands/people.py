@@ -89,6 +89,8 @@ def remove_person(
         subject = (
             f"{name} ({_describe_counts(counts)})" if is_person else f"sample {sample} of {name}"
         )
+        if is_person and (days := gallery.find_attendance(people=name)):
+            subject += f" and {format_count(len(days), 'day')} of attendance"
         _report_uncertain_matches(name, counts.uncertain)
         console.confirm_or_exit(f"Erase {subject}?", yes)
         with console.report_slow_erasure():

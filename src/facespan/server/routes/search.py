@@ -12,7 +12,6 @@ from facespan.collection.queries import create_search, extract_example, find_pag
 from facespan.collection.review_queue import list_review_queue
 from facespan.collection.search_summary import summarize_search
 from facespan.errors import NotFoundError, UsageError
-from facespan.gallery import Gallery
 from facespan.media.sources.discovery import SourceList
 from facespan.server import parameters, schemas
 from facespan.server.parameters import FaceId, FileId, Limit, PersonIds, StrangerRate, TopK
@@ -23,7 +22,7 @@ from facespan.server.responses import (
 from facespan.server.routes.labels import load_labels
 from facespan.server.schemas import FacePage, FoundFace
 from facespan.server.search_parameters import FileQuery, SearchQuery, get_person_names
-from facespan.server.service import ServiceDependency
+from facespan.server.service import Service, ServiceDependency
 
 router = Router("collection", errors=[404])
 
@@ -48,7 +47,7 @@ def find_faces(
     """List indexed faces with their current names. Several people must be visible together."""
     search = create_search(service.resources, stranger_rate, top_k or None)
     page = find_page(search, query, limit, cursor)
-    faces = _describe_faces(service.gallery, page.sightings)
+    faces = _describe_faces(service, page.sightings)
     return JSONResponse(FacePage(faces, page.next_cursor))
 
 
@@ -96,7 +95,7 @@ def find_uncertain_faces(
     get_person_names(service.gallery, person_ids)
     query = replace(files, person_ids=frozenset(person_ids), include_uploads=uploads)
     faces = list_review_queue(create_search(service.resources, top_k=top_k or None), query, limit)
-    return JSONResponse(_describe_faces(service.gallery, faces))
+    return JSONResponse(_describe_faces(service, faces))
 
 
 @router.get("/v1/faces/{face}", "face", FoundFace)
@@ -106,7 +105,7 @@ def get_face(service: ServiceDependency, face_id: FaceId, top_k: TopK = 0) -> JS
     rows = match_file(create_search(service.resources, top_k=top_k or None), face.file_id)
     if not (rows := [row for row in rows if row.face_id == face_id]):
         raise NotFoundError(f"there is no indexed face {face_id}")
-    return JSONResponse(_describe_faces(service.gallery, rows)[0])
+    return JSONResponse(_describe_faces(service, rows)[0])
 
 
 @router.get("/v1/kept/{file}/clusters", "file_clusters", list[list[int]])
@@ -121,12 +120,19 @@ def list_file_faces(
 ) -> JSONResponse:
     """List all faces of an indexed file, including the ignored ones."""
     faces = match_file(create_search(service.resources, stranger_rate, top_k or None), file_id)
-    return JSONResponse(_describe_faces(service.gallery, faces))
+    return JSONResponse(_describe_faces(service, faces))
 
 
-def _describe_faces(gallery: Gallery, rows: Collection[records.Sighting]) -> list[FoundFace]:
-    labels = load_labels(gallery, [row.face_id for row in rows if row.face_id is not None])
+def _describe_faces(service: Service, rows: Collection[records.Sighting]) -> list[FoundFace]:
+    labels = load_labels(service.gallery, [row.face_id for row in rows if row.face_id is not None])
+    live_ids = service.resources.store.sightings.list_file_ids({row.file_id or 0 for row in rows})
     return [
-        FoundFace.from_record(row, close_call=row.close_call, file_id=row.file_id, labels=each)
+        FoundFace.from_record(
+            row,
+            close_call=row.close_call,
+            file_id=row.file_id,
+            labels=each,
+            is_live=row.file_id in live_ids,
+        )
         for row, each in zip(rows, labels, strict=True)
     ]

@@ -8,6 +8,7 @@ import { askForName } from "./face-actions.js";
 import { formatCount, formatSentence } from "./format.js";
 import { createFaceImage } from "./images.js";
 import { sleep } from "./tasks.js";
+import { openViewer } from "./viewer.js";
 
 const STATE_LABELS = { connecting: "Connecting", online: "Online", offline: "Offline" };
 const [RETRY_MILLISECONDS, MIN_REFRESH_MILLISECONDS] = [2000, 300];
@@ -37,10 +38,11 @@ const nameVisitor = (faceId) => askForName({
   onConfirm: (name) => commitLabels(() => `Named 1 face as ${name}`, [["labels", { name, faces: [faceId] }]]).then(requestRefresh),
 });
 
-function createSightingItem({ name, person_id: personId, face_id: faceId, timestamp, duration }) {
+function createSightingItem({ camera, name, person_id: personId, face_id: faceId, timestamp, duration }) {
   const time = formatMoment(timestamp);
+  const openFrame = () => openViewer([{ face_id: faceId, file: camera }], faceId);
   return createElement("li", {},
-    faceId ? createFaceImage(faceId) : createIcon("people"),
+    faceId ? createElement("button.open-frame", { "aria-label": `Open the frame at ${time}`, title: "Open the frame", onclick: openFrame }, createFaceImage(faceId)) : createIcon("people"),
     createElement("div", {},
       name ? createElement("a.name", { href: `#people/${personId}`, title: name }, name) : createElement("span.name", {}, "Unknown"),
       createElement("small.muted", {}, `${time}, for ${Math.ceil(duration).toLocaleString()} s`)),

@@ -3,7 +3,7 @@
 import { refreshIfChanged } from "./changes.js";
 import { createElement, createIcon, createIconButton, setChildren, syncChildren } from "./dom.js";
 import { applyFaceAction, FACE_ACTIONS } from "./face-actions.js";
-import { formatEvidence, formatTime } from "./format.js";
+import { formatEvidence, formatFaceTime, formatTime } from "./format.js";
 import { createFaceImage } from "./images.js";
 import { getFaceColor } from "./people-store.js";
 
@@ -32,10 +32,10 @@ export function createFaceList({ onShow, onHighlight }) {
   function updateRow(face) {
     const row = Object.assign(rows.get(face.face_id) ?? createRow(face.face_id), { face });
     row.node.style.setProperty("--color", getFaceColor(face));
-    row.portrait.ariaLabel = `Show ${face.title}${face.time === null ? "" : ` at ${formatTime(face.time, 1)}`}, face ${face.number}`;
+    row.portrait.ariaLabel = `Show ${face.title}${face.time === null ? "" : ` at ${formatFaceTime(face, 1)}`}, face ${face.number}`;
     row.portrait.lastChild.textContent = face.number;
     setChildren(row.text, createElement(face.close_call ? "strong.close-call" : "strong.name", { title: face.title }, face.title),
-      face.track !== null && createElement("small.muted", {}, `${formatTime(face.start, 1)} to ${formatTime(face.end, 1)}`),
+      face.track !== null && createElement("small.muted", {}, face.is_live ? face.captured_at.replace("T", " ") : `${formatTime(face.start, 1)} to ${formatTime(face.end, 1)}`),
       createElement("small.muted", { title: face.nearest && `Nearest: ${face.nearest}` }, formatEvidence(face)));
     for (const [action, button] of row.buttons) {
       const isHidden = !action.getBody(face) || (action === FACE_ACTIONS.clear && Boolean(face.name));

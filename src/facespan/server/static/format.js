@@ -19,7 +19,9 @@ export function formatDuration(seconds) {
   return count.toLocaleString("en", { style: "unit", unit, unitDisplay: "long" });
 }
 
-export const formatFaceSource = ({ file, time }) => getBaseName(file) + (time == null ? "" : ` at ${formatTime(time)}`);
+/** Formats the wall-clock time of a camera's track, or else the position in the video. */
+export const formatFaceTime = (face, digits = 0) => (face.is_live ? face.captured_at.slice(11) : formatTime(face.time, digits));
+export const formatFaceSource = (face) => getBaseName(face.file) + (face.time == null ? "" : ` at ${formatFaceTime(face)}`);
 export const formatCaptureDate = (face) => face.captured_at?.slice(0, 10) ?? "";
 export const formatFileName = ({ file }) => getBaseName(file);
 

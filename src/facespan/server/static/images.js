@@ -2,7 +2,7 @@
 
 import { fetchBlob, getJson } from "./api.js";
 import { createElement, createIcon, runWhenVisible } from "./dom.js";
-import { formatTime } from "./format.js";
+import { formatFaceTime } from "./format.js";
 import { createTaskQueue } from "./tasks.js";
 
 // Browsers open six connections to a host. The others stay free for the user's actions.
@@ -30,7 +30,7 @@ export function createLazyImage(source, alt = "") {
 export const createFaceImage = (faceId) => createLazyImage(`faces/${faceId}/crop`);
 
 /** Marks the image of a video frame, and shows its time. */
-export const createVideoBadge = ({ time }) => time != null && createElement("div.video-badge", {}, createIcon("play"), formatTime(time));
+export const createVideoBadge = (face) => face.time != null && createElement("div.video-badge", {}, createIcon(face.is_live ? "camera" : "play"), formatFaceTime(face));
 
 /** A person who was named only on low-quality faces has no sample. */
 export async function fetchPortrait(personId) {

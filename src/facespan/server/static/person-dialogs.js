@@ -62,7 +62,7 @@ function createUncertainList(name, faces) {
 }
 
 export async function showRemovePersonDialog({ id, name }) {
-  const { samples, labels, faces, files, uncertain } = await getJson(`people/${id}/removal`);
+  const [{ samples, labels, faces, files, uncertain }, days] = await Promise.all([getJson(`people/${id}/removal`), getJson("attendance", { person: id })]);
   const summary = createElement("p.muted");
   const uncertainList = uncertain.length > 0 && createUncertainList(name, uncertain);
   const keepFaces = createElement("input", { type: "checkbox", onchange: updateSummary });
@@ -75,7 +75,8 @@ export async function showRemovePersonDialog({ id, name }) {
     if (uncertainList) uncertainList.hidden = keepFaces.checked;
   }
   updateSummary();
-  const content = createElement("div.choices", {}, summary, uncertainList,
+  const content = createElement("div.choices", {}, summary,
+    days.length > 0 && createElement("p.muted", {}, `It also erases ${formatCount(days.length, "day")} of attendance.`), uncertainList,
     faces > 0 && createElement("label.check", {}, keepFaces, "Keep the indexed faces as unknown"));
   const button = createElement("button.danger.solid", { type: "submit" }, "Remove");
   return showDialog(`Remove ${name}?`, content, button, async () => {

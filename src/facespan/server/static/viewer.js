@@ -45,7 +45,7 @@ export function openViewer(items, initialId) {
       const item = items[index];
       const fileId = item.file_id ?? (await getJson(`faces/${item.face_id}`)).file_id;
       const [media, faces] = await Promise.all([getJson(`kept/${fileId}/media`), fetchFileFaces(fileId)]);
-      const isVideo = media.is_video || faces.some((face) => face.track !== null);
+      const isVideo = media.is_video || faces.some((face) => face.track !== null && !face.is_live);
       const nextPanel = new MediaPanel({ fileId, isVideo, isZoomable: true, isTaggable: media.has_original, maxSide: MAX_IMAGE_SIDE });
       await nextPanel.setFaces(faces);
       if (index !== nextIndex || !dialog.open) return;
