@@ -189,3 +189,11 @@ def test_command_refuses_before_it_writes(run_cli, options, message):
     )
     assert (result.code, Path("out").exists()) == (2, False)
     assert message in result.err
+
+
+def test_masks_on_truncated_video_give_error_and_no_copy(ffmpeg):
+    video = ffmpeg("a.mkv", "-f", "lavfi", "-i", "testsrc2=s=96x64:r=25:d=2")
+    video.write_bytes(video.read_bytes()[: video.stat().st_size * 6 // 10])
+    with pytest.raises(facespan.MediaError, match="truncated"):
+        render_document(video, create_document("a.mkv", {"time": 0, "box": BOX}))
+    assert not [*video.parent.glob("out/*")]

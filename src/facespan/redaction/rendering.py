@@ -155,7 +155,7 @@ def _render_video(
 
     create_parent_directory(target)
     with atomic_write(target) as temporary_path:
-        reason_codes = transcode_video(source.content, temporary_path, draw_frame)
+        reason_codes = transcode_video(source.content, temporary_path, draw_frame, strict=True)
         timeline.check_end()
         _check_digest(source, entry)  # a recording can grow while it is read
     return [*map(ReviewItem, reason_codes)]

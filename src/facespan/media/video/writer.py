@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Generator, Iterator
-from contextlib import closing, contextmanager, suppress
+from contextlib import closing, contextmanager, nullcontext, suppress
 from fractions import Fraction
 from pathlib import Path
 
@@ -38,18 +38,19 @@ def transcode_video(
     draw: DrawCallback | None = None,
     *,
     max_side: int | None = None,
+    strict: bool = False,
 ) -> list[str]:
     """Atomically write an upright H.264 and AAC copy, with its timing and without metadata.
 
     `draw` receives the full-size pixels, which it may modify, and the frame. The copy has the size
     of the first frame, limited to `max_side`; other aspect ratios are letterboxed. The decodable
-    part of a damaged video is written. Return the reason codes of what the copy lacks:
-    `audio_lost` and `streams_dropped`.
+    part of a damaged video is written, unless `strict`, which raises `MediaError`. Return the
+    reason codes of what the copy lacks: `audio_lost` and `streams_dropped`.
     """
     with closing(read_video(source, decode_all_frames=True)) as frames:
         drawn_frames = (
             (frame, draw(np.require(pixels, None, "W"), frame) if draw else pixels)
-            for frame, pixels in _render_until_error(frames)
+            for frame, pixels in _render_frames(frames, strict)
         )
         frame, pixels = next(drawn_frames)
         rate, reader = read_nominal_rate(source), AudioReader(source)
@@ -83,10 +84,10 @@ def create_mp4(target: Path) -> Iterator[OutputContainer]:
         raise MediaError(f"the video cannot be written: {error.strerror}") from None
 
 
-def _render_until_error(frames: Iterator[Frame]) -> Iterator[tuple[Frame, RGBImage]]:
-    """Yield frames with their pixels. Only an error in the first frame is raised."""
+def _render_frames(frames: Iterator[Frame], strict: bool) -> Iterator[tuple[Frame, RGBImage]]:
+    """Yield frames with their pixels. An error after the first frame is raised only if `strict`."""
     yield (frame := next(frames)), frame.render_pixels()
-    with suppress(MediaError):
+    with nullcontext() if strict else suppress(MediaError):
         for frame in frames:
             yield frame, frame.render_pixels()
 
