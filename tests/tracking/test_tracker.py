@@ -149,6 +149,16 @@ def test_tracker_bridges_short_gap_without_boxes_and_splits_at_long_gap(engine, 
     assert is_visible == [False, True, False, True, True, False]
 
 
+def test_track_does_not_span_shot_without_faces(engine, known_subjects):
+    shots = (create_static_appearance(known_subjects[0], *span) for span in ((0, 0.8), (2.1, 2.8)))
+    black = np.zeros((*FRAME_SIZE[::-1], 3), np.uint8)
+    frames = (
+        Frame.from_array(black, frame.time, frame.end_time) if 0.8 <= frame.time < 2.1 else frame
+        for frame in render_frames(*shots)
+    )
+    assert get_time_spans(track_faces(FaceAnalyzer(engine), frames)) == [(0, 0.8), (2.1, 2.8)]
+
+
 def test_track_does_not_span_short_shot_of_another_person(sface_engine, known_subjects):
     first, second, *_ = known_subjects
     shots = (first, 0, 0.8, 0.4), (second, 0.8, 1.5, 0.55), (first, 1.5, 2.3, 0.4)

@@ -50,6 +50,9 @@ class TrackAssociator:
         frame = segment.detection_frame
         for each in (*segment.earlier_frames, frame):
             self._local_search.history.add_frame(each)
+        for track in self._list_tracks(TrackState.LOST):
+            if frame.follows_cut and frame.time - track.present_time > MAX_GAP_SECONDS:
+                track.state = TrackState.CLOSED  # resuming it would span another shot
         obstacles, previously_visible = self._predict_obstacles(frame.time), self.visible_tracks
         assignments = self._assign_by_motion(detections, obstacles)
         assignments |= self._assign_by_embedding(detections, assignments)
