@@ -73,6 +73,8 @@ def test_photos_are_found_by_example_cluster_year_and_directory(
     assert row["file"] == str(tmp_path / "b?#/3.jpg")
     page.go_back()
     expect(names).to_have_text(["1.jpg", "3.jpg"])
+    page.locator(".tile").first.press("Enter")
+    expect(page.locator(".viewer hgroup p")).to_have_text("1987-06-05, a")
 
 
 def test_missed_faces_are_tagged_by_pointer_and_keyboard(page, api, tmp_path):

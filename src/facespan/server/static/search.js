@@ -53,7 +53,7 @@ async function searchByFiles([file]) {
 
 async function createFacelessList() {
   const [filters, files] = [getFilters(), []];
-  const list = new TileList({ label: "Files", onOpen: (fileId) => openViewer(files.map(({ id, file }) => ({ file_id: id, file })), fileId) });
+  const list = new TileList({ label: "Files", onOpen: (fileId) => openViewer(files.map(({ id, file, captured_at }) => ({ file_id: id, file, captured_at })), fileId) });
   const moreButton = createElement("button.more", { onclick: loadNextPage }, "Show more");
   list.node.classList.add("large");
 

@@ -4,7 +4,7 @@ import { getJson } from "./api.js";
 import { closeDialogs } from "./dialogs.js";
 import { createAlert, createElement, createIconButton, setChildren } from "./dom.js";
 import { ROW_FORMATS, showDownloadDialog, SUBTITLE_FORMATS, TIMELINE_FORMATS } from "./downloads.js";
-import { formatSentence, getBaseName } from "./format.js";
+import { formatCaptureDate, formatSentence, getBaseName } from "./format.js";
 import { TOP_K } from "./likely-people.js";
 import { MediaPanel } from "./media-panel.js";
 import { moveNotices } from "./notices.js";
@@ -30,9 +30,10 @@ export function openViewer(items, initialId) {
   if (!history.state?.isViewer) history.pushState({ isViewer: true }, "");
   entryUrl = location.href;
   const [title, position, body] = [createElement("h2.name", { id: "viewer-title" }, "Loading"), createElement("span.muted"), createElement("div.body")];
+  const caption = createElement("p.name.muted");
   const stepButtons = [createIconButton("back", "Previous", () => showItem(index - 1)), createIconButton("forward", "Next", () => showItem(index + 1))];
   const dialog = createElement("dialog.viewer", { "aria-labelledby": "viewer-title", tabindex: -1, onkeydown: handleKey, onclose },
-    createElement("header", {}, title, items.length > 1 && [position, ...stepButtons],
+    createElement("header", {}, createElement("hgroup", {}, title, caption), items.length > 1 && [position, ...stepButtons],
       createIconButton("download", "Download", downloadResults), createIconButton("close", "Close", () => dialog.close())),
     body);
   let [index, file, panel] = [-1, null, null];
@@ -53,6 +54,8 @@ export function openViewer(items, initialId) {
       [file, panel] = [{ ...item, ...media, file_id: fileId }, nextPanel];
       title.title = file.file ?? "";
       setChildren(title, getBaseName(file.file) || "Untitled");
+      const directoryName = file.has_original && file.file?.split(/[\\/]/).at(-2);
+      caption.textContent = [formatCaptureDate(faces[0] ?? item), directoryName].filter(Boolean).join(", ");
       setChildren(body, panel.node);
       panel.revealFace(item.face_id, item.time);
       panel.start();
