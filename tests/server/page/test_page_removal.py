@@ -26,6 +26,7 @@ def test_remove_dialog_shows_uncertain_matches_and_can_keep_faces(page, api, dat
 
 
 def test_undo_reverses_moves_of_a_last_sample(page, api, unenrolled_images):
+    page.expected_errors.append("status of 404")  # an undo can overtake a lazy portrait
     api.gallery.enroll("Ada", unenrolled_images[0])
     api.gallery.set_metadata("Ada", {"badge": 17})
     expected = api.gallery.people()
