@@ -18,7 +18,6 @@ def translate_write_errors(target: Path) -> Iterator[None]:
 
 
 def create_parent_directory(target: Path) -> None:
-    """Create the directory of `target`, and any missing ancestors."""
     with translate_write_errors(target):
         target.parent.mkdir(parents=True, exist_ok=True)
 

@@ -47,7 +47,6 @@ class LinkedStopEvent(Event):
         self._parent = parent or Event()
 
     def is_set(self) -> bool:
-        """Return whether this event or its parent is set."""
         return super().is_set() or self._parent.is_set()
 
 

@@ -28,7 +28,6 @@ def encode_metadata(metadata: Metadata) -> str | None:
 
 
 def decode_metadata(text: str | None) -> Metadata:
-    """Return the metadata that `encode_metadata` converted to `text`."""
     return dict(json.loads(text)) if text else {}
 
 

@@ -30,7 +30,6 @@ TABLE_RULE = KeyRule("a table", lambda value: isinstance(value, dict))
 
 
 def load_toml(path: Path, *, is_secret: bool = False) -> dict[str, Any]:
-    """Return the document in the file `path`."""
     try:
         with path.open("rb") as file:
             content = file.read(_MAX_FILE_BYTES + 1)

@@ -66,7 +66,6 @@ class Fold:
         return [self._score_cache[key] for key in keys]
 
     def compute_fused_scores(self, parameters: MethodParameters) -> FloatArray:
-        """Compute the validation scores of a method."""
         components = self.compute_component_scores(parameters)
         weights = [1 - parameters.subspace_weight, parameters.subspace_weight]
         return fuse_scores(components, weights[: len(components)])
@@ -91,7 +90,6 @@ class CrossValidator:
         self._identity_indices = np.unique(probed_indices, return_inverse=True)[1]
 
     def evaluate_model(self, model: ScoringModel) -> ValidationMetrics:
-        """Evaluate an already fitted model on every validation split."""
         return self._aggregate_metrics(fold.split.compute_scores(model) for fold in self._folds)
 
     def cross_validate(self, parameters: MethodParameters) -> ValidationMetrics:

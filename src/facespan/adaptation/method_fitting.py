@@ -57,16 +57,12 @@ METHODS = ("none", *METHOD_SPECS)
 
 
 class MethodParameters(NamedTuple):
-    """A method and its hyperparameters."""
-
     method: str
     subspace_weight: float = 0.0
     shrinkage: float = 0.3
 
 
 class MethodFitter:
-    """Fit and cache transforms on the training identities."""
-
     def __init__(self, identities: Sequence[LabeledFaces], seed: int) -> None:
         self._identities, self._seed = identities, seed
         self._labels = np.arange(len(identities)).repeat([len(x.embeddings) for x in identities])

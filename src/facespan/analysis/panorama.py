@@ -80,7 +80,6 @@ def is_partial_face(box: Box, wrapped_boxes: Sequence[Box], image_width: int) ->
 
 
 def move_face(face: FaceDetection, x: int) -> FaceDetection:
-    """Return `face` shifted horizontally, so that its box starts at `x`."""
     landmarks = face.landmarks + np.array([x - face.box.x, 0])
     return replace(face, box=face.box._replace(x=x), landmarks=landmarks)
 

@@ -109,5 +109,4 @@ RECEIVER_TYPES: dict[str, type[Receiver]] = {"webhook": WebhookReceiver, "mqtt":
 
 
 def encode_event(event: CameraEvent) -> str:
-    """Return the JSON text that every kind of receiver gets."""
     return format_row(asdict(event), "jsonl").rstrip()

@@ -82,7 +82,6 @@ def report_skipped_files(count: int) -> None:
 
 
 def report_failures(failures: Iterable[EnrollmentFailure]) -> None:
-    """Print the file and reason of each of `failures`."""
     print_message(*(f"Skipped {failure.file}: {failure.reason}" for failure in failures))
 
 

@@ -9,12 +9,11 @@ from facespan.records import Sighting
 
 
 def print_rows(rows: Sequence[Row], fields: Sequence[str], output_format: str) -> None:
-    """Print `rows`, whose keys are in the order of `fields`, to standard output."""
+    """The keys of each row must be in the order of `fields`."""
     print_output(format_rows(rows, fields, output_format, sys.stdout.isatty()), end="")
 
 
 def print_records(records: Iterable[object], fields: Sequence[str], output_format: str) -> None:
-    """Print the attributes `fields` of `records`."""
     rows = [{field: getattr(record, field) for field in fields} for record in records]
     print_rows(rows, fields, output_format)
 
@@ -22,7 +21,7 @@ def print_records(records: Iterable[object], fields: Sequence[str], output_forma
 def format_rows(
     rows: Sequence[Row], fields: Sequence[str], output_format: str, is_terminal: bool
 ) -> str:
-    """Return the `fields` of `rows` in `output_format`. With `is_terminal`, CSV is escaped."""
+    """With `is_terminal`, CSV is escaped."""
     if output_format == "table":
         return format_table(rows, fields)
     header = format_csv_line(fields) if output_format == "csv" else ""
@@ -55,7 +54,6 @@ def format_sighting_table(sightings: Iterable[Sighting], fields: Sequence[str]) 
 
 
 def format_table_cell(value: object) -> str:
-    """Return the table representation of `value`."""
     if isinstance(value, bool):
         return "yes" if value else "no"
     if isinstance(value, float):

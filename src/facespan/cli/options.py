@@ -53,7 +53,6 @@ class GallerySettings:
 
 
 def create_path_option(name: str, metavar: str, help: str, **attributes: Any) -> Decorator:
-    """Return a decorator that adds an option whose value is a `Path`."""
     return click.option(name, type=PATH, metavar=metavar, help=help, **attributes)
 
 
@@ -63,7 +62,6 @@ def create_repeatable_option(name: str, metavar: str, help: str, *parameter: str
 
 
 def create_flag_option(name: str, help: str) -> Decorator:
-    """Return a decorator that adds the boolean option `name`, with the text `help`."""
     return click.option(name, is_flag=True, help=help)
 
 
@@ -76,7 +74,6 @@ def create_format_option(
 
 
 def create_sheet_option(default: str) -> Decorator:
-    """Return a decorator that adds --sheet, with the path `default`."""
     help = "The contact sheet, a PNG file."
     return create_path_option("--sheet", "FILE", help, default=default, show_default=True)
 
@@ -150,7 +147,6 @@ yes = click.option("--yes", "-y", is_flag=True, help="Skip the confirmation prom
 
 
 def _report_download_progress(file: str, done: int, size: int) -> None:
-    """Show that `done` of `size` bytes of the model `file` have been downloaded."""
     if file not in _DOWNLOAD_REPORTERS:
         _DOWNLOAD_REPORTERS[file] = ProgressReporter(f"Downloading {file}")
         # After a failed download, an open bar would leave the terminal's cursor hidden.

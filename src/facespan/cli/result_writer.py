@@ -37,7 +37,7 @@ _TABLE_COLUMNS = (
 def write_sightings(
     sightings: Iterable[Sighting], output_format: str, stream: TextIO, *, is_live: bool = False
 ) -> None:
-    """Write `sightings` to `stream` in `output_format`. With `is_live`, tables are streamed."""
+    """With `is_live`, tables are streamed."""
     if output_format in ("csv", "jsonl"):
         terminal = stream.isatty()
         is_resumed = stream is not sys.stdout and stream.seekable() and stream.tell()
@@ -67,7 +67,6 @@ def write_sightings(
 
 
 def write_summary(sightings: Iterable[Sighting], output_format: str, stream: TextIO) -> None:
-    """Write the totals of `sightings` by person and file to `stream`, in `output_format`."""
     summaries = facespan.output.appearances.summarize_sightings(_report_errors(sightings))
     rows = [
         {key: round(value, 3) if isinstance(value, float) else value for key, value in row.items()}

@@ -35,7 +35,6 @@ class ClusterRevision(NamedTuple):
 
     @classmethod
     def from_integer(cls, revision: int) -> Self:
-        """Invert `to_integer`."""
         return cls(*divmod(revision, _OMITTED_COUNT_BOUND))
 
 

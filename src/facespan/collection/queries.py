@@ -183,13 +183,11 @@ def iterate_rows(
 def find_page(
     search: CollectionSearch, query: FaceQuery, limit: int, cursor: str | None
 ) -> FacePage:
-    """Return up to `limit` results of `query` in `search`, starting at `cursor`."""
     validate_limit(limit)
     rows = list(islice(iterate_rows(search, query, cursor), limit + 1))
     return FacePage([row for _, row in rows[:limit]], rows[limit][0] if rows[limit:] else None)
 
 
 def validate_limit(limit: int) -> None:
-    """Raise `UsageError` unless the page size `limit` is positive."""
     if limit < 1:
         raise UsageError(f"limit must be at least 1, got {limit}")

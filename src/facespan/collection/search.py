@@ -30,8 +30,6 @@ _UNKNOWN_FACE_MARGIN, _NAMED_FACE_MARGIN = 0.25, 0.5
 
 
 class MatchedFace(NamedTuple):
-    """An indexed face with its current result."""
-
     record: IndexedFaceRecord
     sighting: Sighting
 
@@ -79,8 +77,6 @@ class FaceQuery:
 
 @dataclass(frozen=True)
 class CollectionSearch:
-    """Matches and selects indexed faces."""
-
     identifier: Identifier
     screener: FaceScreener
 

@@ -63,7 +63,6 @@ class TaggedFace:
 
     @property
     def box(self) -> Box:
-        """The bounding box in the upright image."""
         return self.record.template.observations[0].box
 
     @property

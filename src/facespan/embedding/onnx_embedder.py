@@ -20,8 +20,6 @@ _MAX_BATCH_SIZE = 4
 
 
 class OnnxEmbedder:
-    """Embeds aligned faces with an ONNX network."""
-
     variants: EmbeddingWarper | None = None
     uses_density_offsets = True
     is_pose_sensitive = False

@@ -43,8 +43,6 @@ class ComponentKind(Generic[Component]):
 
 @dataclass(frozen=True)
 class EmbedderKind(ComponentKind[Embedder]):
-    """A registered kind of embedder."""
-
     default_set_weight: float = 0.0
     supports_int8: bool = False
 

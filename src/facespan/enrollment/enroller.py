@@ -57,7 +57,6 @@ class EnrollmentRequest:
 
     @property
     def sample_count(self) -> int:
-        """The number of pending observations."""
         return sum(len(template.observations) for template in self.pending)
 
     def add_template(
@@ -77,7 +76,6 @@ class EnrollmentRequest:
             self.pending.append(_PendingTemplate(file, input_index, digest, accepted, selection))
 
     def add_failure(self, file: str | None, input_index: int, error: FacespanError) -> None:
-        """Record that the input `file` at `input_index` was rejected because of `error`."""
         self.failures.append(EnrollmentFailure.from_error(file, error, input_index))
 
     def reject_pending(self, errors: Iterable[FacespanError | None]) -> None:

@@ -26,7 +26,6 @@ class Outcomes(NamedTuple):
     item_indices: IntArray
 
     def select_where(self, mask: BoolArray) -> "Outcomes":
-        """Return the outcomes for which `mask` is true."""
         return Outcomes(self.hits[mask], self.item_indices[mask])
 
 

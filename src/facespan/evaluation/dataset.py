@@ -59,12 +59,10 @@ class LabeledSample:
 
     @property
     def file(self) -> str:
-        """The path of the source file."""
         return self.label.file
 
     @property
     def person(self) -> str:
-        """The identity label."""
         return self.label.person
 
 

@@ -235,7 +235,6 @@ class _SplitArrays:
         ]
 
     def count_items(self) -> dict[str, int]:
-        """Count the people and probes of the split, by kind."""
         enrolled_count = int(self.gallery_has_face.sum())
         return {
             "people_enrolled": enrolled_count,

@@ -28,8 +28,6 @@ Tokens = tuple[str, ...]
 
 
 class Pair(NamedTuple):
-    """Two files to compare."""
-
     first: LabeledFile
     second: LabeledFile
 
@@ -40,8 +38,6 @@ class Pair(NamedTuple):
 
 
 class PairList(NamedTuple):
-    """A parsed pairs file."""
-
     pairs: list[Pair]
     folds: int
 
@@ -58,7 +54,6 @@ def read_pairs(path: str | os.PathLike[str], files: Sequence[LabeledFile]) -> Pa
 
 
 def parse_pairs(content: bytes, files: Sequence[LabeledFile]) -> PairList:
-    """Parse the content of a pairs file."""
     file_index = _FileIndex(files)
     pairs: list[Pair] = []
     header: list[int] = []

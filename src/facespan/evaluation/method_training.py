@@ -102,7 +102,6 @@ def create_training_folds(
 def validate_training_counts(
     methods: Mapping[str, Any], folds: Sequence[TrainingFold], face_counts: Mapping[str, int]
 ) -> None:
-    """Check that every fold has enough training people for every method."""
     for label, method in methods.items():
         for min_person_count, min_face_count in _list_requirements(method):
             person_count = min(
@@ -164,7 +163,6 @@ def fit_method(
     default_model: ScoringModel,
     seed: int,
 ) -> FittedMethod:
-    """Fit a method on the training people of a fold."""
     if method == "none":
         return FittedMethod(default_model, fold.test_people)
     training = [identities[name] for name in fold.training_people if name in identities]

@@ -21,14 +21,11 @@ _PERCENT = FuncFormatter(lambda rate, _: f"{100 * rate:g}%")
 
 
 class Plot(NamedTuple):
-    """A rendered plot."""
-
     title: str
     svg: str
 
 
 def render_plots(result: ProtocolResult) -> Iterator[Plot]:
-    """Render the curves of a protocol."""
     axes = create_axes("False accepts (FAR)", "True accepts (TAR)")
     _plot_on_log_axis(axes, result.roc.far, result.roc.tar)
     yield Plot("ROC, one to one", render_svg(axes))

@@ -33,7 +33,6 @@ class ProtocolSuite:
     seed: int
 
     def run_protocol(self, name: str, folds: Sequence[FittedMethod]) -> ProtocolResult:
-        """Evaluate one method under the protocol `name`."""
         if self.pair_list and name == "pairs":
             return evaluate_pairs(folds, self.pair_list, self.samples, self.seed, self.groups)
         split = self.patterns.split_samples(self.split_samples, name, self.seed)

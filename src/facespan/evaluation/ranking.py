@@ -51,5 +51,4 @@ def rank_probes(
 
 
 def has_face(templates: Sequence[FloatArray | None]) -> BoolArray:
-    """Flag the templates in which a face was detected."""
     return np.array([rows is not None for rows in templates], bool)

@@ -55,7 +55,6 @@ class SplitPatterns:
     def split_samples(
         self, samples: Iterable[LabeledSample], protocol: str, seed: int = 0
     ) -> GalleryProbeSplit:
-        """Split the samples for a protocol."""
         people: dict[str, list[LabeledSample]] = {}
         for sample in samples:
             people.setdefault(sample.person, []).append(sample)

@@ -11,8 +11,6 @@ _SHORT_LABELS = {"fnir": "FNIR", "strangers_named": "FPIR"}
 
 
 class Table(NamedTuple):
-    """A table of formatted cells."""
-
     title: str
     header: list[str]
     rows: list[list[str]]

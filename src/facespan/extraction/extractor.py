@@ -87,7 +87,6 @@ class TemplateExtractor:
     workers: WorkerPool = field(default_factory=WorkerPool)
 
     def extract_one(self, source: Source) -> ExtractionResult:
-        """Extract the templates of one input on the calling thread."""
         return self.extract_batch([source])[0]
 
     def extract_batch(

@@ -43,7 +43,6 @@ def enroll_embeddings(resources: GalleryResources, names: Iterable[str], array: 
 def search_embeddings(
     resources: GalleryResources, array: Embeddings, stranger_rate: float, top_k: int | None
 ) -> list[Sighting]:
-    """Identify each row of `array`."""
     identifier = Identifier(resources, stranger_rate, top_k)
     matrix, faces = _read_embeddings(array, identifier.engine)
     embeddings = _normalize_embeddings(matrix)

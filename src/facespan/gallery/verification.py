@@ -97,7 +97,6 @@ def verify(
 def compare_inputs(
     engine: Engine, a: Inputs, b: Inputs, options: IdentifyOptions
 ) -> VerificationResult:
-    """Compare two inputs with a loaded engine."""
     extractor = TemplateExtractor(FaceAnalyzer(engine, options.cropped), face_selection="primary")
     sides, undecided_reasons = [], []
     for side_label, inputs in (("the first input", a), ("the second input", b)):

@@ -52,7 +52,6 @@ class FaceSet:
         return {face.id for face in self.faces}
 
     def select_faces(self, rows: Sequence[int]) -> FaceSet:
-        """Return the faces at the indices `rows`."""
         return FaceSet([self.faces[row] for row in rows], self.vectors[[*rows]])
 
     def exclude_faces(self, other: FaceSet) -> FaceSet:
@@ -90,11 +89,9 @@ class AppearanceIndex:
         return self.is_named(cluster_id) or cluster_id in self._rejected_ids
 
     def has_person(self, person_id: int) -> bool:
-        """Test whether a person has an appearance."""
         return person_id in self._person_ids
 
     def load_person(self, person_id: int) -> list[FaceSet]:
-        """Return all appearances of a person."""
         keys = [key for key in self._keys if key.person_id == person_id]
         self._load_appearances(keys)
         return [self._appearances[key] for key in keys if key in self._appearances]
@@ -138,7 +135,6 @@ class AppearanceIndex:
         return self._load_sets(self._store.linkage.list_representatives(cluster_ids))
 
     def create_singletons(self, faces: Sequence[IndexedFaceRecord]) -> list[FaceSet]:
-        """Return a set for each face."""
         if not faces:
             return []
         means = self._scoring_model.compute_means([face.template.embeddings for face in faces])

@@ -19,7 +19,6 @@ from facespan.storage.gallery_store import EngineRecord, GalleryStore
 
 
 def create_engine_record(engine: Engine) -> EngineRecord:
-    """Return the fields of `engine` that a gallery stores."""
     return EngineRecord(engine.name, engine.reference, engine.identity, engine.threshold)
 
 

@@ -41,7 +41,6 @@ class ExactMatcher:
         return self._matcher.find_nearest_people(probes)
 
     def rank_people(self, probes: Sequence[FloatArray], top_k: int) -> list[Ranking]:
-        """Return the `top_k` best-scoring people for each of `probes`."""
         return self._matcher.rank_people(probes, top_k)
 
 
@@ -74,7 +73,6 @@ class AnnMatcher:
         ]
 
     def find_nearest_people(self, probes: Sequence[FloatArray]) -> list[int | None]:
-        """Return the rank-1 person ID of each of `probes`."""
         decisions = self.match_probes(probes, 0.01, [1.0] * len(probes))
         return [decision.nearest for decision in decisions]
 

@@ -13,8 +13,6 @@ from facespan.storage.gallery_store import GalleryStore
 
 
 class GalleryResources:
-    """Opens a store, and creates the components that depend on it."""
-
     def __init__(self, location: Location, settings: EngineSettings, *, create: bool) -> None:
         engine: Engine | None = None
         if settings.engine or (create and not gallery_exists(location)):
@@ -34,6 +32,5 @@ class GalleryResources:
             raise
 
     def get_person_ids(self, people: str | Iterable[str]) -> frozenset[int]:
-        """Look up enrolled people by the names that a user gave."""
         names = [people] if isinstance(people, str) else people
         return frozenset(self.store.get_person_id(normalize_name(name)) for name in names)

@@ -56,8 +56,6 @@ class IdentifiedSource(NamedTuple):
 
 
 class SourceIdentifier:
-    """Extracts and identifies the faces of the inputs of one run."""
-
     def __init__(
         self,
         resources: GalleryResources,

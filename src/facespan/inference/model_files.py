@@ -29,12 +29,10 @@ class ModelFile:
 
     @property
     def name(self) -> str:
-        """The file name without directories."""
         return Path(self.file).name
 
     @property
     def cache_path(self) -> Path:
-        """The path of the downloaded file in the cache."""
         return get_cache_directory() / "models" / self.sha256 / self.name
 
 

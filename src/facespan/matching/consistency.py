@@ -51,7 +51,6 @@ class _TemplateMeans(NamedTuple):
         return cls(means, np.array([template.quality for template in templates]))
 
     def select_rows(self, indices: IntArray) -> "_TemplateMeans":
-        """Return the templates at `indices`."""
         return _TemplateMeans(self.means.select_rows(indices), self.qualities[indices])
 
     def pool_rows(self, mask: BoolArray) -> "_TemplateMeans":

@@ -82,7 +82,6 @@ def compute_target_fmr(stranger_rate: float, gallery_size: int) -> float:
 
 
 def validate_top_k(top_k: int | None) -> None:
-    """Raise `UsageError` unless `top_k` is None or an integer from 1 to `MAX_TOP_K`."""
     if top_k is not None and not (isinstance(top_k, Integral) and 1 <= top_k <= MAX_TOP_K):
         raise UsageError(f"top_k must be an integer from 1 to {MAX_TOP_K}, got {top_k!r}")
 

@@ -201,7 +201,6 @@ class ScoringModel:
 
 
 def create_default_scoring_model(engine: EngineCalibration) -> ScoringModel:
-    """Create the scoring model of an engine before any adaptation."""
     return ScoringModel(
         "none",
         Calibration(engine.impostor_mean, engine.threshold, None, engine.condition_weight),

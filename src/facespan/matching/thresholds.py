@@ -43,12 +43,10 @@ class IdentityThresholds:
 
     @classmethod
     def from_engine(cls, engine: EngineCalibration) -> Self:
-        """Return the thresholds for the embeddings of `engine`."""
         return cls(engine.threshold, engine.impostor_mean)
 
     @classmethod
     def from_calibration(cls, calibration: Calibration) -> Self:
-        """Return the thresholds for the scores of a scoring model with `calibration`."""
         return cls(calibration.threshold, calibration.mean)
 
     def allow_for_quality(self, threshold: float, quality_a: float, quality_b: float) -> float:

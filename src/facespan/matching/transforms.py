@@ -40,5 +40,4 @@ EmbeddingTransform = LinearMap | ResidualWhitening | KernelMap
 
 
 def get_input_dimensions(transform: EmbeddingTransform) -> int:
-    """Return the embedding dimension that a transform accepts."""
     return len(transform.landmarks[0] if isinstance(transform, KernelMap) else transform.center)

@@ -20,8 +20,6 @@ _SIGNATURE = "facespan contact sheet"
 
 
 class Tile(NamedTuple):
-    """One face on a contact sheet."""
-
     pixels: RGBImage
     caption: str = ""
     color: Color = BACKGROUND_COLOR

@@ -20,7 +20,7 @@ def escape_control_characters(text: str) -> str:
 
 
 def format_row(row: Row, output_format: str, is_terminal: bool = False) -> str:
-    """Return `row` as a line in `output_format`. With `is_terminal`, CSV is escaped further."""
+    """With `is_terminal`, CSV is escaped further."""
     if output_format == "jsonl":
         text = _encode_json(row)
         return CONTROL_CHARACTERS.sub(lambda match: f"\\u{ord(match[0]):04x}", text) + "\n"

@@ -68,7 +68,6 @@ class ScannedFace:
 
     @property
     def embedding(self) -> FloatArray | None:
-        """The embedding of `observation`, if any."""
         return self.observation.embedding if self.observation else None
 
     def compute_similarity(self, embeddings: FloatArray | None) -> float:
@@ -109,7 +108,6 @@ class Scan:
         return np.array([frame.time for frame in frames])
 
     def find_shot(self, face: ScannedFace) -> range:
-        """Return the shot that contains `face`."""
         return self.shots[bisect_right(self.shots, face.frame_index, key=lambda shot: shot.stop)]
 
 

@@ -38,7 +38,6 @@ class PersonSelection:
 
     @cached_property
     def names(self) -> frozenset[str]:
-        """The names of the people."""
         return frozenset(self.samples)
 
     @cached_property

@@ -71,7 +71,6 @@ class BackgroundJob:
         return {name: names.get(person_id) for name, person_id in self.person_ids.items()}
 
     def delete_files(self) -> None:
-        """Delete `directory`, if any."""
         if self.directory:
             shutil.rmtree(self.directory, ignore_errors=True)
 

@@ -15,8 +15,6 @@ from facespan.records import Sighting
 
 
 class Metrics:
-    """The metric registry of one application."""
-
     def __init__(self) -> None:
         self._registry = registry = CollectorRegistry()
         ProcessCollector(registry=registry)
@@ -39,7 +37,6 @@ class Metrics:
         self._duration_histogram.labels(route_label).observe(duration)
 
     def record_sightings(self, sightings: Iterable[Sighting]) -> None:
-        """Count `sightings` by status."""
         for sighting in sightings:
             self._sighting_counter.labels(sighting.status).inc()
 

@@ -143,7 +143,6 @@ class RedactionTask(BackgroundJob):
         self.review_items = [ReviewItem("face_lost", round(a, 3), round(b, 3)) for a, b in spans]
 
     def render_copy(self, style: Style) -> None:
-        """Write the copy."""
         assert self.entry and self.directory
         path = self.directory / f"copy{PurePath(self.parent.get_copy_name()).suffix}"
         self.review_items = render_source(

@@ -24,7 +24,6 @@ class TemporaryStorage:
         self._root = Path(tempfile.mkdtemp(prefix=_DIRECTORY_PREFIX))
 
     def create_directory(self) -> Path:
-        """Create an empty subdirectory and return its path."""
         return Path(tempfile.mkdtemp(dir=self._root))
 
     @contextmanager
@@ -53,7 +52,6 @@ class TemporaryStorage:
                     shutil.rmtree(directory)
 
     def close(self) -> None:
-        """Delete the directory and its contents."""
         shutil.rmtree(self._root, ignore_errors=True)
 
 

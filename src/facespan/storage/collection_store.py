@@ -310,7 +310,6 @@ class CollectionStore(Store):
         )
 
     def has_expired(self) -> bool:
-        """Return whether any expired file awaits deletion."""
         query = "SELECT 1 FROM kept_files WHERE expires <= ? LIMIT 1"
         return bool(self._execute(query, time.time()))
 

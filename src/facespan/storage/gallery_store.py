@@ -292,7 +292,6 @@ class GalleryStore(Store):
             self.set_engine(engine)
 
     def has_other_samples(self, name: str, sample_id: int) -> bool:
-        """Return whether `name` has samples besides `sample_id`."""
         sample_ids = {sample.id for sample in self.samples.list_samples(self.get_person_id(name))}
         if sample_id not in sample_ids:
             raise NotFoundError(f"{name!r} has no sample {sample_id}")

@@ -27,7 +27,6 @@ class ScoringModelStore(Store):
         return rows[0][0] if rows else "none"
 
     def get_training_names(self) -> set[str]:
-        """Return the names of the people on whom the active scoring model was trained."""
         query = "SELECT name FROM space_people WHERE space = (SELECT max(id) FROM spaces)"
         return {name for (name,) in self._execute(query)}
 
@@ -55,7 +54,6 @@ class ScoringModelStore(Store):
             self._delete_models("id IN (SELECT space FROM space_people WHERE name = ?)", spelling)
 
     def rename_person(self, old_name: str, new_name: str) -> None:
-        """Replace `old_name` by `new_name` among the training names of every model."""
         self._execute_many(
             "UPDATE space_people SET name = ? WHERE name = ?",
             [(new_name, spelling) for spelling in self._list_spellings(old_name)],

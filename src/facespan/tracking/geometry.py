@@ -47,7 +47,6 @@ def compute_ious(row_boxes: Sequence[Box], column_boxes: Sequence[Box], scale: f
 
 
 def enclose_boxes(boxes: Sequence[Box]) -> Box:
-    """Return the smallest box that contains all `boxes`."""
     left, top = min(box.x for box in boxes), min(box.y for box in boxes)
     right, bottom = max(b.x + b.width for b in boxes), max(b.y + b.height for b in boxes)
     return Box(left, top, right - left, bottom - top)
@@ -60,5 +59,4 @@ def scale_box(box: Box, scale: float) -> Box:
 
 
 def interpolate_box(box_a: Box, box_b: Box, fraction: float) -> Box:
-    """Return the box at `fraction` of the way from `box_a` to `box_b`."""
     return Box(*(round(a + fraction * (b - a)) for a, b in zip(box_a, box_b, strict=True)))

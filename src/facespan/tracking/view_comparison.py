@@ -40,7 +40,6 @@ def contradicts_views(
 def compute_max_similarity(
     references: Sequence[FaceObservation], observation: FaceObservation
 ) -> float:
-    """Return the maximum cosine similarity between `observation` and `references`."""
     return max(float(other.embedding @ observation.embedding) for other in references)
 
 

@@ -80,7 +80,6 @@ class Scanner:
         return [candidate.map_to_image(origin, step) for candidate in candidates]
 
     def refine_face(self, image: RGBImage, prior: FacePrior) -> Candidate | None:
-        """Apply `refine_faces` to one face."""
         return self._refine_at_scale(image, [prior], _select_scale(prior))[0]
 
     def refine_faces(self, image: RGBImage, priors: Sequence[FacePrior]) -> list[Candidate]:

@@ -62,7 +62,6 @@ class Graph:
         return name
 
     def add_constant(self, value: Array) -> str:
-        """Add a constant tensor and return its name."""
         name = self._generate_name()
         self.constants[name] = value
         return name

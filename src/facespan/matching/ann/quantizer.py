@@ -61,7 +61,6 @@ class Quantizer(NamedTuple):
         return int(self.rotation.shape[1])
 
     def to_bytes(self) -> bytes:
-        """Return the quantizer as an .npz file."""
         file = io.BytesIO()
         np.savez(
             file, centre=self.center, frame=self.rotation, scale=self.scale, points=self.centroids
@@ -70,7 +69,6 @@ class Quantizer(NamedTuple):
 
     @classmethod
     def from_bytes(cls, data: bytes) -> Quantizer:
-        """Invert `to_bytes`."""
         with np.load(io.BytesIO(data)) as file:
             return cls(file["centre"], file["frame"], float(file["scale"]), file["points"])
 

@@ -48,7 +48,6 @@ class NewLabels(RequestBody):
     ignored: StrictBool = False
 
     def to_record(self) -> collection_records.FaceLabels:
-        """Return the library's record of these labels."""
         rejected = tuple(self.rejected)
         return collection_records.FaceLabels(self.face_id, self.name, rejected, self.ignored)
 

@@ -15,8 +15,6 @@ _ORIENTATIONS_BY_FLIP = 1, 2, 4, 3, 5, 8, 6, 7  # LibRaw's bits: mirror, flip, t
 
 
 class CameraRawFile(ImageFile):
-    """A raw file of any camera."""
-
     def decode_samples(self) -> Samples:
         """Return upright 8-bit sRGB pixels, with the camera's white balance."""
         with _open_raw(self.content) as raw:

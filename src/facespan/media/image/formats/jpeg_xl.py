@@ -15,8 +15,6 @@ _ASPECT_RATIOS = (1, 1), (12, 10), (4, 3), (3, 2), (16, 9), (5, 4), (2, 1)
 
 
 class JpegXlFile(ImageFile):
-    """A JPEG XL codestream or container."""
-
     def decode_samples(self) -> Samples:
         try:
             from imagecodecs import jpegxl_decode

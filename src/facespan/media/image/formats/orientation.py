@@ -55,12 +55,10 @@ def orient_size(size: tuple[int, int], orientation: int) -> tuple[int, int]:
 
 
 def is_transposed(orientation: int) -> bool:
-    """Return whether the tag value `orientation` swaps the width and the height."""
     return 5 <= orientation <= 8
 
 
 def apply_orientation(samples: Samples, orientation: int) -> Samples:
-    """Return `samples` upright, given the value of their `orientation` tag."""
     if is_transposed(orientation):
         samples = cv2.transpose(samples)
     return cv2.flip(samples, _FLIP_CODES[orientation]) if orientation in _FLIP_CODES else samples
