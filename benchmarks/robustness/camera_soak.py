@@ -236,17 +236,17 @@ def report_passages(deployment: Deployment, passages: list[dict], outages: list)
         ends, starts = sorted([end, passage["end"]]), sorted([start, passage["start"]])
         return (ends[0] - starts[1]) / (ends[1] - starts[0])
 
-    stray_count = 0
+    unmatched_count = 0
     for event in deployment.list_events(camera="corridor", type="sighting"):
         passage = max(passages, key=lambda each: compute_overlap(each, event))
         passage["events"].append(event)
-        stray_count += compute_overlap(passage, event) <= 0
+        unmatched_count += compute_overlap(passage, event) <= 0
     complete = [p for p in passages if not any(a < p["end"] and p["start"] < b for a, b in outages)]
     interrupted = [each for each in passages if each not in complete]
     for label, group in ("complete", complete), ("interrupted", interrupted):
         counts = Counter(len(each["events"]) for each in group)
         print(f"{label} passages by their number of sighting events: {dict(counts)}")
-    print(f"sighting events outside every passage: {stray_count}")
+    print(f"sighting events outside every passage: {unmatched_count}")
     for event_type in "provisional", "sighting":
         events = {e["sighting_id"]: e for e in deployment.list_events(type=event_type)}
         outcomes = Counter()

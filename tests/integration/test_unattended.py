@@ -56,8 +56,8 @@ def camera(rtsp_server, ffmpeg, input_cases_directory, request):
 
 
 def test_sigterm_ends_and_stores_the_open_track(start_command, camera, enrolled_gallery_path):
-    dead_url = f"rtsp://{CREDENTIALS}@127.0.0.1:{find_free_port()}/yard"
-    process = start_command("identify", dead_url, camera.url, "--keep", "--format", "jsonl")
+    offline_url = f"rtsp://{CREDENTIALS}@127.0.0.1:{find_free_port()}/yard"
+    process = start_command("identify", offline_url, camera.url, "--keep", "--format", "jsonl")
     messages = [process.stderr.readline() for _ in range(2)]
     camera.start()
     lines = [process.stdout.readline()]

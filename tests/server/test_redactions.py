@@ -117,12 +117,12 @@ def test_tasks_share_the_job_limits_and_end_with_their_redaction(
     url, redaction = wait_for_job(api, api.post_files("redactions", short_video))
     assert api.get(url).json()["expires"] > redaction["expires"]
 
-    def block_until_cancelled(source, entry, target, style, progress):
+    def block_until_canceled(source, entry, target, style, progress):
         target.touch()
         is_running.set()
         api.wait_until(lambda: progress(0.5))
 
-    monkeypatch.setattr("facespan.server.redactions.render_source", block_until_cancelled)
+    monkeypatch.setattr("facespan.server.redactions.render_source", block_until_canceled)
     task_url = api.post(f"{url}/rendering").headers["location"]
     assert is_running.wait(120)
     assert api.get(f"{task_url}/copy").status_code == 409

@@ -35,7 +35,7 @@ def outside(root):
 
 
 @pytest.fixture
-def connect(root, sface_reference):
+def create_client(root, sface_reference):
     """A function that starts another server on one gallery, whose file lies in the root."""
     with ExitStack() as stack:
         gallery = stack.enter_context(Gallery(root / "faces.db", sface_reference))
@@ -59,8 +59,8 @@ def read_zip(content):
         return {name: archive.read(name) for name in archive.namelist()}
 
 
-def test_every_route_is_refused_without_a_root(connect, root):
-    api = connect(roots=())
+def test_every_route_is_refused_without_a_root(create_client, root):
+    api = create_client(roots=())
     assert not api.get("/v1/limits").json()["has_roots"]
     routes = [
         (method, path)
@@ -73,11 +73,11 @@ def test_every_route_is_refused_without_a_root(connect, root):
         failure = api.request(method, path).json()
         assert (failure["reason_code"], "--root" in failure["error"]) == ("forbidden", True), path
     with pytest.raises(UsageError, match="existing directory"):
-        connect(roots=root / "absent")
+        create_client(roots=root / "absent")
 
 
-def test_paths_outside_get_one_refusal_whether_they_exist_or_not(connect, root, outside):
-    api = connect()
+def test_paths_outside_get_one_refusal_whether_they_exist_or_not(create_client, root, outside):
+    api = create_client()
     api.gallery.index_files(outside)
     links = {root / "out": outside, root / "dangling": outside / "absent", outside / "in": root}
     for link, target in links.items():
@@ -102,8 +102,8 @@ def test_paths_outside_get_one_refusal_whether_they_exist_or_not(connect, root, 
     assert len(api.gallery.kept.files()) == 3
 
 
-def test_links_and_files_of_the_command_reach_nothing_outside(connect, root, outside):
-    api, album = connect(), root / "album"
+def test_links_and_files_of_the_command_reach_nothing_outside(create_client, root, outside):
+    api, album = create_client(), root / "album"
     gallery = api.gallery
     (outside / "notes.txt").write_text("reading this as XMP is an error")
     (album / "0.jpg.xmp").symlink_to(outside / "notes.txt")
@@ -132,7 +132,9 @@ def test_links_and_files_of_the_command_reach_nothing_outside(connect, root, out
     assert run_job(api, "/xmp")["written"] == 0
 
 
-def test_file_that_becomes_a_link_during_an_update_is_not_kept(connect, root, outside, monkeypatch):
+def test_file_that_becomes_a_link_during_an_update_is_not_kept(
+    create_client, root, outside, monkeypatch
+):
     def scan_and_replace(*arguments, scan_paths=indexing.scan_paths):
         found = scan_paths(*arguments)
         (root / "album/0.jpg").unlink()
@@ -140,12 +142,12 @@ def test_file_that_becomes_a_link_during_an_update_is_not_kept(connect, root, ou
         return found
 
     monkeypatch.setattr(indexing, "scan_paths", scan_and_replace)
-    assert run_job(api := connect(), path=str(root))["added"] == 1
+    assert run_job(api := create_client(), path=str(root))["added"] == 1
     assert [row.file for row in api.gallery.find_faces()] == [str(root / "album/1.jpg")]
 
 
-def test_update_keeps_exclusions_and_reports_moves_and_errors(connect, root, outside):
-    api, album = connect(), root / "album"
+def test_update_keeps_exclusions_and_reports_moves_and_errors(create_client, root, outside):
+    api, album = create_client(), root / "album"
     api.gallery.index_files(root.parent, exclude=["1.jpg", "root-private"])
     (album / "0.jpg").rename(album / "moved.jpg")
     (album / "bad.jpg").write_text("text")
@@ -159,9 +161,9 @@ def test_update_keeps_exclusions_and_reports_moves_and_errors(connect, root, out
     assert (api.gallery.kept.files(), api.gallery.kept.list_indexed_paths()) == ([], [])
 
 
-def test_running_job_blocks_other_changes_until_it_is_stopped(connect, root, monkeypatch):
+def test_running_job_blocks_other_changes_until_it_is_stopped(create_client, root, monkeypatch):
     monkeypatch.setattr(indexing.Indexer, "index_paths", lambda self, _: self.stop.wait(120))
-    api, path = connect(), {"path": str(root)}
+    api, path = create_client(), {"path": str(root)}
     job_id = api.post("/v1/directories", json=path).json()["id"]
     listing = api.wait_until(lambda: (x := api.get("/v1/directories").json())["directories"] and x)
     assert listing["job_id"] == job_id
@@ -171,8 +173,10 @@ def test_running_job_blocks_other_changes_until_it_is_stopped(connect, root, mon
     assert api.delete("/v1/directories", params=path).status_code == 204
 
 
-def test_ticket_authorizes_one_url_on_every_worker_until_it_expires(connect, root, monkeypatch):
-    api, worker = connect(), connect(jobs=False)
+def test_ticket_authorizes_one_url_on_every_worker_until_it_expires(
+    create_client, root, monkeypatch
+):
+    api, worker = create_client(), create_client(jobs=False)
     api.gallery.index_files(root)
     api.gallery.label_face(api.gallery.find_faces()[0].face_id, "Ada")
 

@@ -38,8 +38,10 @@ def track_scene(sface_engine, monkeypatch):
         regions.append(region)
         return detect_faces(engine, image, region, roll)
 
-    def track_rendered_frames(render):
-        images = (render(BACKGROUND.copy(), index).clip(0, 255) for index in range(FRAME_COUNT))
+    def track_rendered_frames(render_frame):
+        images = (
+            render_frame(BACKGROUND.copy(), index).clip(0, 255) for index in range(FRAME_COUNT)
+        )
         frames = (
             Frame.from_array(pixels.astype(np.uint8), i / FRAME_RATE, (i + 1.1) / FRAME_RATE)
             for i, pixels in enumerate(images)
@@ -52,10 +54,10 @@ def track_scene(sface_engine, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    "render", [add_noise, add_clock, add_key_frame_artifacts, raise_brightness]
+    "render_frame", [add_noise, add_clock, add_key_frame_artifacts, raise_brightness]
 )
-def test_still_picture_is_rarely_searched(track_scene, render):
-    tracks, detection_count = track_scene(render)
+def test_still_picture_is_rarely_searched(track_scene, render_frame):
+    tracks, detection_count = track_scene(render_frame)
     assert not tracks and detection_count <= 3
 
 
@@ -65,11 +67,11 @@ def test_distant_person_who_stands_still_is_tracked(
 ):
     photo = cv2.resize(read_image(input_cases_directory / "clean.jpg"), (96, 72), interpolation=3)
 
-    def render(pixels, index):
+    def render_frame(pixels, index):
         opacity = np.clip((index - 7) / fade_frame_count, 0, 1)
         pixels[200:272, 300:360] = opacity * photo[:, 18:78] + (1 - opacity) * pixels[:72, 300:360]
         return add_clock(pixels, index)
 
-    [track], _ = track_scene(render)
+    [track], _ = track_scene(render_frame)
     assert track.start <= (7 + fade_frame_count) / FRAME_RATE
     assert track.end >= FRAME_COUNT / FRAME_RATE

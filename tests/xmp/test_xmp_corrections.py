@@ -47,8 +47,8 @@ def test_corrected_tag_is_doubtful_on_other_pixels(
     assert b"Ada" not in photo_path.with_suffix(".jpg.xmp").read_bytes()
     assert index_labels(open_gallery(), photo_path) == ["Anna"]
     save_photo(compose_group("Cy").image, photo_path)
-    assert index_labels(unaware := open_gallery(), photo_path) == [None]  # as after a restore
-    assert list_suggestions(unaware) == ["Anna"]
+    assert index_labels(restored_gallery := open_gallery(), photo_path) == [None]
+    assert list_suggestions(restored_gallery) == ["Anna"]
 
 
 @pytest.mark.parametrize("decision", ["label", "enrollment"])

@@ -27,7 +27,7 @@ class DirectoryCount:
 
 @dataclass(frozen=True)
 class SearchSummary:
-    """The number of distinct files, their years in order, and their fullest directories by path."""
+    """The number of distinct files, their years in order, and their largest directories by path."""
 
     files: int
     years: tuple[YearCount, ...]

@@ -9,6 +9,7 @@ if TYPE_CHECKING:
 
 
 def create_ray_executor(address: str | None) -> RayExecutor | None:
+    """Return the executor of the cluster at `address`, or None if `address` is None."""
     if address is None:
         return None
     from facespan.extraction.ray_executor import RayExecutor

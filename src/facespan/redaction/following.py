@@ -152,7 +152,7 @@ class _Follower:
         self._flow_tracker.init(frame.pixels, box)
 
     def _add_found_step(self, time: float, view: _View) -> None:
-        for index in range(-self._lost_count, 0):  # the subject came here during the gap
+        for index in range(-self._lost_count, 0):  # the subject moved here during the gap
             box = enclose_boxes([self.steps[index].box, scale_box(view.box, _LOST_SCALE)])
             self.steps[index] = self.steps[index]._replace(box=box)
         self.steps.append(_Step(time, scale_box(view.box, _TRACKED_SCALE), False))

@@ -72,7 +72,9 @@ def apply_label(scan: Scan, label: Label, selection: PersonSelection | None) -> 
     # A trajectory can pass over another face, so it names a face only with evidence.
     limit = selection.thresholds.repetition if selection else 1
     own = [f for f in faces if not scan.is_video or f.compute_similarity(label.embeddings) >= limit]
-    is_contradicted = bool(selection and selection.contradicts(label.name, own, label.embeddings))
+    is_contradicted = bool(
+        selection and selection.contradicts_name(label.name, own, label.embeddings)
+    )
     name = None if is_contradicted else label.name
     for face in own:
         face.name, face.has_label_name, face.is_contradicted = name, True, is_contradicted

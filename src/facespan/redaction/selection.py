@@ -56,7 +56,7 @@ class PersonSelection:
                 if sighting.score is not None:
                     face.name, face.score = sighting.name, sighting.score
 
-    def contradicts(
+    def contradicts_name(
         self, name: str | None, faces: Sequence[ScannedFace], embeddings: FloatArray | None
     ) -> bool:
         """Return whether `faces` are unlike the exempt person `name`, whom their label names.

@@ -95,7 +95,6 @@ def create_error_response(error: Exception) -> JSONResponse:
 
 
 async def handle_exception(request: Request, error: Exception) -> JSONResponse:
-    """Return the response for an `error` raised while routing or handling `request`."""
     response = create_error_response(error)
     if response.status_code == 405:
         response.headers["Allow"] = ", ".join(_find_allowed_methods(request)) or "GET"

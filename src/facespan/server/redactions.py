@@ -82,7 +82,7 @@ class RedactionJob(BackgroundJob):
         self.entry = own.model_copy(update={"masks": matches[0].masks})
 
     def list_people(self) -> list[MaskedPerson]:
-        """Return the people with the masks that are still theirs; a loaded id can be another's."""
+        """Return each person with their remaining masks; a loaded file can reuse a mask id."""
         found_masks = {mask.id: mask for mask in self.found.entry.masks}
         foreign_ids = {
             mask.id

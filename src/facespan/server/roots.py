@@ -27,7 +27,7 @@ class Roots:
         self.paths = frozenset(map(os.path.realpath, given))
         self._spellings = self.paths.union(given)
 
-    def contains(self, path: str) -> bool:
+    def contains_path(self, path: str) -> bool:
         """Return whether `path` is now at or below a root, after its links are followed."""
         return os.path.isabs(path) and is_under(os.path.realpath(path), self.paths)  # noqa: PTH117
 
@@ -36,7 +36,7 @@ class Roots:
         path = os.path.normpath(path)
         steps = [*takewhile(lambda each: is_under(each, self._spellings), iterate_ancestors(path))]
         with suppress(ValueError):  # a character that no path can have
-            if steps and all(map(self.contains, reversed(steps))):
+            if steps and all(map(self.contains_path, reversed(steps))):
                 return path
         raise HTTPException(403, OUTSIDE_ROOTS_MESSAGE)
 

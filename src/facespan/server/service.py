@@ -129,7 +129,6 @@ class ServiceProvider:
         return self._service
 
     def close(self) -> None:
-        """Stop the service, if it is running."""
         atexit.unregister(self.close)
         service, self._service = self._service, None
         if service:

@@ -40,7 +40,7 @@ def iterate_zip_chunks(files: Iterable[NamedFile], roots: Roots) -> Iterator[byt
             member_count = len(archive.filelist)
             try:
                 if error:
-                    raise OSError(error if roots.contains(path) else OUTSIDE_ROOTS_MESSAGE)
+                    raise OSError(error if roots.contains_path(path) else OUTSIDE_ROOTS_MESSAGE)
                 for _ in _write_member(archive, roots, path, name):
                     yield buffer.take_bytes()
             except OSError as cause:

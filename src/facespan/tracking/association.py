@@ -70,7 +70,7 @@ class TrackAssociator:
     def pop_closed_templates(self) -> Iterator[FaceTemplate]:
         """Yield the final template of each confirmed track that has ended since the last call."""
         for track in self._list_tracks(TrackState.CLOSED):
-            if track.is_confirmed() and not self._is_remnant(track):
+            if track.is_confirmed() and not self._is_fragment(track):
                 yield self._build_template(track, final=True)
             self._tracks.remove(track)
 
@@ -87,7 +87,7 @@ class TrackAssociator:
     def _list_tracks(self, *states: TrackState) -> list[Track]:
         return [track for track in self._tracks if track.state in states]
 
-    def _is_remnant(self, track: Track) -> bool:
+    def _is_fragment(self, track: Track) -> bool:
         """Return whether `track` is only the end of another one, which could not absorb it."""
         return False
 

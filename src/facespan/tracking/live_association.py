@@ -63,7 +63,7 @@ class LiveAssociator(TrackAssociator):
             if (
                 not (track.has_provisional_result or track.predecessor)
                 and track.last_detection.time - track.start >= _PROVISIONAL_DELAY_SECONDS
-                and not self._is_remnant(track)
+                and not self._is_fragment(track)
             ):
                 track.has_provisional_result = True
                 yield self._build_template(track, final=False)
@@ -88,7 +88,7 @@ class LiveAssociator(TrackAssociator):
             self._ended_templates.append(replace(template, snapshot=None))
         return replace(template, competitors=competitors)
 
-    def _is_remnant(self, track: Track) -> bool:
+    def _is_fragment(self, track: Track) -> bool:
         """A face that passes close to the camera is blurred, and often loses its track there."""
         if track.number or track.last_detection.time - track.start >= FILE_INTERVAL_SECONDS:
             return False

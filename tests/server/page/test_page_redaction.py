@@ -38,7 +38,7 @@ def get_badge_box(index):
     return 160 + 6 * index, 82, 36, 36
 
 
-def press_on(page, role, name, key="Enter"):
+def press_key(page, role, name, key="Enter"):
     """Reach a control with the Tab key alone, and press `key` on it."""
     control = page.get_by_role(role, name=name, exact=True)
     expect(control).to_be_enabled()
@@ -51,7 +51,7 @@ def press_on(page, role, name, key="Enter"):
 
 def download_copy(page):
     with page.expect_download(timeout=120_000) as download:
-        press_on(page, "button", "Download copy")
+        press_key(page, "button", "Download copy")
     return download.value.path().read_bytes()
 
 
@@ -86,12 +86,12 @@ def test_keyboard_shows_one_person_adds_and_deletes_masks_and_downloads(
 
     expect(page.get_by_role("checkbox", name="person03")).not_to_be_checked()
     [index] = [i for i, each in enumerate(api.get(url).json()["people"]) if not each["name"]]
-    press_on(page, "combobox", "Style", "s")
-    press_on(page, "checkbox", f"Person {index + 1}", "Space")
-    press_on(page, "button", "Mask 99")
+    press_key(page, "combobox", "Style", "s")
+    press_key(page, "checkbox", f"Person {index + 1}", "Space")
+    press_key(page, "button", "Mask 99")
     page.keyboard.press("Delete")
     page.keyboard.press("Control+z")
-    press_on(page, "button", "Mask 99")
+    press_key(page, "button", "Mask 99")
     for key in "Delete", ".", ".", ".", "Enter", "ArrowLeft", "Shift+ArrowRight", "Enter":
         page.keyboard.press(key)
     expect(page.locator(".clock")).to_have_text("0:00.30")
@@ -105,7 +105,7 @@ def test_keyboard_shows_one_person_adds_and_deletes_masks_and_downloads(
         assert not masked[4:28, 170:210].any()
     masks = api.get(f"{url}/masks").json()["files"][0]["masks"]
     assert masks[-1]["keyframes"][0]["box"][0] < masks[-1]["keyframes"][-1]["box"][0] - 20
-    press_on(page, "button", "Play")
+    press_key(page, "button", "Play")
     expect(page.locator(".clock")).to_have_text("0:00.50")
 
 

@@ -85,7 +85,7 @@ class DirectoryWork(BackgroundJob):
     kind: Literal["index", "xmp"]
     result: Any = None
 
-    def describe(self) -> DirectoryJob:
+    def to_schema(self) -> DirectoryJob:
         return DirectoryJob(**self.get_status(), kind=self.kind, result=self.result)
 
 
@@ -114,7 +114,7 @@ def list_subdirectories(roots: RootsDependency, path: _PathQuery) -> JSONRespons
                 entry.path
                 for entry in entries
                 if not is_system_directory(entry.name)
-                and (not entry.is_symlink() or roots.contains(entry.path))
+                and (not entry.is_symlink() or roots.contains_path(entry.path))
                 and os.path.isdir(entry)  # noqa: PTH112 - never raises
             ]
     except OSError as error:
@@ -128,7 +128,7 @@ def remove_directory(service: ServiceDependency, roots: RootsDependency, path: _
     if path not in (each.path for each in _list_targets(service, roots)):
         path = roots.validate_path(path)
     with _lock_directories(service):
-        indexed_paths.remove_paths(service.resources.store, path, roots.contains)
+        indexed_paths.remove_paths(service.resources.store, path, roots.contains_path)
 
 
 @job_router.post("/v1/directories", "add_directory", DirectoryJob, **_SUBMISSION)
@@ -159,24 +159,24 @@ def export_xmp(
 ) -> JSONResponse:
     """Write XMP sidecars in the background. It covers the indexed images below the roots."""
 
-    def run(job: DirectoryWork) -> None:
+    def run_export(job: DirectoryWork) -> None:
         paths = filter(service.resources.store.paths.list_file_ids_under, roots.paths)
         job.result = export_sidecars(
             service.resources,
-            [*filter(roots.contains, paths)],
+            [*filter(roots.contains_path, paths)],
             labels_only=labels_only,
             stranger_rate=0.01,
             progress=lambda completed, total: job.report_progress(completed / total),
-            is_allowed=roots.contains,
+            is_allowed=roots.contains_path,
         )
 
-    return _submit_job(service, DirectoryWork("xmp"), run)
+    return _submit_job(service, DirectoryWork("xmp"), run_export)
 
 
 @job_router.get("/v1/directories/jobs/{id}", "directory_job", DirectoryJob)
 def get_job(service: ServiceDependency, job_id: JobId) -> JSONResponse:
     """Return the progress and the result of the latest update or export."""
-    return JSONResponse(service.job_queue.get_job(DirectoryWork, job_id).describe())
+    return JSONResponse(service.job_queue.get_job(DirectoryWork, job_id).to_schema())
 
 
 @job_router.delete("/v1/directories/jobs/{id}", "cancel_directory_job")
@@ -189,7 +189,9 @@ def _list_targets(service: Service, roots: Roots) -> list[records.IndexedPath]:
     """Return the stored paths below the roots, and the roots that lie within a stored path."""
     stored = service.resources.store.paths.load_indexed_paths()
     targets = [indexed_paths.narrow_path(stored, root) for root in sorted(roots.paths - {*stored})]
-    return [each for each in (*targets, *stored.values()) if each and roots.contains(each.path)]
+    return [
+        each for each in (*targets, *stored.values()) if each and roots.contains_path(each.path)
+    ]
 
 
 @contextmanager
@@ -207,7 +209,7 @@ def _lock_directories(service: Service) -> Iterator[None]:
 def _submit_update(
     service: Service, roots: Roots, targets: list[records.IndexedPath], *, is_new: bool
 ) -> JSONResponse:
-    def run(job: DirectoryWork) -> None:
+    def run_indexing(job: DirectoryWork) -> None:
         def report_progress(completed: float, total: float) -> None:
             job.progress = completed / total
 
@@ -216,11 +218,11 @@ def _submit_update(
             service.resources,
             progress=report_progress,
             stop=job.stop_event,
-            is_allowed=roots.contains,
+            is_allowed=roots.contains_path,
         )
         job.result = indexer.index_paths(targets)
 
-    return _submit_job(service, DirectoryWork("index"), run)
+    return _submit_job(service, DirectoryWork("index"), run_indexing)
 
 
 def _submit_job(
@@ -229,4 +231,4 @@ def _submit_job(
     with _lock_directories(service):
         # The pool of long jobs can have one thread, and a preview must not wait for hours.
         service.job_queue.submit_job(job, run, is_long=False)
-    return JSONResponse(job.describe(), 202)
+    return JSONResponse(job.to_schema(), 202)

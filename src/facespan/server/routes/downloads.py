@@ -39,13 +39,13 @@ def _find_originals(
     service: ServiceDependency, roots: RootsDependency, query: SearchQuery
 ) -> Iterator[NamedFile]:
     """Return the files of a search, or raise an error if none can be downloaded."""
-    files = iterate_named_files(create_search(service.resources), query, roots.contains)
+    files = iterate_named_files(create_search(service.resources), query, roots.contains_path)
     first_files = []
     for file in files:
         first_files.append(file)
         if not file.error:
             return chain(first_files, files)
-    if first_files and not any(roots.contains(file.path) for file in first_files):
+    if first_files and not any(roots.contains_path(file.path) for file in first_files):
         raise HTTPException(403, "no file of the search is below a directory given with --root")
     raise NotFoundError("the search has no file that is still as it was indexed")
 

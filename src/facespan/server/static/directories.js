@@ -75,12 +75,12 @@ export async function renderDirectoriesView() {
     progressLabel.textContent = formatProgress(job.kind === "xmp" ? "Writing XMP" : "Indexing", job.progress);
     setProgress(progressBar, job.progress);
     if (!stopButton.isConnected) setChildren(jobCard, progressLabel, progressBar, stopButton);
-    schedule(() => refreshJob().then(() => isRunning || refresh()), POLL_MILLISECONDS);
+    scheduleTask(() => refreshJob().then(() => isRunning || refresh()), POLL_MILLISECONDS);
   }
 
-  function schedule(task, delay) {
+  function scheduleTask(task, delay) {
     clearTimeout(timer);
-    timer = setTimeout(() => isClosed || task().catch(() => schedule(refresh, RETRY_MILLISECONDS)), delay);
+    timer = setTimeout(() => isClosed || task().catch(() => scheduleTask(refresh, RETRY_MILLISECONDS)), delay);
   }
 
   async function refresh() {
@@ -106,29 +106,29 @@ async function showDirectoryPicker(roots, onConfirm) {
   const content = createElement("div.picker");
   const button = createElement("button.primary", { type: "submit" }, "Add this directory");
   const top = roots.length === 1 ? roots : [];
-  let [trail, requestCount] = [top, 0]; // the directories from a root to the open one
+  let [pathStack, requestCount] = [top, 0]; // the directories from a root to the open one
 
-  async function openDirectory(nextTrail) {
-    const [path, requestId] = [nextTrail.at(-1), ++requestCount];
+  async function openDirectory(nextPathStack) {
+    const [path, requestId] = [nextPathStack.at(-1), ++requestCount];
     let emptyText = "It has no subdirectories.";
     const children = path ? await getJson("directories/children", { path }).catch((error) => {
       emptyText = formatSentence(error.message);
       return [];
     }) : roots;
     if (requestId !== requestCount) return;
-    trail = nextTrail;
+    pathStack = nextPathStack;
     button.disabled = !path;
     const title = createElement("strong", { tabindex: -1 }, path ?? "Choose where to start");
     const list = createElement("ul");
     const moreButton = paginateList(list, children, 200, (child) => createElement("li", {},
-      createElement("button.quiet", { onclick: () => openDirectory([...trail, child]) },
+      createElement("button.quiet", { onclick: () => openDirectory([...pathStack, child]) },
         createIcon("directory"), createElement("span.name", {}, path ? getBaseName(child) : child), createIcon("forward"))));
     setChildren(content,
-      createElement("header", {}, trail.length > top.length && createIconButton("back", "Parent directory", () => openDirectory(trail.slice(0, -1))), title),
+      createElement("header", {}, pathStack.length > top.length && createIconButton("back", "Parent directory", () => openDirectory(pathStack.slice(0, -1))), title),
       createElement("div.entries", {}, list, moreButton, !children.length && createElement("p.muted", {}, emptyText)));
     title.focus();
   }
 
   await openDirectory(top);
-  return showDialog("Add a directory", content, button, () => onConfirm(trail.at(-1)));
+  return showDialog("Add a directory", content, button, () => onConfirm(pathStack.at(-1)));
 }

@@ -16,10 +16,10 @@ const HINT = "Drag on the picture to add a mask. Arrow keys move the selected ma
 
 export async function createMaskEditor(redaction) {
   const masks = await openMaskDocument(redaction.id);
-  const player = new FramePlayer(redaction, () => isReady && render());
+  const player = new FramePlayer(redaction, () => isReady && renderEditor());
   const stage = new Stage({ isZoomable: true, onSelect: () => {} });
   const boxEditor = new BoxEditor("Selected mask", { onDraw: addMask, onChange: moveMask, onConfirm: () => isAdding && addMask(boxEditor.box) });
-  const followings = new Map(); // `{ mask, controller, promise }` by key
+  const followTasks = new Map(); // `{ mask, controller, promise }` by key
   const nodesByKey = new Map();
   let { people, moments } = redaction;
   let [isReady, isAdding, selectedKey, momentIndex, download] = [false, false, null, -1, null];
@@ -45,7 +45,7 @@ export async function createMaskEditor(redaction) {
   function selectMask(key) {
     [selectedKey, isAdding] = [key, false];
     player.pause();
-    render();
+    renderEditor();
   }
 
   function startMask() {
@@ -54,7 +54,7 @@ export async function createMaskEditor(redaction) {
     stage.zoomBy(0); // the new box is in the middle of the whole picture
     boxEditor.setBox(stage.getCenterBox());
     boxEditor.focus();
-    render();
+    renderEditor();
   }
 
   /** Until its subject is followed, a mask lasts for the whole video, so that no failure can uncover a frame. */
@@ -68,7 +68,7 @@ export async function createMaskEditor(redaction) {
 
   function followMask(key, box, isNew) {
     const [mask, frame, controller] = [masks.masks.get(key), player.frame, new AbortController()];
-    followings.get(key)?.controller.abort();
+    followTasks.get(key)?.controller.abort();
     const promise = runTask(masks.path, "following", { body: { time: frame.start, box, backward: isNew }, label: "Following the subject", controller }).then((task) => {
       if (!task || masks.masks.get(key) !== mask) return;
       const changes = [[key, { ...mask, keyframes: [...isNew ? [] : splitKeyframes(mask.keyframes, frame).before, ...task.keyframes] }]];
@@ -77,9 +77,9 @@ export async function createMaskEditor(redaction) {
       if (!task.moments.length) return;
       [moments, momentIndex] = [[...task.moments, ...moments], -1];
       showToast("The mask lost its subject, and stays enlarged there. See the first moment to check.");
-      render();
-    }).finally(() => followings.get(key)?.controller === controller && followings.delete(key));
-    followings.set(key, { mask, isNew, controller, promise });
+      renderEditor();
+    }).finally(() => followTasks.get(key)?.controller === controller && followTasks.delete(key));
+    followTasks.set(key, { mask, isNew, controller, promise });
   }
 
   function editMask(description, getFields) {
@@ -95,7 +95,7 @@ export async function createMaskEditor(redaction) {
   }
 
   function moveMask(box) {
-    if (followings.get(selectedKey)?.isNew) addMask(box, selectedKey);
+    if (followTasks.get(selectedKey)?.isNew) addMask(box, selectedKey);
     else if (masks.masks.has(selectedKey)) editKeyframes("Moved a mask", box);
   }
 
@@ -114,7 +114,7 @@ export async function createMaskEditor(redaction) {
     const [file] = fileInput.files;
     await masks.importFile(file).finally(() => (fileInput.value = ""));
     ({ people } = await getJson(masks.path));
-    render();
+    renderEditor();
   }
 
   function showMoment(step) {
@@ -126,7 +126,7 @@ export async function createMaskEditor(redaction) {
   }
 
   async function renderAndDownload() {
-    await Promise.all([...followings.values()].map(({ promise }) => promise));
+    await Promise.all([...followTasks.values()].map(({ promise }) => promise));
     const items = await downloadCopy(masks, () => styleSelect.value);
     if (items.length) showToast(items.map(({ reason }) => formatSentence(reason)).join(" "));
   }
@@ -175,8 +175,8 @@ export async function createMaskEditor(redaction) {
     setChildren(momentLayer, isCurrent && moment.boxes.map((box) => positionBox(createElement("div.mask.moment"), box, player.size)));
   }
 
-  function render() {
-    for (const [key, { mask, controller }] of followings) if (masks.masks.get(key) !== mask) controller.abort();
+  function renderEditor() {
+    for (const [key, { mask, controller }] of followTasks) if (masks.masks.get(key) !== mask) controller.abort();
     const current = listCurrentMasks();
     const [nodes, selected] = [current.map(renderMask), current.find(({ key }) => key === selectedKey)];
     syncChildren(maskLayer, nodes.map(({ boxNode }) => boxNode));
@@ -222,11 +222,11 @@ export async function createMaskEditor(redaction) {
   await player.load();
   return {
     nodes: [heading, body],
-    refresh: render,
+    refresh: renderEditor,
     focus() {
       isReady = true;
-      masks.setListener(render);
-      render();
+      masks.setListener(renderEditor);
+      renderEditor();
     },
     close() {
       masks.setListener(null);
