@@ -50,8 +50,11 @@ class JSONResponse(Response):
 
 def declare_errors(*status_codes: int) -> dict[int | str, dict[str, Any]]:
     """Return the OpenAPI `responses` entries for the error statuses `status_codes`."""
+    # FastAPI would list `model` only under the route's own media type, such as an event stream.
+    content = {"application/json": {"schema": {"$ref": "#/components/schemas/Failure"}}}
     return {
-        code: {"model": Failure, "description": _ERROR_DESCRIPTIONS[code]} for code in status_codes
+        code: {"model": Failure, "content": content, "description": _ERROR_DESCRIPTIONS[code]}
+        for code in status_codes
     }
 
 

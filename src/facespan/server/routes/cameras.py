@@ -29,6 +29,7 @@ from facespan.server.service import ServiceDependency
 router = Router("cameras")
 
 _EVENTS_PER_QUERY = 100
+_MAX_EVENT_ID = 2**53  # a stream that resumes after it has only new events
 
 
 @router.get("/v1/cameras", "cameras", list[schemas.Camera])
@@ -53,13 +54,12 @@ def _update_event(event: CameraEvent, result: Sighting | None) -> schemas.Camera
 def _resolve_start_id(
     service: ServiceDependency,
     last_event_id: Annotated[
-        int | None, Header(ge=0, description="Resume after this event; 0 replays all.")
-    ] = None,
+        int, Header(ge=0, description="Resume after this event; 0 replays all.")
+    ] = _MAX_EVENT_ID,
 ) -> int:
     if not service.camera_file.cameras:
         raise NotFoundError("the service has no cameras; start it with --cameras FILE")
-    last_id = service.resources.store.events.get_last_id()
-    return last_id if last_event_id is None else min(last_event_id, last_id)
+    return min(last_event_id, service.resources.store.events.get_last_id())
 
 
 @router.get("/v1/events", "events", errors=[404], response_class=EventSourceResponse)
