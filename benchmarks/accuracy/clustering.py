@@ -81,20 +81,18 @@ def load_tracks(engine):
 
 def benchmark_tracks():
     """Cluster tracks offline, as `cluster` does, and online, as `identify` does."""
-    rows = []
-    for name in datasets.ENGINE_NAMES:
-        engine = load_engine(datasets.get_engine_reference(name))
-        scoring_model = create_default_scoring_model(engine)
-        for title, pairs in load_tracks(engine).items():
-            files, y_true = [[track] for track, _ in pairs], [person for _, person in pairs]
-            numbering = UnknownNumbering(scoring_model)
-            online = [numbering.number_faces(file, [None])[0] for file in files]
-            results = [
-                compute_pairwise_precision_recall(labels, y_true)
-                for labels in (cluster_templates(scoring_model, files), online)
-            ]
-            rows.append((name, title, len(files), *(f"{p:.2f} / {r:.2f}" for p, r in results)))
-    print(format_table(["Network", "Data", "Tracks", "`cluster`", "`identify`"], rows), end="\n\n")
+    engine, rows = load_engine(datasets.get_engine_reference()), []
+    scoring_model = create_default_scoring_model(engine)
+    for title, pairs in load_tracks(engine).items():
+        files, y_true = [[track] for track, _ in pairs], [person for _, person in pairs]
+        numbering = UnknownNumbering(scoring_model)
+        online = [numbering.number_faces(file, [None])[0] for file in files]
+        results = [
+            compute_pairwise_precision_recall(labels, y_true)
+            for labels in (cluster_templates(scoring_model, files), online)
+        ]
+        rows.append((title, len(files), *(f"{p:.2f} / {r:.2f}" for p, r in results)))
+    print(format_table(["Data", "Tracks", "`cluster`", "`identify`"], rows), end="\n\n")
 
 
 if __name__ == "__main__":

@@ -5,6 +5,7 @@ The arguments name the tables to print; the default is all of them. It reads the
 """
 
 import sys
+from itertools import groupby
 
 import numpy as np
 from sklearn.pipeline import make_pipeline
@@ -83,13 +84,13 @@ def print_pose_table():
         for method, row in get_rank1(evaluation, "pan", baseline="`sface`").items():
             probes = {int(angle[:-1]): rate for angle, rate in row.items()}
             rates.setdefault(method, {})[pan] = {a: r for a, r in probes.items() if a != pan}
-    rows = {
-        method: {
-            **{f"{a}°": np.mean([by_pan[0][a], by_pan[0][-a]]) for a in (15, 30, 45, 60)},
-            "Any gallery pose": np.mean([[*row.values()] for row in by_pan.values()]),
+    rows = {}
+    for method, by_pan in rates.items():
+        by_magnitude = groupby(sorted(by_pan[0], key=abs), abs)
+        rows[method] = {
+            f"{key}°": np.mean([*map(by_pan[0].get, pans)]) for key, pans in by_magnitude
         }
-        for method, by_pan in rates.items()
-    }
+        rows[method]["Any gallery pose"] = np.mean([[*row.values()] for row in by_pan.values()])
     print_table("Method", rows)
 
 

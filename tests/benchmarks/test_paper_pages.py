@@ -51,7 +51,8 @@ def test_table_has_the_columns_of_its_page(table_name, small_directory, monkeypa
     monkeypatch.chdir(small_directory)
     paper_tables.TABLES[table_name]()
     header, _, first_row, *_ = capsys.readouterr().out.splitlines()
-    assert header in (PAGE_DIRECTORY / "papers.md").read_text("utf-8")
+    page_lines = (PAGE_DIRECTORY / "papers.md").read_text("utf-8").splitlines()
+    assert any({*header.split("|")} <= {*line.split("|")} for line in page_lines)
     assert float(re.findall(r"[\d.]+", first_row)[-1]) > 0
 
 

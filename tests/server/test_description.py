@@ -1,10 +1,15 @@
 import subprocess
 import sys
 
-# These reject combinations of parameters, which the description cannot express, with status 422.
-CONFIG = """
+# These reject combinations of parameters or the content of a file with status 422, which the
+# description cannot express.
+REJECTING_OPERATIONS = (
+    "clear|identify|verify|find_like|label|set_labels|label_cluster"
+    "|redaction_preview|replace_masks|follow_box"
+)
+CONFIG = f"""
 [[operations]]
-include-operation-id-regex = "^(clear|identify|label|set_labels|label_cluster)$"
+include-operation-id-regex = "^({REJECTING_OPERATIONS})$"
 checks.positive_data_acceptance.expected-statuses = ["2xx", "404", "409", "422"]
 """
 

@@ -10,6 +10,7 @@ from facespan.errors import GalleryError
 from facespan.identification.identifier import Identifier
 from facespan.identification.joint_scoring import share_photos
 from facespan.identification.probe import create_indexed_probes, pool_probes
+from facespan.identification.resources import GalleryResources
 from facespan.records import Cluster, IndexedFace
 from facespan.storage.collection_store import IndexedFaceRecord
 
@@ -38,7 +39,9 @@ class ClusterRevision(NamedTuple):
         return cls(*divmod(revision, _OMITTED_COUNT_BOUND))
 
 
-def list_clusters(search: CollectionSearch, cluster_ids: Collection[int]) -> list[Cluster]:
+def list_clusters(
+    resources: GalleryResources, search: CollectionSearch, cluster_ids: Collection[int]
+) -> list[Cluster]:
     """List the clusters that have unknown faces, with their suggested names, largest first."""
     store = search.store
     with store.read_transaction():
@@ -68,7 +71,8 @@ def list_clusters(search: CollectionSearch, cluster_ids: Collection[int]) -> lis
     listed: dict[int, list[IndexedFaceRecord]] = {}
     for face in sort_by_quality(unknown):
         listed.setdefault(members[face.id].cluster_id, []).append(face)
-    suggestions = _suggest_names(search.identifier, [*listed.values()])
+    # A suggestion is not a name, so the stranger rate of `search` does not apply to it.
+    suggestions = _suggest_names(Identifier(resources), [*listed.values()])
     clusters = []
     for (key, faces), suggestion in zip(listed.items(), suggestions, strict=True):
         if suggestion:

@@ -48,7 +48,7 @@ def cluster_sources(
         update_capture_dates(store, sources, SidecarFinder())
         file_ids = [file.id for file in store.collection.find_files(digests, options.cropped)]
     update_linkage(store, search.scoring_model, progress)
-    return list_clusters(search, update_clusters(search, file_ids))
+    return list_clusters(resources, search, update_clusters(search, file_ids))
 
 
 def update_clusters(search: CollectionSearch, file_ids: Collection[int] | None) -> set[int]:

@@ -146,7 +146,9 @@ def _parse_date(parameter: str, value: DateBound) -> str | None:
     with suppress(ValueError):
         if _DATE_PATTERN.fullmatch(text) and date.fromisoformat(f"{text}-01-01"[:10]):
             return text
-    raise UsageError(f"{parameter} must be YYYY, YYYY-MM or YYYY-MM-DD, got {value!r:.50}")
+    raise UsageError(
+        f"{parameter} must be a valid date as YYYY, YYYY-MM or YYYY-MM-DD, got {value!r:.50}"
+    )
 
 
 def extract_example(resources: GalleryResources, source: Source, number: int | None) -> Probe:

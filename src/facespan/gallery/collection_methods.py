@@ -383,7 +383,7 @@ class CollectionMethods:
         if not (cluster_ids := self._resources.store.clusters.list_cluster_ids()[offset:][:limit]):
             return []
         search = operations.queries.create_search(self._resources)
-        return operations.cluster_listing.list_clusters(search, cluster_ids)
+        return operations.cluster_listing.list_clusters(self._resources, search, cluster_ids)
 
     def count_clusters(self) -> int:
         """Count the clusters with a face that is neither named nor ignored; it bounds `offset`."""

@@ -94,7 +94,7 @@ async def analyze_uploads(
     return await service.process_uploads(analyze_sources, body.file)
 
 
-@router.post("/v1/verify", "verify", schemas.Verdict)
+@router.post("/v1/verify", "verify", schemas.Verdict, errors=[404])
 async def verify_uploads(
     service: ServiceDependency, body: Annotated[parameters.Pair, File()], cropped: Cropped = False
 ) -> JSONResponse:
