@@ -169,4 +169,4 @@ def test_find_command_filters_prints_paths_and_copies(run_cli, sface_reference, 
     assert result.out.splitlines() == [str(photos / "a1.jpg"), str(photos / "a2.jpg")]
     assert sorted(path.name for path in Path("out").iterdir()) == ["a1.jpg", "a2.jpg"]
     assert "Copied 0 files to out, which already had 2." in run_cli(*command).err
-    assert "since must be YYYY" in run_cli("find", "--since", "5/6/1987").err
+    assert "since must be a valid date" in run_cli("find", "--since", "5/6/1987").err
