@@ -59,6 +59,12 @@ MEASURE_SCRIPT = """async ([action, ...conditions]) => {
     }
     return times;
 }"""
+# It waits and reads in one step, because the list can be between two pages in the meantime.
+_FOCUSED_FACES_SCRIPT = """() => {
+    const card = document.querySelector(".cluster:not([aria-busy]):has(input:focus)");
+    if (card) return [...card.querySelectorAll(".tile")].map((tile) => tile.dataset.id);
+    return document.querySelector(".clusters ~ .empty:not([hidden])") && [];
+}"""
 
 
 @contextmanager
@@ -191,12 +197,10 @@ def measure_naming(directory, person_count=30, photo_count=400):
         page.get_by_role("link", name="Clusters", exact=True).press("Enter")
         page.wait_for_selector(".cluster input:focus")
         action_count = 2
-        focused_tiles = page.locator(".cluster:focus-within:not([aria-busy]) .tile")
-        while len(ids := focused_tiles.evaluate_all("all => all.map((t) => t.dataset.id)")) > 1:
+        while len(ids := page.wait_for_function(_FOCUSED_FACES_SCRIPT).json_value()) > 1:
             [(name, _)] = Counter(owners[int(each)] for each in ids).most_common(1)
             page.keyboard.type(f"{name}\n")
             page.wait_for_selector(".cluster[aria-busy]", state="detached")
-            page.wait_for_selector(".cluster input:focus, .empty:visible")
             action_count += 1
         rows = gallery.find_faces()
     correct_files = {row.file for row in rows if row.name == Path(row.file).parent.name}

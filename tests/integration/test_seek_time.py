@@ -14,7 +14,7 @@ from tests.browser import open_checked_page
 READ_GRAY_LEVELS = """async ([source, times]) => {
   const video = Object.assign(document.createElement("video"), { src: source });
   await new Promise((resolve, reject) => Object.assign(video, { onloadeddata: resolve, onerror: reject }));
-  const [context, levels] = [new OffscreenCanvas(1, 1).getContext("2d"), []];
+  const [context, levels] = [new OffscreenCanvas(1, 1).getContext("2d", {willReadFrequently: true}), []];
   for (const time of times) {
     // Under load, `seeked` can fire before the new frame is presented.
     const presented = new Promise((resolve) => {

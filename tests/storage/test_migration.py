@@ -35,7 +35,7 @@ connect_database(sys.argv[1], create=False)
 """
 
 
-@pytest.fixture(params=RELEASED_VERSIONS)
+@pytest.fixture(params=[version for version in RELEASED_VERSIONS if version < FORMAT_VERSION])
 def version(request):
     return request.param
 

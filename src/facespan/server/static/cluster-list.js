@@ -25,7 +25,7 @@ export function createClusterList() {
   const keyHint = createElement("span.muted.hint", {}, "Tab: next cluster. Page Down: next row. Shift+Enter: accept the suggestion. Alt+I: ignore.");
   let cards = new Map(); // by cluster id
   let [limit, totalCount, version, timer, isLoading, isUpdating, hasLoaded] = [PAGE_SIZE, 0, 0, null, false, false, false];
-  let [singleCount, isExpanded] = [0, false];
+  let [singleCount, isExpanded, isStale] = [0, false, false]; // stale: the cards await a reload, which can add more
 
   // A cluster that the server counts as larger is listed with one face if the others match a person.
   const hasOnlySingles = () => limit >= totalCount - singleCount && [...cards.values()].every((card) => card.isSingle);
@@ -56,7 +56,7 @@ export function createClusterList() {
     singlesButton.hidden = !collapsedCount || hasOnlySingles() || (!isExpanded && hasNextPage());
     singlesButton.ariaExpanded = String(isExpanded);
     singlesButton.textContent = `${isExpanded ? "Hide" : "Show"} ${formatCount(collapsedCount, "single face")}`;
-    emptyState.hidden = cards.size > 0 || isUpdating || limit < totalCount;
+    emptyState.hidden = cards.size > 0 || isUpdating || isStale || limit < totalCount;
     keyHint.hidden = !cards.size;
     const counts = [[others.length + Math.max(totalCount - singleCount - limit, 0), "cluster"], [collapsedCount, "single face"]];
     setChildren(status, isUpdating ? "Looking for new clusters…" : formatList(counts.filter(([count]) => count).map((each) => formatCount(...each))));
@@ -81,6 +81,7 @@ export function createClusterList() {
     const listedIds = new Set(clusters.flatMap(({ faces }) => faces.map((face) => face.id)));
     const keptCards = [...cards].filter(([, card]) => card.isInUse && !card.faceIds.some((id) => listedIds.has(id)));
     cards = new Map([...clusters.map(getUpdatedCard), ...keptCards]);
+    isStale = false;
     render();
   }
 
@@ -134,6 +135,7 @@ export function createClusterList() {
     },
     onLabeled(clusterId) {
       cards.delete(clusterId);
+      isStale = true;
       render();
       restoreFocus();
       scheduleReload();
@@ -157,6 +159,7 @@ export function createClusterList() {
       if (hasLoaded) return reloadCards().then(restoreFocus);
       hasLoaded = true;
       await reloadCards(FIRST_ROW_SIZE);
+      emptyState.hidden = true; // the update has not run yet
       reloadCards().then(() => updateClusters(needsFullUpdate));
     },
   };
