@@ -146,7 +146,7 @@ def test_links_outside_the_site_resolve_to_files_and_headings():
     """MkDocs validates only the pages under `docs/`."""
     for page in ROOT.glob("*.md"):
         for file, anchor in re.findall(r"]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text("utf-8")):
-            text = (ROOT / (file or page.name)).read_text("utf-8")
+            text = (ROOT / (file or page.name)).read_text("utf-8", "replace")  # or an image
             headings = re.findall(r"^#+ (.*)", re.sub(r"[^\w\s#-]", "", text).lower(), re.M)
             assert not anchor or anchor in [h.replace(" ", "-") for h in headings], (file, anchor)
 

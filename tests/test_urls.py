@@ -1,5 +1,6 @@
 import socket
 from pathlib import Path
+from threading import Event
 
 import pytest
 
@@ -44,6 +45,18 @@ def test_redact_url_preserves_text_without_credentials(text):
     assert redact_url(text) == text
 
 
+def collect_failures(gallery, urls):
+    """Return the error row of each malformed address, or the first status of each valid one."""
+    statuses, stop = [], Event()
+
+    def add_status(status):
+        statuses.append(status)
+        if len(statuses) == len(urls):
+            stop.set()
+
+    return [*gallery.stream(urls, stop=stop, on_status=add_status), *statuses]
+
+
 @pytest.mark.parametrize("convert", [str, Path, " {}".format])
 def test_rows_errors_and_log_omit_stream_credentials(enrolled_gallery_path, convert, caplog):
     caplog.set_level("DEBUG")
@@ -51,10 +64,11 @@ def test_rows_errors_and_log_omit_stream_credentials(enrolled_gallery_path, conv
         reserved.bind(("127.0.0.1", 0))  # not listening, so connections are refused
         address = f"127.0.0.1:{reserved.getsockname()[1]}"
         urls = [convert(f"rtmp://{address}/live/s3cret"), convert(f"http://s3cret@{address}/")]
-        results = [*gallery.stream(urls), gallery.enroll("new", urls)]
+        statuses = collect_failures(gallery, urls)
+        results = [statuses, gallery.enroll("new", urls)]
         with pytest.raises(FacespanError) as error_info:
             gallery.verify(*urls)
-    assert [row.status for row in results[:2]] == ["error", "error"]
+    assert [bool(status.error) for status in statuses] == [True, True]
     assert "s3cret" not in f"{results} {error_info.value} {caplog.text}"
 
 
@@ -62,5 +76,5 @@ def test_streams_with_equal_masked_addresses_have_distinct_names(enrolled_galler
     with socket.socket() as reserved, Gallery(enrolled_gallery_path) as gallery:
         reserved.bind(("127.0.0.1", 0))
         prefix = f"rtmp://127.0.0.1:{reserved.getsockname()[1]}/live/"
-        rows = gallery.stream([f"{prefix}a", f"{prefix}b"])
-        assert sorted(row.file for row in rows) == [f"{prefix}***", f"{prefix}***#2"]
+        statuses = collect_failures(gallery, [f"{prefix}a", f"{prefix}b"])
+        assert sorted(status.file for status in statuses) == [f"{prefix}***", f"{prefix}***#2"]

@@ -54,7 +54,7 @@ def test_ray_results_equal_local_results_despite_worker_failure(
     monkeypatch.setattr(
         ray_executor, "MAX_TRANSFER_BYTES", 30_000
     )  # larger files are passed by path
-    image_paths = [path for paths in datasets.list_pointing(2).values() for path in paths[:5]]
+    image_paths = [path for paths in datasets.list_pointing(2).values() for path in paths]
     files = [
         input_cases_directory / "hard_cut.mp4",
         input_cases_directory / "truncated.mp4",
