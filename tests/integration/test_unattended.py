@@ -125,3 +125,27 @@ def test_sigterm_removes_a_partial_output(start_command, input_cases_directory, 
     process.send_signal(signal.SIGTERM)
     assert process.wait() == 130
     assert not any(tmp_path.glob("copies/.facespan-*"))
+
+
+def test_interrupt_that_a_callback_cannot_propagate_is_repeated(tmp_path):
+    """Python ignores an exception in `__del__`, as it does in PyAV's file callbacks."""
+    script = """
+import signal, time
+from facespan import Gallery
+from facespan.cli import main
+
+class Callback:
+    def __del__(self):
+        signal.raise_signal(signal.SIGTERM)
+
+def list_people(_):
+    Callback()
+    for _ in range(1000):
+        time.sleep(0.01)
+    return []
+
+Gallery("faces.db").close()
+Gallery.people = list_people
+main()
+"""
+    assert subprocess.run([sys.executable, "-c", script, "people"], cwd=tmp_path).returncode == 130

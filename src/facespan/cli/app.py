@@ -6,12 +6,14 @@ import io
 import os
 import signal
 import sys
+from _thread import interrupt_main
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from copy import copy
 from importlib import import_module
 from pathlib import Path
+from threading import Timer
 from types import FrameType
 
 import click
@@ -103,10 +105,20 @@ def _handle_termination(number: int, frame: FrameType | None) -> None:
     (handler if callable(handler) else signal.default_int_handler)(signal.SIGINT, frame)
 
 
+def _repeat_lost_interrupt(unraisable: "sys.UnraisableHookArgs") -> None:
+    """Interrupt again if a callback, as of PyAV's file input, could not propagate the interrupt."""
+    if unraisable.exc_type is KeyboardInterrupt:
+        signal.signal(signal.SIGTERM, _handle_termination)
+        Timer(0.005, interrupt_main, [signal.SIGTERM]).start()  # after the callback has returned
+    else:
+        sys.__unraisablehook__(unraisable)
+
+
 def main() -> None:
     """Run the command in `sys.argv`, and exit with its status."""
     with suppress(ValueError):  # only the main thread can handle signals
         signal.signal(signal.SIGTERM, _handle_termination)
+        sys.unraisablehook = _repeat_lost_interrupt
     # Files are processed on one thread per core, so library threads would oversubscribe the CPU.
     for variable in ("OPENBLAS_NUM_THREADS", "OPENCV_FOR_THREADS_NUM"):
         os.environ.setdefault(variable, "1")

@@ -103,9 +103,10 @@ async def handle_exception(request: Request, error: Exception) -> JSONResponse:
 
 def _find_allowed_methods(request: Request) -> Iterator[str]:
     """Yield all methods of the path. Starlette lists only those of the first matching route."""
-    for path, operations in request.app.openapi()["paths"].items():
-        if compile_path(path)[0].match(request.scope["path"]):
-            yield from map(str.upper, operations)
+    paths = request.app.openapi()["paths"]
+    matches = [path for path in paths if compile_path(path)[0].match(request.scope["path"])]
+    if matches:  # a literal segment takes precedence over a parameter
+        yield from map(str.upper, paths[min(matches, key=lambda path: path.count("{"))])
 
 
 def _format_validation_error(details: Mapping[str, Any]) -> str:
