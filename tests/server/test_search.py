@@ -34,12 +34,10 @@ def test_filters_summary_and_drawn_face(api, unenrolled_images, tmp_path):
             {"path": str(directory), "files": 1},
         ],
     }
-    faces = api.post_files("faces/search", unenrolled_images[0], until="1999").json()["faces"]
+    faces = api.post_files("search", unenrolled_images[0], until="1999").json()["faces"]
     assert [face["captured_at"] for face in faces] == ["1987-06"]
     assert "a" in find_stems(like=faces[0]["face_id"])
-    assert (
-        api.post_files("faces/search", directory / "blank.png").json()["reason_code"] == "no_face"
-    )
+    assert api.post_files("search", directory / "blank.png").json()["reason_code"] == "no_face"
     cluster = api.post("/v1/clusters").json()[0]
     summary = api.get("/v1/faces/summary", params={"cluster": cluster["id"]}).json()
     assert summary["files"] == cluster["size"]

@@ -22,7 +22,7 @@ _MAX_JSON_BYTES, _MAX_MASK_FILE_BYTES = 1 << 20, 64 << 20
 _PUBLIC_PATHS = {"/", "/health", "/openapi.json"}
 # Their only form field is `file`.
 _RAW_BODY_PATHS = {"/v1/identify", "/v1/analyze", "/v1/jobs", "/v1/redactions"}
-_UPLOAD_PATHS = {*_RAW_BODY_PATHS, "/v1/verify", "/v1/enroll", "/v1/thumbnail", "/v1/faces/search"}
+_UPLOAD_PATHS = {*_RAW_BODY_PATHS, "/v1/verify", "/v1/enroll", "/v1/thumbnail", "/v1/search"}
 _RAW_MEDIA_TYPES = "image/*", "video/*", "application/octet-stream"
 # These change nothing, so only their failures are logged.
 _UNLOGGED_OPERATION_IDS = {"analyze", "identify", "verify", "thumbnail"}

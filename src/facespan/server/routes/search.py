@@ -51,7 +51,7 @@ def find_faces(
     return JSONResponse(FacePage(faces, page.next_cursor))
 
 
-@router.post("/v1/faces/search", "find_like", FacePage, errors=[429])
+@router.post("/v1/search", "find_like", FacePage, errors=[429])
 async def find_faces_like_upload(
     service: ServiceDependency,
     query: SearchQuery,
