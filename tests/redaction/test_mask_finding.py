@@ -56,6 +56,7 @@ def test_jittering_and_jumping_face_is_covered_by_few_keyframes(finder):
     assert all(map(benchmark.is_covered, masks, boxes))
 
 
+@pytest.mark.real_data("the scores of YuNet and SFace")
 def test_weak_detections_are_masked_only_with_confirmation(finder):
     hand, face = Box(400, 100, 90, 90), Box(100, 100, 60, 80)
     detections = [(i, hand, 0.35) for i in range(50)]
@@ -69,6 +70,7 @@ def test_weak_detections_are_masked_only_with_confirmation(finder):
     ]
 
 
+@pytest.mark.real_data("the scores of YuNet and SFace")
 def test_moments_are_few_short_and_ranked(finder):
     boxes = [Box(50 + 250 * (i % 2), 100, 20 + i, 20 + i) for i in range(15)]
     detections = [(100 * i + j, box, 0.9) for i, box in enumerate(boxes) for j in range(10)]
@@ -96,6 +98,7 @@ def test_face_at_five_percent_brightness_is_covered(finder, known_subjects, lit_
     assert benchmark.is_covered(benchmark.find_image_mask(finder, image), face.box)
 
 
+@pytest.mark.real_data("the scores of YuNet and SFace")
 def test_wrong_label_does_not_exempt_face(sface_gallery_path, known_subjects, tmp_path):
     photos = [tmp_path / "own.png", tmp_path / "other.png"]
     for photo, subject in zip(photos, known_subjects, strict=False):
@@ -130,6 +133,7 @@ def test_tracks_of_one_person_are_grouped_across_cuts(sface_gallery, known_subje
         assert {k.box.x < 160 for mask in masks for k in mask.keyframes} == {sides[person.name]}
 
 
+@pytest.mark.real_data("the scores of YuNet and SFace")
 def test_drawn_face_is_masked_in_photo_and_video(sface_gallery_path, tmp_path):
     pixels, box = (
         np.random.default_rng(0).integers(150, 256, (96, 128, 3), np.uint8),

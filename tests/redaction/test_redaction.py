@@ -207,6 +207,7 @@ def test_video_keeps_timing_and_sound_and_drops_other_streams(
 
 @pytest.mark.parametrize("exempt_index", [0, 1])
 @pytest.mark.parametrize("build_scene", [scenes.build_crossing_scene, scenes.build_cut_scene])
+@pytest.mark.real_data("the scores of YuNet and SFace")
 def test_exemption_never_passes_to_another_person(
     sface_gallery, known_subjects, tmp_path, build_scene, exempt_index
 ):
