@@ -126,6 +126,7 @@ def test_pointer_boxes_match_a_rotated_video_with_wide_pixels(page, open_editor,
         assert masked[98:126, 14:40].all() and not masked[:75].any()
 
 
+@pytest.mark.real_data("YuNet, because the cascade adds a moment to check")
 def test_photo_edits_survive_failures_and_every_download_is_current(
     page, api, open_editor, tmp_path
 ):
